@@ -1,0 +1,1 @@
+"""Turns a MODEL into a BUNDLE, and checks that it still tracks."""

@@ -1,0 +1,1 @@
+"""What crosses a boundary: messages, room geometry, manifests and the client."""

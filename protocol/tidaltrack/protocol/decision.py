@@ -1,0 +1,101 @@
+"""What the tracker concludes at one moment."""
+
+from enum import StrEnum, auto
+
+import msgspec
+
+from tidaltrack.protocol.geometry import Pixel, Point
+
+LIFETIME_NS = 150_000_000
+
+
+class Hold(StrEnum):
+    """Why the beam is held."""
+
+    NO_BUNDLE = auto()
+    STALE_IMAGE = auto()
+    FROZEN_IMAGE = auto()
+    BLANK_IMAGE = auto()
+    SATURATED_IMAGE = auto()
+    WRONG_ANATOMY = auto()
+    LOW_CONFIDENCE = auto()
+    VIEWS_DISAGREE = auto()
+    JUMP = auto()
+    MARKERS_LOST = auto()
+    MARKERS_FROZEN = auto()
+    MARKERS_DISAGREE = auto()
+    COUGH = auto()
+    TIME_BACKWARDS = auto()
+    CLOCK_OFF = auto()
+    NOT_A_NUMBER = auto()
+    COUCH_MOVED = auto()
+    MODE_EXPIRED = auto()
+    LEARNING = auto()
+    RECOVERING = auto()
+    OUTSIDE_WINDOW = auto()
+
+    @property
+    def words(self) -> str:
+        return _WORDS[self]
+
+
+_WORDS = {
+    Hold.NO_BUNDLE: "No patient is loaded",
+    Hold.STALE_IMAGE: "No recent image shows the tumour",
+    Hold.FROZEN_IMAGE: "The imager is repeating an image",
+    Hold.BLANK_IMAGE: "The image is blank or the view is blocked",
+    Hold.SATURATED_IMAGE: "The image is saturated",
+    Hold.WRONG_ANATOMY: "The image does not look like this patient from this view",
+    Hold.LOW_CONFIDENCE: "The tumour cannot be made out",
+    Hold.VIEWS_DISAGREE: "The views do not point at the same place",
+    Hold.JUMP: "The position jumped faster than a tumour can move",
+    Hold.MARKERS_LOST: "The breathing markers have stopped arriving",
+    Hold.MARKERS_FROZEN: "The breathing markers are repeating a value",
+    Hold.MARKERS_DISAGREE: "The breathing markers no longer agree with the images",
+    Hold.COUGH: "A cough or a sudden movement",
+    Hold.TIME_BACKWARDS: "A timestamp went backwards",
+    Hold.CLOCK_OFF: "A sender's clock is off",
+    Hold.NOT_A_NUMBER: "An input was not a number",
+    Hold.COUCH_MOVED: "The couch has moved",
+    Hold.MODE_EXPIRED: "Too long without the tumour in two views",
+    Hold.LEARNING: "Still learning today's breathing",
+    Hold.RECOVERING: "Waiting for good images after a fault",
+    Hold.OUTSIDE_WINDOW: "The tumour is forecast outside the window",
+}
+
+
+class Mode(StrEnum):
+    """What the position rests on."""
+
+    NONE = auto()
+    STEREO = auto()
+    ONE_VIEW = auto()
+    MARKERS = auto()  # between sparse images
+
+
+class Sighting(msgspec.Struct, frozen=True, kw_only=True):
+    """What one image showed. It has a pixel or a fault, never both."""
+
+    pixel: Pixel | None = None
+    confidence: float = 0.0
+    fault: Hold | None = None
+    hint: str = ""  # advice for a person, such as "looks flipped left to right"
+    outline_px: tuple[Pixel, ...] = ()
+
+
+class Decision(msgspec.Struct, frozen=True, kw_only=True):
+    time_ns: int
+    exposure_ns: int | None = None  # the exposure that this decision answers; None between exposures
+    sightings: dict[str, Sighting] = {}  # of that exposure, by view
+    mode: Mode = Mode.NONE
+    position_mm: Point | None = None
+    predicted_mm: Point | None = None  # the lead later
+    uncertainty_mm: float | None = None  # radius of the forecast's 95% bound
+    margin_mm: float | None = None
+    couch_correction_mm: Point | None = None  # moving the patient by this puts exhalation on the planned position
+    gate: bool = False
+    reasons: tuple[Hold, ...] = ()
+
+    @property
+    def expires_ns(self) -> int:
+        return self.time_ns + LIFETIME_NS

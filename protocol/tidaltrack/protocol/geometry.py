@@ -1,0 +1,95 @@
+"""How an X-ray view maps the room to pixels. docs/geometry.md defines the coordinates."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Literal, Self
+
+import msgspec
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float64]
+Point = tuple[float, float, float]
+Pixel = tuple[float, float]
+MatrixRow = tuple[float, float, float, float]
+
+
+def as_point(values: ArrayLike) -> Point:
+    x, y, z = np.asarray(values, float).tolist()
+    return x, y, z
+
+
+class View(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=True):
+    """One source and panel.
+
+    `matrix` takes (x, y, z, 1) in the room to (u·d, v·d, d): the column, the row, and the
+    distance d in millimetres from the source along the panel's normal.
+    """
+
+    matrix: tuple[MatrixRow, MatrixRow, MatrixRow]
+    shape: tuple[int, int]
+    scale: Literal["raw", "log"] = "raw"
+    bright: Literal["air", "dense"] = "air"
+
+    @classmethod
+    def from_matrix(cls, matrix: ArrayLike, shape: tuple[int, int]) -> Self:
+        """A projection matrix of any scale and sign, with the isocentre in front of the source."""
+        scaled = np.asarray(matrix, float)
+        scaled = scaled / (np.linalg.norm(scaled[2, :3]) * np.sign(scaled[2, 3]))
+        first, second, third = map(tuple, scaled.tolist())
+        return cls((first, second, third), shape)
+
+    @classmethod
+    def from_vectors(
+        cls,
+        source_mm: ArrayLike,
+        panel_centre_mm: ArrayLike,
+        u_axis: ArrayLike,
+        v_axis: ArrayLike,
+        pixel_mm: float,
+        shape: tuple[int, int],
+    ) -> Self:
+        source, centre, u, v = np.array([source_mm, panel_centre_mm, u_axis, v_axis], float)
+        first_pixel = centre - pixel_mm * (u * (shape[1] - 1) + v * (shape[0] - 1)) / 2
+        pixel_from_ray = np.linalg.inv(np.column_stack([u * pixel_mm, v * pixel_mm, first_pixel - source]))
+        return cls.from_matrix(np.column_stack([pixel_from_ray, -pixel_from_ray @ source]), shape)
+
+    @cached_property
+    def projection(self) -> Floats:
+        return np.array(self.matrix)
+
+    @cached_property
+    def source_mm(self) -> Floats:
+        return -self._ray_from_pixel @ self.projection[:, 3]
+
+    @cached_property
+    def _ray_from_pixel(self) -> Floats:
+        return np.linalg.inv(self.projection[:, :3]).astype(float)
+
+    def pixel_from_room(self, point_mm: ArrayLike) -> Floats:
+        """(u, v) of each point; the last axis holds the coordinates."""
+        scaled = np.asarray(point_mm, float) @ self.projection[:, :3].T + self.projection[:, 3]
+        return np.asarray(scaled[..., :2] / scaled[..., 2:])
+
+    def ray_from_pixel(self, pixel: ArrayLike) -> Floats:
+        """The unit vector in the room from the source towards each (u, v)."""
+        ray = np.asarray(pixel, float) @ self._ray_from_pixel[:, :2].T + self._ray_from_pixel[:, 2]
+        return np.asarray(ray / np.linalg.norm(ray, axis=-1, keepdims=True))
+
+    @cached_property
+    def mm_per_px(self) -> float:
+        """The size of a pixel at the isocentre."""
+        return float(self.projection[2, 3] * np.linalg.norm(self._ray_from_pixel[:, :2], axis=0).mean())
+
+
+def triangulate(sightings: Iterable[tuple[View, ArrayLike]]) -> tuple[Floats, float]:
+    """The point nearest to the rays through the given pixels, and twice its distance from the farthest ray.
+
+    For two views the second value is the gap between their rays, in millimetres.
+    """
+    rays = [(view.source_mm, view.ray_from_pixel(pixel)) for view, pixel in sightings]
+    sources, directions = np.array(rays).transpose(1, 0, 2)
+    across = np.eye(3) - directions[:, :, None] * directions[:, None, :]
+    point_mm = np.linalg.solve(across.sum(axis=0), np.einsum("nij,nj->i", across, sources))
+    misses = np.einsum("nij,nj->ni", across, point_mm - sources)
+    return point_mm.astype(float), 2 * float(np.sqrt((misses**2).sum(axis=1).max()))

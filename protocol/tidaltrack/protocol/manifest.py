@@ -1,0 +1,108 @@
+"""What a MODEL and a BUNDLE say about themselves. docs/formats.md describes the folders."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tidaltrack.protocol.geometry import Floats, Point, View
+
+Recipe = Literal["default", "paper"]
+Precision = Literal["int8", "fp16", "fp32"]
+BackendName = Literal["cpu", "tensorrt"]
+
+# In each view's folder.
+SEGMENTER = "segmenter.onnx"  # input "image" [1, 1, rows, columns], output "scores" [1, channels, rows, columns]
+ENGINE = "segmenter.engine"  # a TensorRT bundle's build of it
+ANATOMY = "anatomy.npy"  # how the whole panel should look
+CALIBRATION_IMAGES = "calibration.npy"  # MODEL only: prepared images [n, rows, columns], float16
+HELD_OUT_IMAGES = "held_out.npy"  # MODEL only: likewise
+HELD_OUT_PIXELS = "held_out_px.npy"  # MODEL only: [n, 2] (u, v) that torch found in them, NaN for "not here"
+# Beside the views' folders; a bundle takes it over whole.
+MOTION = "motion"
+
+
+def view_folder(folder: Path, view: str) -> Path:
+    return folder / "views" / view
+
+
+class Record(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Stored data, checked as it is read."""
+
+
+class Identity(Record, frozen=True):
+    patient_id: str
+    plan: str  # the RTPLAN's label, or empty without one
+    target: str
+
+
+class SearchArea(Record, frozen=True):
+    """The part of a frame that is read. Squares of `binning` panel pixels make one cell of the network's image."""
+
+    left_px: int
+    top_px: int
+    binning: int
+    shape: tuple[int, int]  # rows and columns of cells
+
+    @property
+    def window(self) -> tuple[slice, slice]:
+        """`frame[area.window]` is all that the tracker needs of a frame."""
+        rows, columns = (cells * self.binning for cells in self.shape)
+        return slice(self.top_px, self.top_px + rows), slice(self.left_px, self.left_px + columns)
+
+    def pixel_from_cell(self, cell: ArrayLike) -> Floats:
+        return (np.asarray(cell, float) + 0.5) * self.binning - 0.5 + np.array([self.left_px, self.top_px])
+
+    def cell_from_pixel(self, pixel: ArrayLike) -> Floats:
+        return (np.asarray(pixel, float) - np.array([self.left_px, self.top_px]) + 0.5) / self.binning - 0.5
+
+
+class Verdict(Record, frozen=True):
+    """How a view did on images that it was not trained on."""
+
+    trackable: bool
+    within_1mm: float  # share of the images with a tumour; one that was not found is a miss
+    mean_error_mm: float | None  # of those found
+    p95_error_mm: float | None
+    false_sightings: float  # share of the images without a tumour in which one was found
+
+
+class TrainedView(Record, frozen=True):
+    geometry: View
+    area: SearchArea
+    verdict: Verdict
+
+
+class Tracking(Record, frozen=True):
+    """Whose tumour this is, where it should be, and how each view looks for it."""
+
+    identity: Identity
+    planned_mm: Point  # the target's centroid in the room, on the phase where it is contoured
+    recipe: Recipe
+    views: dict[str, TrainedView]
+
+
+class EngineBuild(Record, frozen=True):
+    """What one TensorRT engine is tied to."""
+
+    gpu: str
+    compute_capability: str
+    tensorrt: str
+
+
+class ModelManifest(Record, frozen=True, kw_only=True, tag_field="format", tag="tidaltrack-model"):
+    version: int = 1
+    tracking: Tracking
+    training: dict[str, Any]  # the settings and the effort, for the record
+    sha256: dict[str, str] = {}  # of every other file, by its path in the folder
+
+
+class BundleManifest(Record, frozen=True, kw_only=True, tag_field="format", tag="tidaltrack-bundle"):
+    version: int = 1
+    tracking: Tracking
+    backend: BackendName
+    precision: Precision
+    engines: dict[str, EngineBuild] = {}  # by view
+    sha256: dict[str, str] = {}

@@ -1,0 +1,41 @@
+"""Write a file or a folder whole, or not at all."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tidaltrack.protocol.errors import InputError
+
+
+@contextmanager
+def _beside(path: Path) -> Iterator[Path]:
+    """A scratch folder on the same file system, so that a rename can finish the job."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as scratch:
+        yield Path(scratch)
+
+
+@contextmanager
+def whole_file(path: Path) -> Iterator[Path]:
+    """Yield a path to write to. It becomes `path` if the block ends without an error."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file to write.")
+    with _beside(path) as scratch:
+        yield scratch / path.name
+        (scratch / path.name).replace(path)
+
+
+@contextmanager
+def whole_folder(path: Path, *, replace: bool = False) -> Iterator[Path]:
+    """Yield an empty folder to fill. It becomes `path` if the block ends without an error."""
+    path = path.resolve()
+    if not replace and path.exists() and (path.is_file() or any(path.iterdir())):
+        raise InputError(f"{path} already exists. Choose another name, or remove it first.")
+    with _beside(path) as scratch:
+        draft = scratch / "new"
+        draft.mkdir()
+        yield draft
+        if replace and path.exists():
+            path.rename(scratch / "old")
+        draft.rename(path)

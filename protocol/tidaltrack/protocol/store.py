@@ -1,0 +1,68 @@
+"""Seal a MODEL or BUNDLE folder with checksums, and open it only if it is intact."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.manifest import BundleManifest, ModelManifest
+
+MANIFEST = "manifest.json"
+FORMAT_VERSION = 1
+
+Manifest = TypeVar("Manifest", ModelManifest, BundleManifest)
+
+
+class _Header(msgspec.Struct):
+    format: str
+    version: int
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    manifest: BundleManifest
+    id: str  # from the manifest's checksum, so it changes with any file in the bundle
+
+
+def seal(folder: Path, manifest: ModelManifest | BundleManifest) -> None:
+    """Write the manifest, with a checksum for each file that is in the folder now."""
+    files = sorted(path for path in folder.rglob("*") if path.is_file() and path != folder / MANIFEST)
+    sealed = msgspec.structs.replace(manifest, sha256={str(path.relative_to(folder)): _sha256(path) for path in files})
+    (folder / MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(sealed)))
+
+
+def open_model(folder: Path) -> ModelManifest:
+    return _open(folder, ModelManifest, "model", "tidaltrack train")
+
+
+def open_bundle(folder: Path) -> Bundle:
+    manifest = _open(folder, BundleManifest, "bundle", "tidaltrack export")
+    return Bundle(folder, manifest, _sha256(folder / MANIFEST)[:16])
+
+
+def _open(folder: Path, kind: type[Manifest], noun: str, maker: str) -> Manifest:
+    if not (folder / MANIFEST).is_file():
+        raise InputError(f"{folder} is not a {noun}: it has no {MANIFEST}. Name a folder that `{maker}` wrote.")
+    text, cure = (folder / MANIFEST).read_bytes(), f"Copy it again, or make it again with `{maker}`."
+    try:
+        header = msgspec.json.decode(text, type=_Header)
+        if header.format != f"tidaltrack-{noun}":
+            raise InputError(f"{folder} is a {header.format}, not a {noun}. Name a folder that `{maker}` wrote.")
+        if header.version > FORMAT_VERSION:
+            raise InputError(f"{folder} has format version {header.version}, from a later tidaltrack. Upgrade.")
+        manifest = msgspec.json.decode(text, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"The {noun} {folder} is damaged: {MANIFEST}: {error}. {cure}") from error
+    for name, checksum in manifest.sha256.items():
+        if not (folder / name).is_file() or _sha256(folder / name) != checksum:
+            raise InputError(f"The {noun} {folder} is damaged: {name} is missing or has changed. {cure}")
+    return manifest
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

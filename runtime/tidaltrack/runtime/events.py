@@ -1,0 +1,36 @@
+"""Everything that the tracker can be told. Times are Unix nanoseconds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Pixels = NDArray[np.uint16]
+
+
+@dataclass(frozen=True)
+class Frame:
+    time_ns: int  # the middle of the exposure
+    view: str
+    pixels: Pixels  # only the view's search area: frame[area.window]
+
+
+@dataclass(frozen=True)
+class MarkerSample:
+    time_ns: int
+    values: dict[str, float]  # by channel name
+
+
+@dataclass(frozen=True)
+class Tick:
+    """Time has passed. This is no evidence of anything else."""
+
+    time_ns: int
+
+
+@dataclass(frozen=True)
+class CouchMoved:
+    time_ns: int
+
+
+Event = Frame | MarkerSample | Tick | CouchMoved

@@ -1,0 +1,1 @@
+"""From the pixels of one view to where the target is in it."""

@@ -1,0 +1,1 @@
+"""Learns one patient from their planning CT and their rehearsal."""

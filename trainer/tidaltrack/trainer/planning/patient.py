@@ -1,0 +1,45 @@
+"""A planning set, once it is read: CT phases, the target and the isocentre, in DICOM patient millimetres."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tidaltrack.protocol.geometry import Floats
+from tidaltrack.protocol.manifest import Identity
+
+
+@dataclass(frozen=True)
+class Volume:
+    """An even grid whose indices [z, y, x] grow along the patient axes, whichever way the scan ran."""
+
+    values: NDArray[np.float32]
+    origin_mm: Floats  # x, y, z of the first voxel's centre
+    spacing_mm: Floats  # x, y, z
+
+    def centroid_mm(self) -> Floats:
+        profiles = [self.values.sum(axis=others, dtype=float) for others in ((0, 1), (0, 2), (1, 2))]
+        index = [profile @ np.arange(len(profile)) / profile.sum() for profile in profiles]
+        return self.origin_mm + self.spacing_mm * np.array(index)
+
+
+@dataclass(frozen=True)
+class Phase:
+    percent: float | None  # None for a CT that is not part of a 4D set
+    hu: Volume  # air and padding are -1000
+    target: Volume | None  # the share of each voxel inside the contour, on a part of the CT's grid; None if not drawn
+
+
+@dataclass(frozen=True)
+class Patient:
+    identity: Identity
+    phases: list[Phase]  # in breathing order
+    planned_phase: int  # the index of the phase that the gate is centred on; it has a target
+    isocentre_mm: Floats
+    room_axes: Floats  # 3×3: room_axes @ (a direction in the patient) is that direction in the room
+
+    def room_from_patient(self, point_mm: ArrayLike) -> Floats:
+        return np.asarray((np.asarray(point_mm, float) - self.isocentre_mm) @ self.room_axes.T)
+
+    def patient_from_room(self, point_mm: ArrayLike) -> Floats:
+        return np.asarray(np.asarray(point_mm, float) @ self.room_axes + self.isocentre_mm)

@@ -1,0 +1,1 @@
+"""The physicist's side: commands, file readers, simulation, evaluation and the monitor."""

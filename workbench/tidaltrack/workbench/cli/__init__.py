@@ -1,0 +1,45 @@
+"""The `tidaltrack` command. Each module here holds options and printing, and imports its extra only when run."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from tidaltrack.protocol.errors import InputError
+
+# The extra that installs each optional library.
+EXTRAS = {
+    **dict.fromkeys(["torch", "numba", "scipy", "shapely", "SimpleITK", "matplotlib", "onnxscript"], "train"),
+    **dict.fromkeys(["onnx", "sympy"], "export"),
+    **dict.fromkeys(["tensorrt", "pycuda"], "gpu"),
+}
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(version("tidaltrack"))
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Track a lung tumour in two X-ray views, forecast it, and gate the beam. Research software only."""
+
+
+def main() -> None:
+    try:
+        app()
+    except InputError as error:
+        sys.exit(f"tidaltrack: {error}")
+    except OSError as error:
+        sys.exit(f"tidaltrack: {error.filename}: {error.strerror}." if error.filename else f"tidaltrack: {error}")
+    except ModuleNotFoundError as error:
+        extra = EXTRAS.get((error.name or "").partition(".")[0])
+        if extra is None:
+            raise
+        sys.exit(f'tidaltrack: this command needs the "{extra}" extra. In a checkout: pip install ".[{extra}]"')
