@@ -1,0 +1,1 @@
+"""Simulated patients and treatment sessions, for the demo, dry runs and commissioning."""
