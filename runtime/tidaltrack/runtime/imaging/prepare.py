@@ -1,0 +1,66 @@
+"""Turn a search area's pixels into the image that a segmenter reads. Training goes through the same steps."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
+
+import cv2
+import numpy as np
+
+from tidaltrack.protocol.geometry import View
+from tidaltrack.runtime.backends import Image
+from tidaltrack.runtime.events import Pixels
+
+BACKGROUND_CELLS = 10.0  # scatter, heel effect and dose vary more slowly than this
+LIMIT = 6.0
+PAPER_BLUR_CELLS = 1.0
+
+Images = TypeVar("Images", bound=Any)  # numpy or torch, [..., rows, columns]
+
+
+def cells_from_pixels(pixels: Pixels, binning: int) -> Image:
+    """Mend dead and hot pixels, then average each square of pixels into a cell."""
+    mended = np.array(pixels, np.uint16)
+    median = cv2.medianBlur(mended, 3)
+    cv2.copyTo(median, cv2.compare(cv2.absdiff(mended, median), median >> 1, cv2.CMP_GT), mended)
+    size = (pixels.shape[1] // binning, pixels.shape[0] // binning)
+    return np.asarray(cv2.resize(mended.astype(np.float32), size, interpolation=cv2.INTER_AREA), np.float32)
+
+
+def attenuation_from_cells(cells: Image, view: View) -> Image:
+    """Larger where the patient is denser, and linear in thickness up to a gain and an offset."""
+    if view.scale == "log":
+        return cells if view.bright == "dense" else -cells
+    if view.bright == "dense":
+        # Behind a chest an inverted image lies near its full scale, which reveals the number of bits.
+        cells = (2 ** int(cells.max()).bit_length() - 1) - cells
+    return np.asarray(-np.log(np.maximum(cells, 1)), np.float32)
+
+
+def normalise(attenuation: Images, convert: Callable[[Image], Any] = np.asarray) -> Images:
+    """Local detail at unit contrast. `convert` takes a numpy matrix to the kind of array that came in."""
+    down, across = (convert(_blur_matrix(size)) for size in attenuation.shape[-2:])
+    centred = attenuation - attenuation[..., :1, :1]
+    detail = centred - down @ centred @ across.T
+    local = down @ abs(detail) @ across.T
+    overall = local.mean(-1).mean(-1)[..., None, None]
+    normalised: Images = (detail / (local + 0.5 * overall + 1e-9)).clip(-LIMIT, LIMIT)
+    return normalised
+
+
+def paper_grey(attenuation: Image) -> Image:
+    """The published recipe's live image: blurred to a DRR's sharpness, with grey levels from 0 to 1."""
+    return full_range(np.asarray(cv2.GaussianBlur(attenuation, (0, 0), PAPER_BLUR_CELLS), np.float32))
+
+
+def full_range(image: Image) -> Image:
+    return np.asarray((image - image.min()) / max(float(np.ptp(image)), 1e-9), np.float32)
+
+
+@cache
+def _blur_matrix(size: int) -> Image:
+    """A Gaussian blur as a matrix: at this size the fastest way, and the same code for numpy and torch."""
+    distance = np.subtract.outer(np.arange(size), np.arange(size)) / BACKGROUND_CELLS
+    # Cut the tails, whose denormal products are slow.
+    weights = np.where(abs(distance) < 4, np.exp(-0.5 * distance**2), 0)
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)

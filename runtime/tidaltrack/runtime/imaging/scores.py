@@ -1,0 +1,72 @@
+"""Read a position, a confidence and an outline from a segmenter's scores.
+
+The default recipe's channels are logits for "the centroid is in this cell" and "this cell is in the target".
+The first competes in one softmax with "not here", whose logit is 0. The paper's are background and target.
+"""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from tidaltrack.protocol.geometry import Floats
+from tidaltrack.protocol.manifest import Recipe
+from tidaltrack.runtime.backends import Image
+
+MIN_CONFIDENCE = 0.8
+PEAK_RADIUS = 3  # cells
+
+
+@dataclass(frozen=True)
+class Reading:
+    cell: tuple[float, float] | None  # (u, v); None when the target was not found
+    confidence: float
+
+
+def read_scores(scores: Image, recipe: Recipe) -> Reading:
+    return _read_peak(scores[0]) if recipe == "default" else _read_area(_inside(scores, recipe))
+
+
+def outline_cells(scores: Image, recipe: Recipe, cell: tuple[float, float]) -> Floats:
+    """The (u, v) corners of the piece of target that is nearest to `cell`."""
+    doubled = cv2.resize(_inside(scores, recipe), None, fx=2, fy=2)
+    pieces, _ = cv2.findContours((doubled > 0).view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    if not pieces:
+        return np.empty((0, 2))
+    centre = (2 * cell[0] + 0.5, 2 * cell[1] + 0.5)
+    nearest = max(pieces, key=lambda piece: cv2.pointPolygonTest(piece, centre, True))
+    return (np.asarray(cv2.approxPolyDP(nearest, 0.9, True), float)[:, 0] - 0.5) / 2
+
+
+def _inside(scores: Image, recipe: Recipe) -> Image:
+    """The logit of each cell being in the target."""
+    return np.asarray(scores[1] if recipe == "default" else scores[1] - scores[0])
+
+
+def _read_peak(logits: Image) -> Reading:
+    """The confidence is the probability that the centroid lies within PEAK_RADIUS of the best cell."""
+    row, column = divmod(int(logits.argmax()), logits.shape[1])
+    best = float(logits[row, column])
+    if not np.isfinite(best):
+        return Reading(None, 0.0)
+    odds = np.exp(np.maximum(logits - best, -50))
+    top, left = max(row - PEAK_RADIUS, 0), max(column - PEAK_RADIUS, 0)
+    peak = odds[top : row + PEAK_RADIUS + 1, left : column + PEAK_RADIUS + 1]
+    confidence = float(peak.sum() / (odds.sum() + np.exp(min(-best, 50.0))))
+    # A peak that the edge cuts off would give a position pulled inwards.
+    if peak.size < (2 * PEAK_RADIUS + 1) ** 2 or not confidence >= MIN_CONFIDENCE:
+        return Reading(None, confidence)
+    u, v = _centroid(peak)
+    return Reading((left + u, top + v), confidence)
+
+
+def _read_area(logits: Image) -> Reading:
+    """As published: the score-weighted centroid of the cells that score above 0.5."""
+    score = 0.5 + 0.5 * np.tanh(logits / 2)
+    confidence = float(np.nan_to_num(score.max()))
+    return Reading(_centroid(np.where(score > 0.5, score, 0)) if confidence > 0.5 else None, confidence)
+
+
+def _centroid(weights: Image) -> tuple[float, float]:
+    moments = cv2.moments(weights.astype(float))
+    return moments["m10"] / moments["m00"], moments["m01"] / moments["m00"]
