@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from tidaltrack.protocol.errors import InputError
+from tidaltrack.workbench.cli import export
 
 # The extra that installs each optional library.
 EXTRAS = {
@@ -16,6 +17,8 @@ EXTRAS = {
 }
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(export.export)
+app.command()(export.selftest)
 
 
 def _print_version(wanted: bool) -> None:

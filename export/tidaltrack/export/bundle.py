@@ -1,0 +1,83 @@
+"""Write a BUNDLE from a MODEL, and keep it only if it still tracks."""
+
+import shutil
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tidaltrack.export.check import Agreement, compare, faults_by_view, load_images
+from tidaltrack.export.precision import convert
+from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.manifest import (
+    ANATOMY,
+    CALIBRATION_IMAGES,
+    MOTION,
+    SEGMENTER,
+    BackendName,
+    BundleManifest,
+    Precision,
+    Tracking,
+    view_folder,
+)
+from tidaltrack.protocol.output import whole_folder
+from tidaltrack.protocol.store import MANIFEST, Bundle, open_bundle, open_model, seal
+from tidaltrack.runtime.backends import assign_gpus, open_backend
+
+_CURES = {
+    "int8": "Export with --precision fp16 or fp32, or train for longer.",
+    "fp16": "Export with --precision fp32.",
+    "fp32": "The graph does not compute what was trained. Train again, or try another --backend.",
+}
+
+
+@dataclass(frozen=True)
+class Build:
+    precision: Precision = "fp32"
+    backend: BackendName = "cpu"
+    gpus: Mapping[str, int] = field(default_factory=dict)  # by view; the default is 0
+
+
+def export_bundle(
+    model: Path, out: Path, build: Build, *, replace: bool = False
+) -> tuple[Bundle, dict[str, Agreement]]:
+    tracking = open_model(model).tracking
+    if replace and out.exists() and not _is_bundle(out):
+        raise InputError(f"{out} is not a bundle, and --replace replaces nothing else. Choose another name.")
+    with whole_folder(out, replace=replace) as draft:
+        # The check runs the sealed files through the daemon's own backend, so what is checked is what is served.
+        with closing(open_backend(write_bundle(model, tracking, draft, build), build.gpus)) as backend:
+            agreements = {view: compare(model, tracking, view, backend) for view in tracking.views}
+        if faults := faults_by_view(agreements):
+            raise InputError(
+                f"The {build.precision} export does not track like the trained model: {'; '.join(faults)}. "
+                f"No bundle was written. {_CURES[build.precision]}"
+            )
+    return open_bundle(out), agreements
+
+
+def write_bundle(model: Path, tracking: Tracking, folder: Path, build: Build) -> Bundle:
+    """Fill an empty folder and seal it, unchecked."""
+    if build.gpus and build.backend == "cpu":
+        raise InputError("--gpu has no effect on the cpu backend. Add --backend tensorrt, or leave it out.")
+    engines = {}
+    for view, gpu in assign_gpus(tracking.views, build.gpus).items():
+        source, target = view_folder(model, view), view_folder(folder, view)
+        target.mkdir(parents=True)
+        shutil.copyfile(source / ANATOMY, target / ANATOMY)
+        graph = convert(source / SEGMENTER, build.precision, build.backend, load_images(source / CALIBRATION_IMAGES))
+        (target / SEGMENTER).write_bytes(graph)
+        if build.backend == "tensorrt":
+            from tidaltrack.export.engines import write_engine
+
+            engines[view] = write_engine(target, gpu)
+    if (model / MOTION).is_dir():
+        shutil.copytree(model / MOTION, folder / MOTION)
+    seal(folder, BundleManifest(tracking=tracking, backend=build.backend, precision=build.precision, engines=engines))
+    return open_bundle(folder)
+
+
+def _is_bundle(folder: Path) -> bool:
+    """A damaged bundle counts: it is the one most in need of replacing."""
+    manifest = folder / MANIFEST
+    return manifest.is_file() and b'"tidaltrack-bundle"' in manifest.read_bytes()

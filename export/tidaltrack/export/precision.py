@@ -1,0 +1,49 @@
+"""Rewrite an FP32 graph in the precision, and the form, that a backend runs."""
+
+import logging
+import tempfile
+from pathlib import Path
+
+import onnx
+from onnxruntime import quantization
+from onnxruntime.transformers.float16 import convert_float_to_float16
+
+from tidaltrack.protocol.manifest import BackendName, Precision
+from tidaltrack.runtime.backends import Image
+
+
+def convert(graph: Path, precision: Precision, backend: BackendName, calibration: Image) -> bytes:
+    model = onnx.load(graph)
+    if precision == "fp16":
+        model = convert_float_to_float16(model, keep_io_types=True)
+    elif precision == "int8":
+        model = _quantise(model, backend, calibration)
+    return bytes(model.SerializeToString())
+
+
+class _Reader:
+    def __init__(self, images: Image) -> None:
+        self._feeds = ({"image": image[None, None]} for image in images)
+
+    def get_next(self) -> dict[str, Image] | None:
+        return next(self._feeds, None)
+
+
+def _quantise(model: onnx.ModelProto, backend: BackendName, calibration: Image) -> onnx.ModelProto:
+    for number, node in enumerate(model.graph.node):
+        node.name = f"{node.op_type}_{number}"
+    last = max(number for number, node in enumerate(model.graph.node) if node.op_type == "Conv")
+    signed = backend == "tensorrt"
+    logging.disable(logging.WARNING)
+    with tempfile.TemporaryDirectory() as scratch:
+        quantization.quantize_static(
+            model,
+            Path(scratch) / "int8.onnx",
+            _Reader(calibration),
+            per_channel=True,
+            activation_type=quantization.QuantType.QInt8 if signed else quantization.QuantType.QUInt8,
+            nodes_to_exclude=[node.name for node in model.graph.node[last:]],
+            extra_options={"ActivationSymmetric": signed, "WeightSymmetric": True, "QuantizeBias": not signed},
+        )
+        logging.disable(logging.NOTSET)
+        return onnx.load(Path(scratch) / "int8.onnx")

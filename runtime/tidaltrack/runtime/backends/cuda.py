@@ -1,0 +1,62 @@
+"""GPUs, their contexts and their memory. This is the only module that uses pycuda."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from pycuda import driver
+
+from tidaltrack.protocol.errors import InputError
+from tidaltrack.runtime.backends import Image
+
+
+class Gpu:
+    """One device, for the thread that makes this object: pycuda keeps a context stack for each thread."""
+
+    def __init__(self, number: int) -> None:
+        try:
+            driver.init()
+            count = driver.Device.count()
+        except driver.Error as error:
+            raise InputError(
+                f"CUDA cannot start: {error}. Check the driver with nvidia-smi, or export with --backend cpu."
+            ) from error
+        if not 0 <= number < count:
+            raise InputError(f"There is no GPU {number}: CUDA finds {count}, numbered from 0. Choose one of those.")
+        device = driver.Device(number)
+        self.number = number
+        self.name: str = device.name()
+        self.compute_capability = "{}.{}".format(*device.compute_capability())
+        self._context = device.retain_primary_context()  # the one that TensorRT uses
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Hold the context for one job only: a thread that ends with one on its stack aborts the process."""
+        self._context.push()
+        try:
+            yield
+        finally:
+            driver.Context.pop()
+
+
+class Lane:
+    """A stream, with a pinned and a device buffer for each direction. Use it only while its GPU is current."""
+
+    def __init__(self, image_shape: tuple[int, ...], scores_shape: tuple[int, ...]) -> None:
+        self._stream = driver.Stream()
+        self._image: Image = driver.pagelocked_empty(image_shape, np.float32)
+        self._scores: Image = driver.pagelocked_empty(scores_shape, np.float32)
+        self._device_image = driver.mem_alloc(self._image.nbytes)
+        self._device_scores = driver.mem_alloc(self._scores.nbytes)
+        self.addresses = {"image": int(self._device_image), "scores": int(self._device_scores)}
+
+    def run(self, image: Image, enqueue: Callable[[int], bool]) -> Image:
+        """Upload, compute and download in one stream, and wait once."""
+        self._image[...] = image
+        driver.memcpy_htod_async(self._device_image, self._image, self._stream)
+        accepted = enqueue(self._stream.handle)
+        driver.memcpy_dtoh_async(self._scores, self._device_scores, self._stream)
+        self._stream.synchronize()
+        if not accepted:  # the buffer still holds the scores of the previous image
+            raise RuntimeError("TensorRT refused to run an engine. Its log has the cause.")
+        return self._scores.copy()

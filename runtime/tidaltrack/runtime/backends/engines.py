@@ -1,0 +1,90 @@
+"""Run TensorRT engines: a thread and a stream for each view, all views at once."""
+
+import shlex
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack
+
+import tensorrt
+
+from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.manifest import ENGINE, EngineBuild, view_folder
+from tidaltrack.protocol.store import Bundle
+from tidaltrack.runtime.backends import Image
+from tidaltrack.runtime.backends.cuda import Gpu, Lane
+
+# TensorRT keeps the first logger that it is given for the life of the process.
+LOGGER = tensorrt.Logger(tensorrt.Logger.WARNING)
+
+
+def engine_build(gpu: Gpu) -> EngineBuild:
+    """What an engine that is built here, on this GPU, is tied to."""
+    return EngineBuild(gpu=gpu.name, compute_capability=gpu.compute_capability, tensorrt=tensorrt.__version__)
+
+
+class TensorRtBackend:
+    def __init__(self, bundle: Bundle, gpus: Mapping[str, int]) -> None:
+        self._threads: dict[str, ThreadPoolExecutor] = {}
+        self._engines: dict[str, _Engine] = {}
+        with ExitStack() as stack:
+            for view in gpus:
+                thread = self._threads[view] = stack.enter_context(ThreadPoolExecutor(1, f"view-{view}"))
+                engine = self._engines[view] = thread.submit(_Engine, bundle, view, gpus).result()
+                stack.callback(thread.submit, engine.close)
+            self._stack = stack.pop_all()
+
+    def run(self, images: Mapping[str, Image]) -> dict[str, Image]:
+        jobs = {view: self._threads[view].submit(self._engines[view].run, image) for view, image in images.items()}
+        wait(jobs.values())
+        return {view: job.result() for view, job in jobs.items()}
+
+    def close(self) -> None:
+        self._stack.close()
+
+
+class _Engine:
+    """One view's engine. It is made, run and closed on that view's thread."""
+
+    def __init__(self, bundle: Bundle, view: str, gpus: Mapping[str, int]) -> None:
+        self._gpu = Gpu(gpus[view])
+        built, here = bundle.manifest.engines[view], engine_build(self._gpu)
+        subject, cure = f"The engine for view {view}", f"Rebuild it on this machine: {_rebuild_command(bundle, gpus)}"
+        if built != here:
+            raise InputError(
+                f"{subject} was built for {_in_words(built)}, but GPU {self._gpu.number} is {_in_words(here)}. {cure}"
+            )
+        with self._gpu.current():
+            self._runtime = tensorrt.Runtime(LOGGER)
+            self._engine = self._runtime.deserialize_cuda_engine(
+                (view_folder(bundle.folder, view) / ENGINE).read_bytes()
+            )
+            if self._engine is None:
+                raise InputError(f"{subject} does not load in TensorRT. {cure}")
+            self._execution = self._engine.create_execution_context()
+            if self._execution is None:
+                raise InputError(f"{subject} does not fit on GPU {self._gpu.number}. Free some of its memory.")
+            self._lane = Lane(*(tuple(self._engine.get_tensor_shape(name)) for name in ("image", "scores")))
+            if not all(self._execution.set_tensor_address(*tensor) for tensor in self._lane.addresses.items()):
+                raise InputError(f"{subject} does not take an image and give scores. {cure}")
+
+    def run(self, image: Image) -> Image:
+        with self._gpu.current():
+            scores: Image = self._lane.run(image, self._execution.execute_async_v3)[0]
+            return scores
+
+    def close(self) -> None:
+        with self._gpu.current():
+            del self._execution, self._engine, self._runtime, self._lane  # each before what made it
+        del self._gpu
+
+
+def _in_words(build: EngineBuild) -> str:
+    return f"{build.gpu} (compute capability {build.compute_capability}) with TensorRT {build.tensorrt}"
+
+
+def _rebuild_command(bundle: Bundle, gpus: Mapping[str, int]) -> str:
+    options = ["--out", str(bundle.folder), "--replace", "--backend", "tensorrt"]
+    options += ["--precision", bundle.manifest.precision]
+    for view, number in gpus.items():
+        options += ["--gpu", f"{view}={number}"]
+    return shlex.join(["tidaltrack", "export", "MODEL", *options])
