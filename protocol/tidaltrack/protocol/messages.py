@@ -1,0 +1,187 @@
+"""The messages between the daemon and its clients, and their bytes. docs/protocol.md is the reference."""
+
+from enum import StrEnum, auto
+from typing import Annotated, Any, Generic, Literal, TypeVar
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from tidaltrack.protocol.decision import Decision
+from tidaltrack.protocol.geometry import Point
+from tidaltrack.protocol.manifest import Identity, SearchArea
+
+VERSION = 1
+MAX_HEADER_BYTES = 64 * 1024
+MAX_SIDE_PX = 4096
+MAX_MESSAGE_BYTES = MAX_HEADER_BYTES + 2 * MAX_SIDE_PX**2
+MAX_CHANNELS = 64
+
+Time = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+Name = Annotated[str, msgspec.Meta(min_length=1, max_length=128)]
+Side = Annotated[int, msgspec.Meta(ge=1, le=MAX_SIDE_PX)]
+Pixels = NDArray[np.uint16]
+
+
+class Message(msgspec.Struct, frozen=True, kw_only=True, tag_field="type"):
+    version: int = VERSION
+
+
+class ImageHeader(Message, frozen=True, kw_only=True):
+    """A message that pixels follow."""
+
+    view: Name
+    time_ns: Time  # the middle of the exposure
+    rows: Side
+    columns: Side
+
+
+# To the daemon's `input` socket.
+
+
+class FrameHeader(ImageHeader, frozen=True, tag="frame"):
+    pass
+
+
+class Markers(Message, frozen=True, kw_only=True, tag="markers"):
+    time_ns: Time
+    values: Annotated[dict[Name, float | None], msgspec.Meta(min_length=1, max_length=MAX_CHANNELS)]  # None is NaN
+
+
+class Couch(Message, frozen=True, kw_only=True, tag="couch_moved"):
+    time_ns: Time
+
+
+class Beam(Message, frozen=True, kw_only=True, tag="beam"):
+    """What the treatment beam really did. It is recorded, and has no part in any decision."""
+
+    time_ns: Time
+    on: bool
+
+
+# From its `decisions` and `monitor` sockets.
+
+
+class Recording(StrEnum):
+    OFF = auto()
+    ON = auto()
+    FAILED = auto()
+
+
+class Published(Message, frozen=True, kw_only=True, tag="decision"):
+    """A decision, with whose it is and how long it is good for."""
+
+    sequence: int  # from 1, since the daemon started
+    session: str | None  # this and the next two are None without a bundle
+    identity: Identity | None
+    bundle: str | None
+    sent_ns: int
+    expires_ns: int
+    recording: Recording
+    decision: Decision
+
+
+class LoadedView(msgspec.Struct, frozen=True, kw_only=True):
+    shape: tuple[int, int]  # of a whole frame: rows, columns
+    area: SearchArea
+
+
+class Loaded(msgspec.Struct, frozen=True, kw_only=True):
+    """The session in progress."""
+
+    session: str
+    identity: Identity
+    bundle: str
+    planned_mm: Point
+    window_mm: float | Point  # a sphere's radius, or a box's half-widths
+    lead_ms: float
+    views: dict[str, LoadedView]
+
+
+class Counters(msgspec.Struct, kw_only=True):
+    """Since the session began or ended."""
+
+    frames: int = 0  # given to the tracker
+    markers: int = 0
+    dropped_frames: int = 0  # a newer one won
+    mistimed: int = 0  # from the future, or far too old
+    malformed: int = 0  # also unknown types and versions
+    oversized: int = 0
+    unexpected: int = 0  # a view or a frame size that the bundle lacks, or no bundle
+    disconnections: int = 0  # of senders, which is all that a message past the transport's limit leaves
+
+
+class Status(Message, frozen=True, kw_only=True, tag="status"):
+    sent_ns: int
+    loaded: Loaded | None
+    recording: Recording
+    counters: Counters
+    exposures_per_s: float  # this and the latency are over the last two seconds
+    latency_ms: float | None  # the median from an exposure to the sending of its decision
+    problem: str  # the latest trouble in words, or empty
+
+
+class PreviewHeader(ImageHeader, frozen=True, kw_only=True, tag="preview"):
+    """The search area of a frame that the tracker has just read, as it came."""
+
+    session: str
+    left_px: int
+    top_px: int
+
+
+# To and from its `control` socket.
+
+
+class Load(Message, frozen=True, kw_only=True, tag="load"):
+    bundle: str  # an absolute path on the daemon's machine
+
+
+class Command(Message, frozen=True, kw_only=True, tag="command"):
+    action: Literal["status", "restart", "end"]
+
+
+class Refusal(Message, frozen=True, kw_only=True, tag="refusal"):
+    reason: str
+
+
+class WireError(ValueError):
+    """Bytes that are not a message of this protocol."""
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+_encoder = msgspec.json.Encoder()
+_versions = msgspec.json.Decoder(_Versioned)
+M = TypeVar("M", bound=Message)
+
+
+def encode(message: Message, pixels: Pixels | None = None) -> bytes:
+    """One line of JSON, then the pixels of an image."""
+    line = _encoder.encode(message)
+    return line if pixels is None else b"".join([line, b"\n", np.ascontiguousarray(pixels, "<u2").data])
+
+
+class Decoder(Generic[M]):
+    """Reads the kinds of message that one socket carries."""
+
+    def __init__(self, kinds: Any) -> None:
+        self._json = msgspec.json.Decoder(kinds)
+
+    def decode(self, data: bytes | memoryview) -> tuple[M, Pixels | None]:
+        """The message, and an image's pixels as a view of `data`."""
+        line, newline, _ = bytes(data[:MAX_HEADER_BYTES]).partition(b"\n")
+        try:
+            if (version := _versions.decode(line).version) != VERSION:
+                raise WireError(f"it is of protocol version {version}, and this is version {VERSION}")
+            message: M = self._json.decode(line)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise WireError(str(error)[:200]) from error
+        body = memoryview(data)[len(line) + len(newline) :]
+        expected = 2 * message.rows * message.columns if isinstance(message, ImageHeader) else 0
+        if len(body) != expected:
+            raise WireError(f"{len(body)} bytes follow its first line, where {expected} should")
+        if isinstance(message, ImageHeader):
+            return message, np.frombuffer(body, "<u2").reshape(message.rows, message.columns)
+        return message, None
