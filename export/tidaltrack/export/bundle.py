@@ -22,10 +22,10 @@ from tidaltrack.protocol.manifest import (
 )
 from tidaltrack.protocol.output import whole_folder
 from tidaltrack.protocol.store import MANIFEST, Bundle, open_bundle, open_model, seal
-from tidaltrack.runtime.backends import assign_gpus, open_backend
+from tidaltrack.runtime.backends import MODEL_PATH, assign_gpus, open_backend
 
 _CURES = {
-    "int8": "Export with --precision fp16 or fp32, or train for longer.",
+    "int8": "Export with --precision fp32 or fp16.",
     "fp16": "Export with --precision fp32.",
     "fp32": "The graph does not compute what was trained. Train again, or try another --backend.",
 }
@@ -47,21 +47,24 @@ def export_bundle(
     with whole_folder(out, replace=replace) as draft:
         # The check runs the sealed files through the daemon's own backend, so what is checked is what is served.
         with closing(open_backend(write_bundle(model, tracking, draft, build), build.gpus)) as backend:
-            agreements = {view: compare(model, tracking, view, backend) for view in tracking.views}
+            agreements = compare(model, tracking, backend)
         if faults := faults_by_view(agreements):
             raise InputError(
                 f"The {build.precision} export does not track like the trained model: {'; '.join(faults)}. "
                 f"No bundle was written. {_CURES[build.precision]}"
+            )
+        if not any(agreement.shifts_mm.size for agreement in agreements.values()):
+            raise InputError(
+                f"{model} finds the tumour in none of its held-out images, in any view. No bundle was written. "
+                "Look at its contact sheets, then train for longer or choose other imaging angles."
             )
     return open_bundle(out), agreements
 
 
 def write_bundle(model: Path, tracking: Tracking, folder: Path, build: Build) -> Bundle:
     """Fill an empty folder and seal it, unchecked."""
-    if build.gpus and build.backend == "cpu":
-        raise InputError("--gpu has no effect on the cpu backend. Add --backend tensorrt, or leave it out.")
     engines = {}
-    for view, gpu in assign_gpus(tracking.views, build.gpus).items():
+    for view, gpu in assign_gpus(build.backend, tracking.views, build.gpus).items():
         source, target = view_folder(model, view), view_folder(folder, view)
         target.mkdir(parents=True)
         shutil.copyfile(source / ANATOMY, target / ANATOMY)
@@ -71,6 +74,8 @@ def write_bundle(model: Path, tracking: Tracking, folder: Path, build: Build) ->
             from tidaltrack.export.engines import write_engine
 
             engines[view] = write_engine(target, gpu)
+    if engines:
+        (folder / MODEL_PATH).write_bytes(bytes(model.resolve()))
     if (model / MOTION).is_dir():
         shutil.copytree(model / MOTION, folder / MOTION)
     seal(folder, BundleManifest(tracking=tracking, backend=build.backend, precision=build.precision, engines=engines))

@@ -1,20 +1,22 @@
 """Does an exported segmenter still find what the trained one found, on images that neither has seen?"""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from tidaltrack.protocol.geometry import Floats
-from tidaltrack.protocol.manifest import HELD_OUT_IMAGES, HELD_OUT_PIXELS, SEGMENTER, Tracking, view_folder
+from tidaltrack.protocol.manifest import HELD_OUT_IMAGES, HELD_OUT_PIXELS, Tracking, view_folder
 from tidaltrack.runtime.backends import Backend, Image
-from tidaltrack.runtime.backends.cpu import cpu_session, segment
-from tidaltrack.runtime.imaging.scores import MIN_CONFIDENCE, read_scores
+from tidaltrack.runtime.imaging.scores import read_scores
 
 MEAN_LIMIT_MM = 0.1
 P99_LIMIT_MM = 0.3
-# Any rounding at all can carry a confidence that is this close to the threshold across it.
-BORDERLINE = 0.05
+# Any rounding at all carries a confidence at the threshold across it, so a few answers may change.
+CHANGED_LIMIT = 0.03
+# Rounding does not explain a new sighting that is as sure as this.
+SURE = 0.95
 
 
 @dataclass(frozen=True)
@@ -23,29 +25,35 @@ class Agreement:
 
     images: int
     shifts_mm: Floats  # at the isocentre, for each image in which both found the tumour
-    lost: int  # found by the trained segmenter only
-    invented: int  # found by the exported one only
-    borderline: int  # found by one only, with both confidences at the threshold
+    changed: int  # images in which only one of them found it
+    invented: int  # of those, the ones in which the exported segmenter is sure of it
 
     @property
-    def mean_mm(self) -> float | None:
-        return float(self.shifts_mm.mean()) if self.shifts_mm.size else None
+    def mean_mm(self) -> float:
+        return float(self.shifts_mm.mean()) if self.shifts_mm.size else 0.0
 
     @property
-    def p99_mm(self) -> float | None:
-        return float(np.percentile(self.shifts_mm, 99)) if self.shifts_mm.size else None
+    def p99_mm(self) -> float:
+        return float(np.percentile(self.shifts_mm, 99)) if self.shifts_mm.size else 0.0
+
+    @property
+    def changed_limit(self) -> int:
+        return math.ceil(CHANGED_LIMIT * self.images)
 
     @property
     def faults(self) -> list[str]:
         faults = []
-        if self.mean_mm is not None and not self.mean_mm <= MEAN_LIMIT_MM:
+        if not self.mean_mm <= MEAN_LIMIT_MM:
             faults.append(f"positions move by {self.mean_mm:.3f} mm on average (limit {MEAN_LIMIT_MM})")
-        if self.p99_mm is not None and not self.p99_mm <= P99_LIMIT_MM:
+        if not self.p99_mm <= P99_LIMIT_MM:
             faults.append(f"positions move by {self.p99_mm:.3f} mm at the 99th percentile (limit {P99_LIMIT_MM})")
-        if self.lost:
-            faults.append(f"the tumour is lost in {self.lost} of {self.images} images")
         if self.invented:
-            faults.append(f"a tumour is found in {self.invented} of {self.images} images where training found none")
+            faults.append(f"it is sure of a tumour in {self.invented} images where the trained model found none")
+        elif self.changed > self.changed_limit:
+            faults.append(
+                f"only one of them finds the tumour in {self.changed} of {self.images} images "
+                f"(limit {self.changed_limit})"
+            )
         return faults
 
 
@@ -54,12 +62,19 @@ def load_images(path: Path) -> Image:
     return images
 
 
-def compare(model: Path, tracking: Tracking, view: str, backend: Backend) -> Agreement:
-    """Run the backend on the MODEL's held-out images of one view."""
+def compare(model: Path, tracking: Tracking, backend: Backend) -> dict[str, Agreement]:
+    """Run the backend on the MODEL's held-out images, by view."""
+    return {view: _compare_view(model, tracking, view, backend) for view in tracking.views}
+
+
+def faults_by_view(agreements: dict[str, Agreement]) -> list[str]:
+    return [f"in view {view}, {fault}" for view, agreement in agreements.items() for fault in agreement.faults]
+
+
+def _compare_view(model: Path, tracking: Tracking, view: str, backend: Backend) -> Agreement:
     folder, trained = view_folder(model, view), tracking.views[view]
     images, expected_px = load_images(folder / HELD_OUT_IMAGES), np.load(folder / HELD_OUT_PIXELS)
-    original = cpu_session(folder / SEGMENTER)  # for the trained confidence, which the MODEL does not store
-    shifts_mm, lost, invented, borderline = [], 0, 0, 0
+    shifts_mm, changed, invented = [], 0, 0
     for image, pixel in zip(images, expected_px, strict=True):
         reading = read_scores(backend.run({view: image})[view], tracking.recipe)
         was_found = bool(np.isfinite(pixel).all())
@@ -67,15 +82,6 @@ def compare(model: Path, tracking: Tracking, view: str, backend: Backend) -> Agr
             shift_px = np.linalg.norm(trained.area.pixel_from_cell(reading.cell) - pixel)
             shifts_mm.append(shift_px * trained.geometry.mm_per_px)
         elif was_found or reading.cell is not None:
-            before = read_scores(segment(original, image), tracking.recipe)
-            if all(abs(each.confidence - MIN_CONFIDENCE) <= BORDERLINE for each in (before, reading)):
-                borderline += 1
-            elif was_found:
-                lost += 1
-            else:
-                invented += 1
-    return Agreement(len(images), np.array(shifts_mm, float), lost, invented, borderline)
-
-
-def faults_by_view(agreements: dict[str, Agreement]) -> list[str]:
-    return [f"in view {view}, {fault}" for view, agreement in agreements.items() for fault in agreement.faults]
+            changed += 1
+            invented += not was_found and reading.confidence >= SURE
+    return Agreement(len(images), np.array(shifts_mm, float), changed, invented)

@@ -33,9 +33,11 @@ def run_trial(model: Path, build: Build) -> Trial:
     with tempfile.TemporaryDirectory() as scratch:
         bundle = write_bundle(model, tracking, Path(scratch), build)
         with closing(open_backend(bundle, build.gpus)) as backend:
-            agreements = {view: compare(model, tracking, view, backend) for view in tracking.views}
+            agreements = compare(model, tracking, backend)
             times_ms, repeatable = _run_together(backend, images)
     faults = faults_by_view(agreements)
+    if not any(agreement.shifts_mm.size for agreement in agreements.values()):
+        faults.append("there was no position to compare, so try a model that finds its tumour")
     if not repeatable:
         faults.append("a view's scores change when the views run at once")
     return Trial(bundle.manifest.engines, agreements, float(np.median(times_ms)), max(times_ms), faults)

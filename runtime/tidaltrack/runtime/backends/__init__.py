@@ -7,9 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.manifest import BackendName
 from tidaltrack.protocol.store import Bundle
 
 Image = NDArray[np.float32]
+
+MODEL_PATH = "model_path.txt"  # in a TensorRT bundle: where its MODEL lay, for the command that rebuilds it
 
 
 class Backend(Protocol):
@@ -20,20 +23,26 @@ class Backend(Protocol):
 
 
 def open_backend(bundle: Bundle, gpus: Mapping[str, int]) -> Backend:
-    """The backend that the bundle was exported for. `gpus` gives each view's GPU; the default is 0."""
+    """The backend that the bundle was exported for, warmed up. `gpus` gives each view's GPU; the default is 0."""
     views = bundle.manifest.tracking.views
+    gpus = assign_gpus(bundle.manifest.backend, views, gpus)
+    backend: Backend
     if bundle.manifest.backend == "cpu":
         from tidaltrack.runtime.backends.cpu import CpuBackend
 
-        return CpuBackend(bundle.folder, views)
+        backend = CpuBackend(bundle.folder, views)
+    else:
+        from tidaltrack.runtime.backends.engines import TensorRtBackend
 
-    from tidaltrack.runtime.backends.engines import TensorRtBackend
+        backend = TensorRtBackend(bundle, gpus)
+    backend.run({name: np.zeros(view.area.shape, np.float32) for name, view in views.items()})
+    return backend
 
-    return TensorRtBackend(bundle, assign_gpus(views, gpus))
 
-
-def assign_gpus(views: Collection[str], gpus: Mapping[str, int]) -> dict[str, int]:
-    """A GPU for every view. A misspelt view is refused, or it would run on GPU 0 unnoticed."""
+def assign_gpus(backend: BackendName, views: Collection[str], gpus: Mapping[str, int]) -> dict[str, int]:
+    """A GPU for every view. One that was asked for and would not be used is refused."""
+    if gpus and backend == "cpu":
+        raise InputError("GPUs are given, but the cpu backend uses none. Export with --backend tensorrt, or give none.")
     if unknown := sorted(gpus.keys() - set(views)):
         raise InputError(f'A GPU is given for "{unknown[0]}", which is not a view. The views are: {", ".join(views)}.')
     return {view: gpus.get(view, 0) for view in views}

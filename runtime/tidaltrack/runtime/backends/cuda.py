@@ -4,10 +4,19 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
-from pycuda import driver
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.runtime.backends import Image
+
+OLDEST_GPU = (7, 5)  # compute capability
+_CURE = "Check the driver with nvidia-smi, or export with --backend cpu."
+
+try:
+    from pycuda import driver
+except ModuleNotFoundError:
+    raise
+except ImportError as error:  # pycuda is installed, but the NVIDIA driver is not
+    raise InputError(f"CUDA cannot start: {error}. {_CURE}") from error
 
 
 class Gpu:
@@ -18,16 +27,22 @@ class Gpu:
             driver.init()
             count = driver.Device.count()
         except driver.Error as error:
-            raise InputError(
-                f"CUDA cannot start: {error}. Check the driver with nvidia-smi, or export with --backend cpu."
-            ) from error
+            raise InputError(f"CUDA cannot start: {error}. {_CURE}") from error
         if not 0 <= number < count:
             raise InputError(f"There is no GPU {number}: CUDA finds {count}, numbered from 0. Choose one of those.")
         device = driver.Device(number)
         self.number = number
         self.name: str = device.name()
         self.compute_capability = "{}.{}".format(*device.compute_capability())
-        self._context = device.retain_primary_context()  # the one that TensorRT uses
+        if device.compute_capability() < OLDEST_GPU:
+            raise InputError(
+                f"GPU {number}, {self.name}, is too old for TensorRT, which needs compute capability 7.5 (Turing). "
+                "Export with --backend cpu."
+            )
+        try:
+            self._context = device.retain_primary_context()  # the one that TensorRT uses
+        except driver.Error as error:
+            raise InputError(f"GPU {number} is full or reserved by another program: {error}. {_CURE}") from error
 
     @contextmanager
     def current(self) -> Iterator[None]:

@@ -1,5 +1,6 @@
 """Run TensorRT engines: a thread and a stream for each view, all views at once."""
 
+import os
 import shlex
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -10,7 +11,7 @@ import tensorrt
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.manifest import ENGINE, EngineBuild, view_folder
 from tidaltrack.protocol.store import Bundle
-from tidaltrack.runtime.backends import Image
+from tidaltrack.runtime.backends import MODEL_PATH, Image
 from tidaltrack.runtime.backends.cuda import Gpu, Lane
 
 # TensorRT keeps the first logger that it is given for the life of the process.
@@ -83,8 +84,9 @@ def _in_words(build: EngineBuild) -> str:
 
 
 def _rebuild_command(bundle: Bundle, gpus: Mapping[str, int]) -> str:
-    options = ["--out", str(bundle.folder), "--replace", "--backend", "tensorrt"]
+    model = os.fsdecode((bundle.folder / MODEL_PATH).read_bytes())
+    options = ["--out", str(bundle.folder.resolve()), "--replace", "--backend", "tensorrt"]
     options += ["--precision", bundle.manifest.precision]
     for view, number in gpus.items():
         options += ["--gpu", f"{view}={number}"]
-    return shlex.join(["tidaltrack", "export", "MODEL", *options])
+    return shlex.join(["tidaltrack", "export", model, *options])

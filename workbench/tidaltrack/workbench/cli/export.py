@@ -28,24 +28,22 @@ def export(
 ) -> None:
     """Make the bundle that serve and track run, and check that it finds what the trained model found."""
     from tidaltrack.export.bundle import Build, export_bundle
+    from tidaltrack.export.cautions import cautions
 
     build = Build(precision, backend, _parse_gpus(gpus))
     print(f"Exporting in {precision} for the {backend} backend.", flush=True)
     if (precision, backend) == ("fp16", "cpu"):
-        print("The CPU stores these weights in FP16 and may compute in FP32, so it is no faster than fp32.")
+        print("A CPU computes fp16 graphs in fp32: this rounds the weights, and is no faster.")
     bundle, agreements = export_bundle(model, out, build, replace=replace)
     _print_views(agreements, bundle.manifest.engines)
-    tracking = bundle.manifest.tracking
-    for name, view in tracking.views.items():
-        if not view.verdict.trackable:
-            print(f"Warning: training judged view {name} not trackable. Exporting does not change that.")
     if (out / MOTION).is_dir():
-        print("The motion model is included as it is. It is tiny, and always runs in FP32 on the CPU.")
+        print("The motion model is included. It runs on the CPU in fp32.")
     else:
         print("There is no motion model, so each session learns the breathing from its first breaths.")
-    print(
-        f"Wrote {out}: bundle {bundle.id}, patient {tracking.identity.patient_id}, target {tracking.identity.target}."
-    )
+    identity = bundle.manifest.tracking.identity
+    print(f"Wrote {out}: bundle {bundle.id}, patient {identity.patient_id}, target {identity.target}.", flush=True)
+    for caution in cautions(bundle.manifest, agreements):
+        typer.secho(f"Warning: {caution}", fg="yellow", bold=True, err=True)
 
 
 def selftest(
@@ -87,10 +85,11 @@ def _print_views(agreements: dict[str, "Agreement"], engines: dict[str, EngineBu
     for view, agreement in agreements.items():
         if engine := engines.get(view):
             print(f"  View {view}: engine for {engine.gpu}, TensorRT {engine.tensorrt}.")
-        found = agreement.shifts_mm.size
-        print(f"  View {view}: both find the tumour in {found} of {agreement.images} held-out images", end="")
-        print(f"; they differ on {agreement.borderline} at the confidence threshold." if agreement.borderline else ".")
-        if found:
+        print(
+            f"  View {view}: of {agreement.images} held-out images, the exported and the trained model both find the "
+            f"tumour in {agreement.shifts_mm.size}, and only one does in {agreement.changed}."
+        )
+        if agreement.shifts_mm.size:
             print(
                 f"    Positions move by {agreement.mean_mm:.3f} mm on average (limit {MEAN_LIMIT_MM}) "
                 f"and {agreement.p99_mm:.3f} mm at the 99th percentile (limit {P99_LIMIT_MM})."
