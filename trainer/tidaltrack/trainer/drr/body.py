@@ -1,0 +1,48 @@
+"""Keep the patient, and drop the scanner's couch and whatever else will not be there on the day."""
+
+from dataclasses import replace
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from tidaltrack.trainer.planning.patient import Volume
+
+SKIN_HU = -400
+THIN_MM = 7.0  # couch shells, cables and masks are thinner than this
+
+
+def body_only(hu: Volume) -> Volume:
+    """The CT cut down to the body's bounding box, with air around the body."""
+    body = _body_mask(hu)
+    return cropped(replace(hu, values=np.where(body, hu.values, np.float32(-1000))), body, margin_mm=3)
+
+
+def cropped(volume: Volume, keep: NDArray[np.bool_], margin_mm: float) -> Volume:
+    box = bounding_box(keep, np.ceil(margin_mm / volume.spacing_mm[::-1]).astype(int))
+    first = np.array([axis.start for axis in box[::-1]])
+    return Volume(volume.values[box].copy(), volume.origin_mm + first * volume.spacing_mm, volume.spacing_mm)
+
+
+def bounding_box(keep: NDArray[np.bool_], margins: NDArray[np.int_]) -> tuple[slice, ...]:
+    used = [np.flatnonzero(keep.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
+    return tuple(slice(max(u[0] - margin, 0), u[-1] + 1 + margin) for u, margin in zip(used, margins, strict=True))
+
+
+def _body_mask(hu: Volume) -> NDArray[np.bool_]:
+    width, height = (2 * round(THIN_MM / 2 / mm) + 1 for mm in hu.spacing_mm[:2])
+    brush = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (width, height))
+    solid = np.array([cv2.morphologyEx((s > SKIN_HU).view(np.uint8), cv2.MORPH_OPEN, brush) for s in hu.values])
+    labels, count = ndimage.label(solid)
+    sizes = sum(np.bincount(layer.ravel(), minlength=count + 1) for layer in labels)
+    sizes = np.where(np.arange(count + 1) > 0, sizes, 0)
+    large = sizes > 0.05 * sizes.max()  # arms stay, even where the scan does not join them to the trunk
+    for layer, numbers in zip(solid, labels, strict=True):
+        layer[:] = large[numbers]
+        # Bridge any thin stretch of chest wall that the opening broke, so that the lungs are filled.
+        closed = cv2.morphologyEx(layer, cv2.MORPH_CLOSE, brush, iterations=2)
+        outlines, _ = cv2.findContours(closed, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+        cv2.drawContours(layer, outlines, -1, (1,), cv2.FILLED)
+        layer[:] = cv2.dilate(layer, np.ones((3, 3), np.uint8))
+    return solid.view(np.bool_)

@@ -1,0 +1,95 @@
+"""Split a CT into layers that can move and change contrast independently."""
+
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from tidaltrack.trainer.drr.body import SKIN_HU, bounding_box
+from tidaltrack.trainer.drr.raycast import WATER_PER_MM, attenuation
+from tidaltrack.trainer.planning.patient import Volume
+
+BONE_HU = 100  # what lies above this is counted as bone
+VESSEL_MM = 9.0  # anything narrower inside the lung is its texture
+FRINGE_MM = 2.5  # a CT smears a tumour this far beyond its contour
+SURROUNDINGS_MM = 12.0
+
+
+@dataclass(frozen=True)
+class Tissues:
+    """Attenuation per millimetre. The four add up to the whole CT; the tumour is on a part of its grid."""
+
+    bone: Volume
+    soft: Volume  # chest wall, heart, diaphragm, and the lungs at their mean density
+    lung: Volume  # vessels, airways and other nodules, above and below that density
+    tumour: Volume  # what the target adds to its surroundings
+
+
+def split(hu: Volume, target: Volume) -> Tissues:
+    rest = attenuation(hu)
+    tumour = _cut_out(rest, target)
+    bone = np.maximum(rest.values - _mu(BONE_HU), 0)
+    soft = rest.values - bone
+    inside = _lungs(replace(rest, values=soft))
+    density = soft[inside].mean() if inside.any() else 0
+    lung = np.where(inside, soft - density, np.float32(0))
+    return Tissues(replace(rest, values=bone), replace(rest, values=soft - lung), replace(rest, values=lung), tumour)
+
+
+def resampled(volume: Volume, grid: Volume) -> NDArray[np.float32]:
+    """The values of `volume` at the voxels of `grid`, and 0 outside it."""
+    scale = (grid.spacing_mm / volume.spacing_mm)[::-1]
+    offset = ((grid.origin_mm - volume.origin_mm) / volume.spacing_mm)[::-1]
+    moved = ndimage.affine_transform(volume.values, scale, offset, grid.values.shape, order=1, mode="grid-constant")
+    return np.asarray(moved, np.float32)
+
+
+def around(volume: Volume, target: Volume, margin_mm: float) -> Volume:
+    """The part of `volume` around a target, sharing its memory."""
+    box = bounding_box(target.values > 0, np.zeros(3, int))[::-1]
+    corners_mm = target.origin_mm + target.spacing_mm * np.array([(b.start, b.stop - 1) for b in box]).T
+    reach = (corners_mm + np.array([[-margin_mm], [margin_mm]]) - volume.origin_mm) / volume.spacing_mm
+    first, last = np.maximum(np.floor(reach[0]), 0).astype(int), np.ceil(reach[1]).astype(int) + 1
+    values = volume.values[first[2] : last[2], first[1] : last[1], first[0] : last[0]]
+    return Volume(values, volume.origin_mm + first * volume.spacing_mm, volume.spacing_mm)
+
+
+def _mu(hu: float) -> np.float32:
+    return np.float32(WATER_PER_MM * (1 + hu / 1000))
+
+
+def _cut_out(mu: Volume, target: Volume) -> Volume:
+    """Fill the target's place in `mu` from its surroundings, and return what was taken away."""
+    part = around(mu, target, SURROUNDINGS_MM)
+    share = resampled(target, part)
+    spacing = part.spacing_mm[::-1]
+    hole = ndimage.distance_transform_edt(share < 0.25 * share.max(), spacing) <= max(FRINGE_MM, spacing.max())
+    usable = np.minimum(part.values, _mu(BONE_HU))
+    total, weight = np.zeros_like(usable), np.zeros_like(usable)
+    # Each wider blur counts far less, so it only speaks where the narrower ones do not reach.
+    for width_mm, trust in ((2.0, 1.0), (6.0, 1e-2), (18.0, 1e-4)):
+        total += trust * ndimage.gaussian_filter(usable * ~hole, width_mm / spacing)
+        weight += trust * ndimage.gaussian_filter((~hole).astype(np.float32), width_mm / spacing)
+    # A rib beside the tumour stays with the skeleton; a calcification inside it goes with the tumour.
+    own = np.where(share > 0.5, part.values, usable)
+    tumour = np.where(hole, own - total / (weight + 1e-20), 0).astype(np.float32)
+    part.values[:] -= tumour
+    return replace(part, values=tumour)
+
+
+def _lungs(mu: Volume) -> NDArray[np.bool_]:
+    """Air that the body encloses, with the vessels in it but without its rim."""
+    width, height = (2 * round(VESSEL_MM / 2 / mm) + 1 for mm in mu.spacing_mm[:2])
+    brush = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (width, height))
+    lungs = np.zeros(mu.values.shape, np.uint8)
+    for lung, layer in zip(lungs, mu.values, strict=True):
+        air = (layer < _mu(SKIN_HU)).view(np.uint8)
+        outlines, _ = cv2.findContours(1 - air, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+        cv2.drawContours(lung, outlines, -1, (1,), cv2.FILLED)
+        islands, _ = cv2.findContours(lung & air, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+        lung[:] = 0
+        cv2.drawContours(lung, islands, -1, (1,), cv2.FILLED)
+        lung[:] = cv2.erode(cv2.morphologyEx(lung, cv2.MORPH_CLOSE, brush), np.ones((3, 3), np.uint8))
+    return lungs.view(np.bool_)
