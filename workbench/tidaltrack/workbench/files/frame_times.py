@@ -1,0 +1,52 @@
+"""When each frame was exposed, in whole nanoseconds and in the file's own digits."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tidaltrack.protocol.errors import InputError
+from tidaltrack.workbench.files.frames import check_count
+from tidaltrack.workbench.files.table import open_table
+from tidaltrack.workbench.files.traces import usual_step
+
+MAX_TIME_S = 4e9  # Unix times fit, and the difference of two still fits in 64 bits of nanoseconds
+
+
+@dataclass(frozen=True)
+class FrameTimes:
+    time_ns: NDArray[np.int64]
+    digits: NDArray[np.bytes_] | None = None  # seconds, as the file wrote them
+    notes: tuple[str, ...] = ()
+
+    def text(self, index: int) -> str:
+        return seconds_text(int(self.time_ns[index])) if self.digits is None else str(self.digits[index].decode())
+
+
+def seconds_text(time_ns: int) -> str:
+    return f"{Decimal(time_ns).scaleb(-9).normalize():f}"
+
+
+def read_frame_times(path: Path) -> FrameTimes:
+    """Each row belongs to one frame, so unlike a trace's, none can be left out."""
+    times: list[Decimal] = []
+    with open_table(path) as table:
+        for cells in table.rows():
+            time = Decimal(table.digits(cells, table.time_column))
+            if time.is_nan():
+                raise table.error("this frame has no time. Give one for every frame.")
+            if times and time <= times[-1]:
+                raise table.error(
+                    f"the time {time} is not later than {times[-1]} above it. Mend it, with all its decimals."
+                )
+            times.append(time)
+            check_count(path, len(times))
+    check_count(path, len(times))
+    exponent, notes = table.time_exponent(usual_step(np.array(times, float)))
+    seconds = [time.scaleb(exponent) for time in times]
+    if not max(abs(seconds[0]), abs(seconds[-1])) <= MAX_TIME_S:
+        raise InputError(f"{path} has times beyond {MAX_TIME_S:g} s. If they are not seconds, name the column time_ms.")
+    time_ns = np.array([round(time.scaleb(9)) for time in seconds], np.int64)
+    return FrameTimes(time_ns, np.array([f"{time:f}" for time in seconds], np.bytes_), tuple(notes))

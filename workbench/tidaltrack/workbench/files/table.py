@@ -1,0 +1,136 @@
+"""Read a table with a time column, as spreadsheets and instruments save it."""
+
+import csv
+import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+
+from tidaltrack.protocol.errors import InputError
+
+MAX_BYTES = 256 * 2**20
+MAX_TITLE_LINES = 100
+DELIMITERS = "\t;,"
+
+# The power of ten that takes each unit to seconds.
+TIME_UNITS = {
+    **dict.fromkeys(["s", "sec", "secs", "second", "seconds"], 0),
+    **dict.fromkeys(["ms", "msec", "millis", "millisecond", "milliseconds"], -3),
+    **dict.fromkeys(["us", "microseconds"], -6),
+    **dict.fromkeys(["ns", "nanoseconds"], -9),
+}
+_TIME = re.compile(rf"(?:t|(?:frame_?|elapsed_?)?time(?:_?stamp)?)(?:_in)?(?:_?({'|'.join(TIME_UNITS)}))?")
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d{1,3})?", re.IGNORECASE | re.ASCII)
+_NO_VALUE = {"", "nan", "-nan", "na", "n/a", "#n/a", "null", "none", "inf", "-inf", "+inf"}
+# Steps of a clock that has no unit in its header. Anything else could be either, or a counter.
+_STEP_OF_SECONDS, _STEP_OF_MILLISECONDS = (0.002, 0.6), (4, 1500)
+
+
+def column_name(text: str) -> str:
+    """`Time (s)`, `TIME [S]` and `time_s` are one name."""
+    return re.sub(r"[\W_]+", "_", text.casefold()).strip("_")
+
+
+def check_size(path: Path) -> None:
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_BYTES >> 20} MB for a table. Cut it to one session.")
+
+
+class Table:
+    """The rows below a header, read once and in order."""
+
+    def __init__(self, path: Path, lines: Iterator[str]) -> None:
+        self.path = path
+        self._above, delimiter, self._headings = _find_header(path, lines)
+        self._reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=False)
+        self._decimal_marks: dict[str, int] = {}
+        self.names = [column_name(heading) for heading in self._headings]
+        if twice := next((name for name in self.names if name and self.names.count(name) > 1), None):
+            raise InputError(f'{path} has two columns named "{twice}". Give each its own name.')
+        clocks = {column: match[1] for column, name in enumerate(self.names) if (match := _TIME.fullmatch(name))}
+        self.time_columns = set(clocks)
+        self.time_column = next((column for column, unit in clocks.items() if unit), min(clocks))
+        self._time_unit = clocks[self.time_column]
+
+    @property
+    def line(self) -> int:
+        return self._above + self._reader.line_num
+
+    def error(self, problem: str) -> InputError:
+        return InputError(f"{self.path}, line {self.line}: {problem}")
+
+    def rows(self) -> Iterator[list[str]]:
+        """Each row that is not empty or a comment, with one cell for each name."""
+        width = len(self.names)
+        named = max(column for column, name in enumerate(self.names) if name) + 1
+        for cells in self._reader:
+            cells = [cell.strip() for cell in cells]
+            if not any(cells) or cells[0].startswith("#") or cells == self._headings:
+                continue
+            if len(cells) < named or any(cells[named:]):
+                raise self.error(
+                    f"it has {len(cells)} cells, but the header has {named}. Mend or remove the row. "
+                    "A file with decimal commas needs semicolons or tabs between its columns."
+                )
+            yield (cells + [""] * width)[:width]
+
+    def digits(self, cells: list[str], column: int) -> str:
+        """A cell's number with a decimal point, or "nan" where it has no value."""
+        cell = cells[column].replace("−", "-")
+        if cell.lower() in _NO_VALUE:
+            return "nan"
+        if not _NUMBER.fullmatch(cell) or not math.isfinite(float(cell.replace(",", "."))):
+            raise self.error(
+                f'"{cell[:40]}" under {self._headings[column]} is not a plain number. '
+                "Write it without units or thousands separators, or remove it."
+            )
+        if mark := "," if "," in cell else "." if "." in cell else "":
+            self._decimal_marks.setdefault(mark, self.line)
+            if len(self._decimal_marks) > 1:
+                raise self.error(
+                    f'"{cell}" could hold a thousands separator, because line {min(self._decimal_marks.values())} '
+                    "has the other decimal mark. Save the file with one decimal mark and no thousands separators."
+                )
+        return cell.replace(",", ".")
+
+    def number(self, cells: list[str], column: int) -> float:
+        return float(self.digits(cells, column))
+
+    def time_exponent(self, step: float) -> tuple[int, list[str]]:
+        """The power of ten that takes the time column to seconds, given its usual step, and a note if inferred."""
+        if self._time_unit:
+            return TIME_UNITS[self._time_unit], []
+        heading = self._headings[self.time_column]
+        for unit, (low, high) in {"seconds": _STEP_OF_SECONDS, "milliseconds": _STEP_OF_MILLISECONDS}.items():
+            if low <= step <= high:
+                return TIME_UNITS[unit], [f'{self.path}: "{heading}" steps by {step:g}, so it is read as {unit}.']
+        raise InputError(
+            f'{self.path}: "{heading}" has no unit, and its steps do not show one. Name it time_s or time_ms.'
+        )
+
+
+@contextmanager
+def open_table(path: Path) -> Iterator[Table]:
+    check_size(path)
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        try:
+            yield Table(path, file)
+        except csv.Error as error:
+            raise InputError(f"{path} is not a readable table: {error}. Save it as CSV.") from error
+
+
+def _find_header(path: Path, lines: Iterator[str]) -> tuple[int, str, list[str]]:
+    """The first line that names a time column and holds no data: its number, delimiter and cells."""
+    for number, line in enumerate(islice(lines, MAX_TITLE_LINES), 1):
+        splits = {each: next(csv.reader([line], delimiter=each, skipinitialspace=True), []) for each in DELIMITERS}
+        for delimiter in sorted(splits, key=lambda each: -len(splits[each])):
+            cells = [cell.strip() for cell in splits[delimiter]]
+            is_title = any(re.fullmatch(r"[\d:./ -]*[:/][\d:./ -]*([ap]m)?", cell.lower()) for cell in cells)
+            if not is_title and any(_TIME.fullmatch(column_name(cell)) for cell in cells):
+                return number, delimiter, cells
+    raise InputError(
+        f"{path} has no header with a time column. Save it as CSV in UTF-8, with commas, semicolons or tabs, "
+        "under a row of column names that has time_s or time_ms."
+    )

@@ -1,0 +1,185 @@
+"""Breathing markers and tumour positions over time."""
+
+import re
+from array import array
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.geometry import Floats
+from tidaltrack.protocol.messages import MAX_CHANNELS
+from tidaltrack.workbench.files.options import named_path
+from tidaltrack.workbench.files.rpm import is_rpm, read_rpm
+from tidaltrack.workbench.files.table import Table, column_name, open_table
+
+AXES = ("x_mm", "y_mm", "z_mm")
+MAX_MISPLACED_ROWS = 5  # in a row; more is a clock that restarted, not a glitch
+MAX_STEP_S = 2.5
+GAP_STEPS = 2.5  # a longer silence than this many usual steps is not interpolated across
+COUNTERS = {"", "frame", "frame_number", "frame_no", "index", "sample", "sample_number", "row", "no", "unnamed_0"}
+_MM_PER_UNIT = {"mm": 1.0, "cm": 10.0, "m": 1000.0}
+
+
+@dataclass(frozen=True)
+class Trace:
+    time_s: Floats  # strictly rising
+    values: Floats  # [samples, channels]
+    channels: tuple[str, ...]
+    notes: tuple[str, ...] = ()  # what the reader inferred or left out, for the user
+
+    @property
+    def step_s(self) -> float:
+        return usual_step(self.time_s)
+
+    def at(self, time_s: ArrayLike) -> Floats:
+        """The values at other times, by straight lines between samples; NaN outside the trace and in its gaps."""
+        wanted = np.asarray(time_s, float)
+        values = np.column_stack([np.interp(wanted, self.time_s, column) for column in self.values.T])
+        after = np.searchsorted(self.time_s, wanted)
+        edges = np.concatenate([[-np.inf], self.time_s, [np.inf]])
+        since, until = wanted - edges[after], edges[after + 1] - wanted
+        known = (since + until <= GAP_STEPS * self.step_s) | (np.minimum(since, until) <= 0.002)
+        return np.where(known[:, None], values, np.nan)
+
+
+def usual_step(times: Floats) -> float:
+    steps = np.diff(times)
+    return float(np.median(steps[steps > 0])) if (steps > 0).any() else 0.0
+
+
+def read_positions(path: Path) -> Trace:
+    """The x, y and z of a positions file, a truth file or a track. Rows without a whole position are left out."""
+    with open_table(path) as table:
+        names = [_in_millimetres(name)[0] for name in table.names]
+        if missing := [axis for axis in AXES if axis not in names]:
+            raise InputError(
+                f"{path} has no column {' or '.join(missing)}. It has: {', '.join(table.names)}. "
+                "Name the positions x_mm, y_mm and z_mm, or x_cm and so on."
+            )
+        trace = _read_columns(table, [names.index(axis) for axis in AXES])
+    whole = np.isfinite(trace.values).all(axis=1)
+    if whole.sum() < 2:
+        raise InputError(f"{path} has fewer than two rows with a position. Name a file in which the tumour was found.")
+    return replace(trace, time_s=trace.time_s[whole], values=trace.values[whole])
+
+
+def read_markers(files: Sequence[str | Path], offset_s: float = 0.0) -> Trace:
+    """All channels of one or more files, each given as FILE or NAME=FILE, with `offset_s` added to their times."""
+    if not np.isfinite(offset_s):
+        raise InputError(f"The marker offset is {offset_s}. Give a number of seconds.")
+    labels, paths = zip(*map(named_path, files), strict=True)
+    traces = [_read_marker_file(path) for path in paths]
+    channels = [channel for trace in traces for channel in trace.channels]
+    if len(set(channels)) < len(channels):
+        labels = tuple(label or own for label, own in zip(labels, _distinct_parts(paths), strict=True))
+    channels = [
+        column_name(f"{label} {channel}")
+        for label, trace in zip(labels, traces, strict=True)
+        for channel in trace.channels
+    ]
+    if len(set(channels)) < len(channels):
+        raise InputError("Two marker files have the same channels. Name each marker: --markers NAME=FILE.")
+    if len(channels) > MAX_CHANNELS:
+        raise InputError(f"The markers have {len(channels)} channels, over the limit of {MAX_CHANNELS}. Remove some.")
+    time_s, values = _side_by_side(traces)
+    if len(time_s) < 2:
+        raise InputError(f"{' and '.join(map(str, paths))} share no times. Give files from one recording.")
+    return Trace(time_s + offset_s, values, tuple(channels), tuple(note for trace in traces for note in trace.notes))
+
+
+def _read_marker_file(path: Path) -> Trace:
+    if is_rpm(path):
+        rows, notes = read_rpm(path)
+        trace = _in_order(path, rows, ("chest_mm",), notes)
+    else:
+        with open_table(path) as table:
+            columns = [
+                at for at, name in enumerate(table.names) if at not in table.time_columns and name not in COUNTERS
+            ]
+            if not 0 < len(columns) <= MAX_CHANNELS:
+                raise InputError(f"{path} has {len(columns)} columns of markers. It needs from 1 to {MAX_CHANNELS}.")
+            trace = _read_columns(table, columns)
+    if trace.step_s > MAX_STEP_S:
+        raise InputError(
+            f"{path} has a sample every {trace.step_s:g} s, too slow to follow breathing. "
+            "If its times are milliseconds, name the column time_ms."
+        )
+    used = np.isfinite(trace.values).any(axis=0)
+    if not used.any():
+        raise InputError(f"{path} has no marker values. Export the recording again.")
+    channels = tuple(name for name, keep in zip(trace.channels, used, strict=True) if keep)
+    notes = [f"{path}: column {name} has no values and is left out." for name in trace.channels if name not in channels]
+    return Trace(trace.time_s, trace.values[:, used], channels, (*trace.notes, *notes))
+
+
+def _in_millimetres(name: str) -> tuple[str, float]:
+    stem, _, unit = name.rpartition("_")
+    return (f"{stem}_mm", _MM_PER_UNIT[unit]) if stem and unit in _MM_PER_UNIT else (name, 1.0)
+
+
+def _read_columns(table: Table, columns: list[int]) -> Trace:
+    numbers = array("d")
+    for cells in table.rows():
+        if any(cells[column] for column in columns):
+            numbers.extend([table.line, *(table.number(cells, column) for column in [table.time_column, *columns])])
+    rows = np.frombuffer(numbers).reshape(-1, 2 + len(columns))
+    _require_samples(table.path, len(rows))
+    exponent, notes = table.time_exponent(usual_step(rows[:, 1]))
+    channels, gains = zip(*(_in_millimetres(table.names[column]) for column in columns), strict=True)
+    rows[:, 1] /= 10**-exponent
+    rows[:, 2:] *= gains
+    return _in_order(table.path, rows, channels, notes)
+
+
+def _require_samples(path: Path, count: int) -> None:
+    if count < 2:
+        raise InputError(f"{path} has fewer than two usable samples. Export the recording again.")
+
+
+def _in_order(path: Path, rows: Floats, channels: tuple[str, ...], notes: Iterable[str]) -> Trace:
+    """Keep each row (line, time, values...) that is later than all before it, so that no later row changes it."""
+    _require_samples(path, len(rows))
+    lines, time_s, values = rows[:, 0].astype(int), rows[:, 1], rows[:, 2:]
+    latest = np.concatenate([[-np.inf], np.fmax.accumulate(np.nan_to_num(time_s, nan=-np.inf))[:-1]])
+    kept = time_s > latest
+    # Copies of the row above, and padding with zeros, say nothing about the clock.
+    harmless = np.concatenate([[False], (rows[1:, 1:] == rows[:-1, 1:]).all(axis=1)])
+    run = np.cumsum(kept)[~kept & ~harmless]
+    if len(run) and np.bincount(run).max() > MAX_MISPLACED_ROWS:
+        first = np.flatnonzero(~kept & ~harmless)[np.argmax(np.bincount(run)[run] > MAX_MISPLACED_ROWS)]
+        raise InputError(
+            f"{path}, line {lines[first]}: the time {time_s[first]:g} s and those after it are not later than "
+            f"{latest[first]:g} s above. Keep one recording in a file, in order, with all decimals of its times."
+        )
+    _require_samples(path, int(kept.sum()))
+    if count := int((~kept).sum()):
+        notes = [
+            *notes,
+            f"{path}: left out {count} of {len(rows)} rows whose time is missing, repeats or steps back, "
+            f"first at line {lines[~kept][0]}.",
+        ]
+    return Trace(time_s[kept], values[kept], channels, tuple(notes))
+
+
+def _distinct_parts(paths: Sequence[Path]) -> list[str]:
+    """What tells the files apart. A date that they share would stop the channels from matching on another day."""
+    words = [re.split(r"[\W_]+", path.stem) for path in paths]
+    return ["_".join(word for word in own if not all(word in other for other in words)) for own in words]
+
+
+def _side_by_side(traces: list[Trace]) -> tuple[Floats, Floats]:
+    """Pair each sample of the slowest trace with the nearest of each other, at the time when all have arrived."""
+    slowest = max(traces, key=lambda trace: trace.step_s)
+    times, values = [], []
+    for trace in traces:
+        nearest = np.searchsorted((trace.time_s[1:] + trace.time_s[:-1]) / 2, slowest.time_s)
+        times.append(trace.time_s[nearest])
+        values.append(trace.values[nearest])
+    time_s = np.max(times, axis=0)
+    close = (abs(np.array(times) - slowest.time_s) <= 0.75 * slowest.step_s).all(axis=0)
+    time_s, first = np.unique(time_s[close], return_index=True)
+    return time_s, np.hstack(values)[close][first]

@@ -1,0 +1,218 @@
+"""Write and read track.csv: one row for each exposure."""
+
+import csv
+import math
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tidaltrack.protocol.decision import Decision, Sighting
+from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.geometry import Floats, Point, as_point
+from tidaltrack.protocol.manifest import Identity
+from tidaltrack.protocol.output import whole_file
+from tidaltrack.workbench.files.frame_times import seconds_text
+from tidaltrack.workbench.files.session import SAME_EXPOSURE_NS, Exposure
+from tidaltrack.workbench.files.table import open_table
+
+VERSION = 1
+NO_DECISION = "no_decision"  # the reason for an exposure that the daemon never answered
+
+
+def _axes(prefix: str) -> list[str]:
+    return [f"{prefix}{axis}_mm" for axis in "xyz"]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What the decisions were made for. Every row repeats it, so that any part of a track explains itself."""
+
+    identity: Identity
+    bundle: str
+    planned_mm: Point
+    lead_ms: float
+    window_mm: float | Point  # a sphere's radius, or a box's half-widths
+
+
+class TrackWriter:
+    def __init__(self, file: TextIO, views: Sequence[str], exposures: Iterable[Exposure] | None, setup: Setup | None):
+        self._views, self._setup = views, _setup_cells(setup)
+        self._exposures = None if exposures is None else iter(exposures)
+        self._due = self._next_exposure()
+        self._last_ns: int | None = None
+        self._csv = csv.DictWriter(file, list(self._row("", Decision(time_ns=0), None)), lineterminator="\n")
+        self._csv.writeheader()
+
+    def add(self, decision: Decision, latency_ms: float | None = None) -> None:
+        """Take decisions in their order. The first for each exposure makes its row, and the others are passed over."""
+        if (time_ns := decision.exposure_ns) is None:
+            return
+        if self._exposures is None:
+            if self._last_ns is None or time_ns - self._last_ns > SAME_EXPOSURE_NS:
+                self._csv.writerow(self._row(seconds_text(time_ns), decision, latency_ms))
+                self._last_ns = time_ns
+            return
+        self.pass_over(time_ns - SAME_EXPOSURE_NS)
+        if self._due and self._due.time_ns <= time_ns:
+            self._csv.writerow(self._row(self._due.time_s, decision, latency_ms))
+            self._due = self._next_exposure()
+
+    def pass_over(self, before_ns: float) -> None:
+        """Write a held row for each exposure before this time that has no decision."""
+        while self._due and self._due.time_ns < before_ns:
+            self._csv.writerow(self._row(self._due.time_s, Decision(time_ns=0), None) | {"reasons": NO_DECISION})
+            self._due = self._next_exposure()
+
+    def _next_exposure(self) -> Exposure | None:
+        return next(self._exposures, None) if self._exposures else None
+
+    def _row(self, time_s: str, decision: Decision, latency_ms: float | None) -> dict[str, str]:
+        row = {"time_s": time_s}
+        sightings = {view: decision.sightings.get(view) for view in self._views}
+        for view, seen in sightings.items():
+            row |= _cells([f"{view}_u_px", f"{view}_v_px"], seen and seen.pixel)
+        row |= _cells(_axes(""), decision.position_mm) | _cells(_axes("predicted_"), decision.predicted_mm)
+        row |= {"gate": str(int(decision.gate)), "reasons": "|".join(decision.reasons), "mode": decision.mode}
+        row |= _cells(["uncertainty_mm", "margin_mm"], [decision.uncertainty_mm, decision.margin_mm])
+        row |= _cells(_axes("couch_"), decision.couch_correction_mm) | _cells(["latency_ms"], [latency_ms])
+        for view, seen in sightings.items():
+            row |= _cells([f"{view}_confidence"], seen and [seen.confidence])
+            row[f"{view}_fault"] = (seen or Sighting()).fault or ""
+        hints = [f"View {view}: {seen.hint}" for view, seen in sightings.items() if seen and seen.hint]
+        return row | {"hint": "|".join(hints)} | self._setup
+
+
+@contextmanager
+def write_track(
+    path: Path, views: Sequence[str], exposures: Iterable[Exposure] | None, setup: Setup | None
+) -> Iterator[TrackWriter]:
+    """With `exposures` None, as for a recording, the rows are the decisions' exposures in Unix seconds."""
+    with whole_file(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        writer = TrackWriter(file, views, exposures, setup)
+        yield writer
+        writer.pass_over(math.inf)
+
+
+def _cells(names: Sequence[str], values: Sequence[float | None] | None) -> dict[str, str]:
+    pairs = zip(names, values or [None] * len(names), strict=True)
+    return {name: f"{value:z.4f}" if value is not None and math.isfinite(value) else "" for name, value in pairs}
+
+
+def _as_text(text: str) -> str:
+    """A spreadsheet would run a cell that begins like a formula."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@", "'")) else text
+
+
+def _setup_cells(setup: Setup | None) -> dict[str, str]:
+    if setup is None:
+        return {"version": str(VERSION)}
+    identity, window = setup.identity, setup.window_mm
+    texts = {
+        "patient_id": identity.patient_id,
+        "plan": identity.plan,
+        "target": identity.target,
+        "bundle": setup.bundle,
+    }
+    return {
+        **_cells([*_axes("planned_"), "lead_ms"], [*setup.planned_mm, setup.lead_ms]),
+        **(_cells(_axes("window_"), window) if isinstance(window, tuple) else _cells(["window_mm"], [window])),
+        **{name: _as_text(text) for name, text in texts.items()},
+        "version": str(VERSION),
+    }
+
+
+@dataclass(frozen=True)
+class Track:
+    """A row for each exposure, with NaN or an empty string where a value is unknown."""
+
+    time_s: Floats
+    position_mm: Floats
+    predicted_mm: Floats
+    gate: NDArray[np.bool_]
+    reasons: list[tuple[str, ...]]
+    mode: list[str]
+    uncertainty_mm: Floats
+    margin_mm: Floats
+    couch_correction_mm: Floats
+    latency_ms: Floats
+    pixels: dict[str, Floats]  # by view, like the next two
+    confidence: dict[str, Floats]
+    faults: dict[str, list[str]]
+    hints: list[str]  # each once
+    setup: Setup | None  # None for a file with only the fixed columns
+
+
+def read_track(path: Path) -> Track:
+    with open_table(path) as table:
+        if missing := [
+            name for name in ["time_s", *_axes(""), *_axes("predicted_"), "gate"] if name not in table.names
+        ]:
+            raise InputError(
+                f"{path} is not a track: it has no {', '.join(missing)}. Name a file that `track` or `replay` wrote."
+            )
+        numbers = {name: array("d") for name in table.names if name.endswith(_NUMERIC)}
+        texts: dict[str, list[str]] = {name: [] for name in table.names if name not in numbers}
+        seen: dict[str, str] = {}  # one copy of each text
+        for cells in table.rows():
+            for column, name in enumerate(table.names):
+                if name in numbers:
+                    numbers[name].append(table.number(cells, column))
+                elif name:
+                    texts[name].append(seen.setdefault(cells[column], cells[column]))
+            if "version" in numbers and numbers["version"][-1] > VERSION:
+                raise InputError(f"{path} is a track from a later tidaltrack. Upgrade.")
+            if numbers["gate"][-1] not in (0, 1):
+                raise table.error("the gate is neither 0 nor 1. Use the track as it was written.")
+            times = numbers["time_s"]
+            if not times[-1] > (times[-2] if len(times) > 1 else -math.inf):
+                raise table.error(
+                    "the time is missing, or not later than the one above. Keep one session, in time order."
+                )
+    if not (count := len(numbers["time_s"])):
+        raise InputError(f"{path} has no exposures. Name the track of a session that had frames.")
+
+    def floats(*names: str) -> Floats:
+        return np.column_stack([numbers.get(name, np.full(count, np.nan)) for name in names])
+
+    def words(name: str) -> list[str]:
+        return texts.get(name, [""] * count)
+
+    setup = None
+    if "planned_x_mm" in numbers:
+        window = ["window_mm"] if "window_mm" in numbers else _axes("window_")
+        values = floats(*_axes("planned_"), "lead_ms", *window)
+        labels = [set(words(name)) for name in ("patient_id", "plan", "target", "bundle")]
+        if not (values == values[0]).all() or max(map(len, labels)) > 1:
+            raise InputError(
+                f"The rows of {path} differ in patient, bundle, lead or window. Keep one session in a file."
+            )
+        *identity, bundle = (label.pop().removeprefix("'") for label in labels)
+        window_mm = float(values[0, 4]) if len(window) == 1 else as_point(values[0, 4:])
+        setup = Setup(Identity(*identity), bundle, as_point(values[0, :3]), float(values[0, 3]), window_mm)
+    views = [name.removesuffix("_u_px") for name in numbers if name.endswith("_u_px")]
+    return Track(
+        time_s=floats("time_s")[:, 0],
+        position_mm=floats(*_axes("")),
+        predicted_mm=floats(*_axes("predicted_")),
+        gate=floats("gate")[:, 0] == 1,
+        reasons=[tuple(text.split("|")) if text else () for text in words("reasons")],
+        mode=words("mode"),
+        uncertainty_mm=floats("uncertainty_mm")[:, 0],
+        margin_mm=floats("margin_mm")[:, 0],
+        couch_correction_mm=floats(*_axes("couch_")),
+        latency_ms=floats("latency_ms")[:, 0],
+        pixels={view: floats(f"{view}_u_px", f"{view}_v_px") for view in views},
+        confidence={view: floats(f"{view}_confidence")[:, 0] for view in views},
+        faults={view: words(f"{view}_fault") for view in views},
+        hints=list(dict.fromkeys(hint for text in words("hint") if text for hint in text.split("|"))),
+        setup=setup,
+    )
+
+
+_NUMERIC = ("time_s", "_px", "_mm", "_ms", "_confidence", "gate", "version")
