@@ -33,4 +33,11 @@ class CouchMoved:
     time_ns: int
 
 
-Event = Frame | MarkerSample | Tick | CouchMoved
+@dataclass(frozen=True)
+class ClockOff:
+    """A message was refused because its timestamp was far from the present."""
+
+    time_ns: int
+
+
+Event = Frame | MarkerSample | Tick | CouchMoved | ClockOff

@@ -1,0 +1,1 @@
+"""Decide from the evidence whether the beam may be on."""

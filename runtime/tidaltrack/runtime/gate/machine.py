@@ -1,0 +1,67 @@
+"""The gate: a pure state machine. Each comparison is written so that NaN holds the beam."""
+
+import math
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, field
+
+from tidaltrack.protocol.decision import Hold
+from tidaltrack.runtime.settings import Margin, Settings
+
+FAULT_MEMORY_S = 1.5  # a fault is named during recovery if it was this close to the last one
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """The forecast, as the gate sees it."""
+
+    clearance_mm: float  # how far inside the window
+    bound95_mm: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    time_s: float
+    faults: Set[Hold]
+    stereo_s: float  # when two views last agreed on the tumour
+    fresh: bool  # whether anything was measured since the last step
+    outlook: Outlook | None
+
+
+@dataclass(frozen=True)
+class Gate:
+    reasons: tuple[Hold, ...] = (Hold.STALE_IMAGE,)
+    faults_s: Mapping[Hold, float] = field(default_factory=dict)  # not yet recovered from: when each was last present
+    good_since_s: float = math.inf  # the first stereo position that was exposed after them
+
+    @property
+    def open(self) -> bool:
+        return not self.reasons
+
+
+def margin_mm(bound95_mm: float, margin: Margin) -> float:
+    """A share of the bound, or more if the bound would otherwise reach too far beyond the window."""
+    return max(margin.share_of_bound * bound95_mm, bound95_mm - margin.max_overshoot_mm)
+
+
+def step(gate: Gate, evidence: Evidence, settings: Settings) -> Gate:
+    if evidence.faults:
+        recent = {fault: at_s for fault, at_s in gate.faults_s.items() if evidence.time_s - at_s < FAULT_MEMORY_S}
+        return Gate(_in_order(evidence.faults), recent | dict.fromkeys(evidence.faults, evidence.time_s))
+    if gate.faults_s:
+        good_since_s = gate.good_since_s
+        if evidence.stereo_s > max(gate.faults_s.values()):
+            good_since_s = min(good_since_s, evidence.stereo_s)
+        if not evidence.stereo_s - good_since_s >= settings.limits.recovery_s:
+            return Gate(_in_order({*gate.faults_s, Hold.RECOVERING}), gate.faults_s, good_since_s)
+    if evidence.outlook is None:
+        return Gate((Hold.LEARNING,))
+    needed_mm = margin_mm(evidence.outlook.bound95_mm, settings.margin)
+    if not gate.open:
+        needed_mm += settings.margin.hysteresis_mm
+    if not evidence.outlook.clearance_mm >= needed_mm:
+        return Gate((Hold.OUTSIDE_WINDOW,))
+    return Gate(() if evidence.fresh else gate.reasons)
+
+
+def _in_order(reasons: Set[Hold]) -> tuple[Hold, ...]:
+    return tuple(reason for reason in Hold if reason in reasons)

@@ -1,0 +1,110 @@
+"""The one optional settings file that `track` and `serve` share. docs/gating.md explains each key."""
+
+import difflib
+import math
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta
+from numpy.typing import ArrayLike
+
+from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.geometry import as_point
+from tidaltrack.runtime.daemon.settings import DaemonSettings
+
+DEFAULT_RADIUS_MM = 3.0
+
+# The bounds also refuse NaN, infinity and most slips of the unit.
+WindowSize = Annotated[float, Meta(ge=1, le=30)]
+
+
+class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A table of the file. A misspelt key is refused, or its default would apply unnoticed."""
+
+
+class Window(Section, frozen=True):
+    """Where the tumour must be for the beam to be on: a sphere or a box around the planned position."""
+
+    radius_mm: WindowSize | None = None
+    half_widths_mm: tuple[WindowSize, WindowSize, WindowSize] | None = None
+
+    def __post_init__(self) -> None:
+        if self.radius_mm is not None and self.half_widths_mm is not None:
+            raise ValueError("Give radius_mm for a sphere or half_widths_mm for a box, not both")
+        if self.radius_mm is None and self.half_widths_mm is None:
+            msgspec.structs.force_setattr(self, "radius_mm", DEFAULT_RADIUS_MM)
+
+    def clearance_mm(self, offset_mm: ArrayLike) -> float:
+        """How far inside the window this offset from the planned position is; negative outside."""
+        offset = as_point(offset_mm)
+        if not math.isfinite(distance_mm := math.hypot(*offset)):
+            return -math.inf
+        if self.half_widths_mm:
+            return min(half - abs(along) for half, along in zip(self.half_widths_mm, offset, strict=True))
+        return (self.radius_mm or 0) - distance_mm
+
+    @property
+    def words(self) -> str:
+        if self.half_widths_mm:
+            return "a box of ±{:g}, ±{:g}, ±{:g} mm in x, y, z".format(*self.half_widths_mm)
+        return f"a sphere of {self.radius_mm:g} mm radius"
+
+
+class Margin(Section, frozen=True):
+    """How far inside the window the forecast must be."""
+
+    share_of_bound: Annotated[float, Meta(ge=0.1, le=2)] = 0.3
+    max_overshoot_mm: Annotated[float, Meta(ge=0, le=5)] = 1.5
+    hysteresis_mm: Annotated[float, Meta(ge=0, le=2)] = 0.2
+
+
+class Limits(Section, frozen=True):
+    """When evidence stops counting."""
+
+    image_age_s: Annotated[float, Meta(ge=0.05, le=1)] = 0.3
+    marker_age_s: Annotated[float, Meta(ge=0.05, le=1)] = 0.3
+    one_view_s: Annotated[float, Meta(ge=0, le=120)] = 15.0
+    between_images_s: Annotated[float, Meta(ge=0, le=2.5)] = 2.0
+    recovery_s: Annotated[float, Meta(ge=0.1, le=30)] = 0.5
+    ray_gap_mm: Annotated[float, Meta(ge=0.5, le=10)] = 2.5
+    speed_mm_per_s: Annotated[float, Meta(ge=20, le=300)] = 80.0
+
+
+class Settings(Section, frozen=True):
+    lead_ms: Annotated[float, Meta(ge=100, le=1000)] = 400.0
+    window: Window = Window()
+    margin: Margin = Margin()
+    limits: Limits = Limits()
+    gpus: dict[str, Annotated[int, Meta(ge=0)]] = {}  # by view
+    daemon: DaemonSettings = DaemonSettings()
+
+
+def read_settings(path: Path | None) -> Settings:
+    """Without a file, the defaults."""
+    if path is None:
+        return Settings()
+    try:
+        return msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), Settings)
+    except OSError as error:
+        raise InputError(f"Cannot read the settings file {path}: {error.strerror}. Check the path.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"The settings file {path} is not UTF-8 text. Save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}. Write each setting like `radius_mm = 2.5`.") from error
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path}: {str(error).replace('$.', '')}. {_cure(str(error))}") from error
+
+
+def _cure(complaint: str) -> str:
+    """For an unknown key, the nearest real one and the table that it belongs in."""
+    places = {}
+    for field in msgspec.structs.fields(Settings):
+        places[field.name] = "at the top level"
+        places |= dict.fromkeys(getattr(field.type, "__struct_fields__", ()), f"under [{field.name}]")
+    unknown = re.search(r"unknown field `(.*?)`", complaint)
+    if unknown and (near := difflib.get_close_matches(unknown[1].lower(), places, 1)):
+        return f"Did you mean `{near[0]}` {places[near[0]]}?"
+    return "docs/gating.md lists the keys and their ranges."

@@ -1,0 +1,32 @@
+"""Turn the times on events into seconds that never run backwards."""
+
+MAX_AHEAD_NS = 1_000_000_000  # of the ticks; further means that the clock was set back, or that a stamp was wrong
+STEP_S = 10.0  # what a step back counts as: long enough for all evidence to go stale
+
+
+class Timeline:
+    def __init__(self) -> None:
+        self.now_ns = 0  # the latest time on any event
+        self._origin_ns: int | None = None
+        self._tick_ns: int | None = None
+
+    @property
+    def now_s(self) -> float:
+        return (self.now_ns - (self._origin_ns or 0)) / 1e9
+
+    def advance(self, time_ns: int) -> float:
+        if self._origin_ns is None:
+            self._origin_ns = self.now_ns = time_ns
+        self.now_ns = max(self.now_ns, time_ns)
+        return (time_ns - self._origin_ns) / 1e9
+
+    def stepped_back(self, tick_ns: int) -> bool:
+        """Whether this tick shows that the clock was set back. If so, time goes on from the tick."""
+        previous_ns, self._tick_ns = self._tick_ns, tick_ns
+        if self._origin_ns is None:
+            return False
+        if self.now_ns - tick_ns <= MAX_AHEAD_NS and (previous_ns is None or tick_ns >= previous_ns):
+            return False
+        self._origin_ns -= self.now_ns - tick_ns + round(STEP_S * 1e9)
+        self.now_ns = tick_ns
+        return True
