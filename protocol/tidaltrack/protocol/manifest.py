@@ -20,6 +20,7 @@ ANATOMY = "anatomy.npy"  # how the whole panel should look
 CALIBRATION_IMAGES = "calibration.npy"  # MODEL only: prepared images [n, rows, columns], float16
 HELD_OUT_IMAGES = "held_out.npy"  # MODEL only: likewise
 HELD_OUT_PIXELS = "held_out_px.npy"  # MODEL only: [n, 2] (u, v) that torch found in them, NaN for "not here"
+CONTACT_SHEET = "examples.png"  # MODEL only
 # Beside the views' folders; a bundle takes it over whole.
 MOTION = "motion"
 
@@ -82,6 +83,7 @@ class Tracking(Record, frozen=True):
     planned_mm: Point  # the target's centroid in the room, on the phase where it is contoured
     recipe: Recipe
     views: dict[str, TrainedView]
+    exhale_direction: Point = (0.0, 1.0, -0.3)  # roughly where exhaling moves a lung; this is head first and supine
 
 
 class EngineBuild(Record, frozen=True):
