@@ -1,5 +1,6 @@
-"""The online forecast: ridge regression on the recent positions."""
+"""The online forecast. It takes positions and marker samples as they come, and learns from each."""
 
+import math
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,64 +9,128 @@ from pathlib import Path
 import numpy as np
 
 from tidaltrack.protocol.geometry import Floats
+from tidaltrack.protocol.manifest import MOTION
+from tidaltrack.runtime.forecast.from_images import LONG_S, FromImages
+from tidaltrack.runtime.forecast.from_markers import FromMarkers
 from tidaltrack.runtime.forecast.history import History
+from tidaltrack.runtime.forecast.learning import BOUND_PER_RMS, Average
+from tidaltrack.runtime.forecast.markers import Breathing, Markers
+from tidaltrack.runtime.forecast.rehearsal import Network, Recording, read_rehearsal
+from tidaltrack.runtime.forecast.shape import Shape
 
-LAGS_S = np.arange(0, 2.01, 0.2)
+MAX_GAP_S = 0.55  # images further apart do not show the breath's shape
+MAX_AGE_S = 0.25  # of the last position, for a forecast without markers
+SLOW_STEP_S = 0.19  # the shape and the markers are learned no more often
 
 
 @dataclass(frozen=True)
 class Forecast:
     position_mm: Floats  # at the time asked for
     predicted_mm: Floats  # the lead later
-    bound95_mm: float
+    bound95_mm: float  # the radius around `predicted_mm` that should hold the tumour 95% of the time
     uses_markers: bool
 
 
 class Forecaster:
-    def __init__(self, lead_s: float, prior: None = None) -> None:
+    """Times are seconds from any origin, and rise within each stream. Values are finite."""
+
+    def __init__(self, lead_s: float, rehearsal: Recording | None = None, network: Network | None = None) -> None:
         self.lead_s = lead_s
-        self.markers_disagree = False
-        self._gram = np.eye(len(LAGS_S)) * 0.5
-        self._cross = np.zeros(len(LAGS_S))
-        self._weights = np.zeros(len(LAGS_S))
-        self._errors_mm: deque[float] = deque(maxlen=150)
+        self._shape, self._markers = Shape(), Markers(network)
+        self._from_images, self._from_markers = FromImages(lead_s), FromMarkers(lead_s)
+        self.restart()
+        # A rehearsal is learned as a session is, so it serves any lead.
+        for time_s, event in rehearsal.events() if rehearsal else []:
+            if isinstance(event, dict):
+                self.add_markers(time_s, event)
+            else:
+                self.add_position(time_s, event)
+        self._markers.end_rehearsal()
         self.restart()
 
     def restart(self) -> None:
-        self._path = History(3, 1.2)
-        self._seen: deque[Floats] = deque(maxlen=300)
+        """Forget where the tumour and the markers are, and keep how this patient breathes."""
+        for part in (self._shape, self._markers, self._from_images, self._from_markers):
+            part.restart()
+        self._path, self._noise = History(3, MAX_GAP_S), _Noise()
+        self._slow_step_at_s = self._guessed_s = -math.inf
+        self._depth_mm2 = 0.0
+
+    @property
+    def markers_disagree(self) -> bool:
+        return self._from_markers.disagree
 
     def add_markers(self, time_s: float, values: Mapping[str, float]) -> None:
-        pass
+        self._markers.add(time_s, values)
 
     def add_position(self, time_s: float, position_mm: Floats) -> None:
+        """A position from two or more views. It replaces one from `position_on_ray` at the same time."""
+        if time_s < self._path.latest_s:
+            return
         self._path.add(time_s, position_mm)
-        self._seen.append(np.asarray(position_mm, float))
-        if self._path.reaches_back_to(time_s - self.lead_s - LAGS_S[-1]):
-            past = self._path.at(time_s - self.lead_s - LAGS_S)
-            features, change = past - past[0], position_mm - past[0]
-            self._errors_mm.append(float(np.linalg.norm(change - self._weights @ features)))
-            self._gram += features @ features.T
-            self._cross += features @ change
-            self._weights = np.linalg.solve(self._gram, self._cross)
+        self._noise.add(time_s, position_mm)
+        self._depth_mm2 = 0.0
+        if (step_s := time_s - self._slow_step_at_s) >= SLOW_STEP_S:
+            step_s = step_s if step_s <= 1.5 else SLOW_STEP_S
+            self._slow_step_at_s = time_s
+            self._shape.learn(self._path, step_s)
+            self._from_markers.learn(self._path, self._shape, self._markers, step_s)
+        self._advance(time_s)
 
     def position_on_ray(self, time_s: float, source_mm: Floats, direction: Floats) -> Floats | None:
-        if len(self._seen) < 45:
+        """Place the tumour on one view's ray, a unit vector, and go on from there. None until its path is known."""
+        crossing = self._shape.cross(self._path, time_s, source_mm, direction)
+        if crossing is None or time_s < self._path.latest_s:
             return None
-        mean, precision = np.mean(self._seen, axis=0), np.linalg.inv(np.cov(np.array(self._seen).T) + 0.05 * np.eye(3))
-        along = direction @ precision @ (mean - source_mm) / (direction @ precision @ direction)
-        position: Floats = source_mm + along * direction
-        self._path.add(time_s, position)
-        return position
+        position_mm, self._depth_mm2 = crossing
+        self._guessed_s = time_s
+        self._path.add(time_s, position_mm)
+        self._advance(time_s)
+        return position_mm
 
     def forecast(self, time_s: float) -> Forecast | None:
-        latest_s = self._path.latest_s
-        if len(self._errors_mm) < 30 or time_s - latest_s > 1.2 or not self._path.reaches_back_to(latest_s - 2):
+        """None until it is ready, and when the last position is too old. It changes nothing."""
+        age_s = max(0.0, time_s - self._path.latest_s)
+        estimate = self._from_images.estimate(age_s) if age_s <= MAX_AGE_S else None
+        if estimate is None and (breathing := self._breathing(time_s)):
+            estimate = self._from_markers.estimate(time_s, self._path, self._shape, breathing)
+        if estimate is None:
             return None
-        past = self._path.at(latest_s - LAGS_S)
-        bound_mm = 2 * float(np.sqrt(np.mean(np.square(list(self._errors_mm)[-30:]))))
-        return Forecast(past[0], past[0] + self._weights @ (past - past[0]), bound_mm, False)
+        # Errors are measured against the images, whose own noise is no error of the forecast.
+        square_mm2 = max(estimate.mean_square_mm2 - self._noise.mean_square_mm2, 0.3 * estimate.mean_square_mm2)
+        bound_mm = BOUND_PER_RMS * math.sqrt(square_mm2 + self._depth_mm2)
+        return Forecast(estimate.position_mm, estimate.predicted_mm, bound_mm, estimate.uses_markers)
+
+    def _advance(self, time_s: float) -> None:
+        self._from_images.learn(self._path, self._guessed_s)
+        self._from_images.issue(self._path, self._shape, self._breathing(time_s))
+
+    def _breathing(self, time_s: float) -> Breathing | None:
+        return None if self.markers_disagree else self._markers.trusted(time_s - LONG_S, time_s)
+
+
+class _Noise:
+    """The scatter of measured positions, from their third differences, which breathing hardly reaches."""
+
+    def __init__(self) -> None:
+        self._last: deque[tuple[float, Floats]] = deque(maxlen=4)
+        self._scatter = Average(0.0, 10.0)
+
+    def add(self, time_s: float, position_mm: Floats) -> None:
+        self._last.append((time_s, np.array(position_mm)))
+        times_s, positions_mm = zip(*self._last, strict=True)
+        if len(set(times_s)) == 4 and time_s - times_s[0] < 0.35:
+            weights = np.array([1 / math.prod(one - other for other in times_s if other != one) for one in times_s])
+            difference_mm = weights @ positions_mm
+            self._scatter.add(float(difference_mm @ difference_mm / (weights @ weights)), time_s - times_s[-2])
+
+    @property
+    def mean_square_mm2(self) -> float:
+        return self._scatter.value
 
 
 def open_forecaster(bundle_folder: Path, lead_s: float) -> Forecaster:
-    return Forecaster(lead_s)
+    if not (bundle_folder / MOTION).is_dir():
+        return Forecaster(lead_s)
+    rehearsal = read_rehearsal(bundle_folder / MOTION)
+    return Forecaster(lead_s, rehearsal.recording, Network(rehearsal))

@@ -1,0 +1,124 @@
+"""Turn marker channels of any offset, gain and sign into one breathing signal, in millimetres of tumour motion."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from tidaltrack.protocol.geometry import Floats
+from tidaltrack.runtime.forecast import features
+from tidaltrack.runtime.forecast.history import History
+from tidaltrack.runtime.forecast.learning import Average
+from tidaltrack.runtime.forecast.rehearsal import MAX_CHANNELS, Network
+
+MAX_GAP_S = 0.45
+READY_S = 2.5
+MIN_CORRELATION = 0.6
+NETWORK_PENALTIES = np.full(3, 7.0)
+PENALTIES = np.concatenate([features.SIGNAL_PENALTIES, features.PHASE_PENALTIES, NETWORK_PENALTIES])
+_NOW = np.zeros(1)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    offset: float
+    per_mm: float  # the channel's units for each millimetre along the tumour's main axis
+    weight: float
+
+
+class Channel:
+    def __init__(self) -> None:
+        self.history = History(1, MAX_GAP_S)
+        self.relearn()
+
+    def relearn(self) -> None:
+        self.calibration: Calibration | None = None
+        self._moments = Average(np.zeros(4), 120.0)
+
+    def calibrate(self, earlier_s: float, time_s: float, moved_mm: float, step_s: float) -> None:
+        """The gain comes from changes, which a drifting baseline cannot spoil, and from their size, which lag cannot."""
+        earlier, now = self.history.before(earlier_s, _NOW).item(), self.history.before(time_s, _NOW).item()
+        change = now - earlier
+        self._moments.add(np.array([now, change * change, moved_mm**2, change * moved_mm]), step_s)
+        offset, changes, moves, product = self._moments.value.tolist()
+        self.calibration = None
+        if self._moments.seen_s >= READY_S and product * product > MIN_CORRELATION**2 * changes * moves > 0:
+            explained = product * product / (changes * moves)
+            per_mm = math.copysign(math.sqrt(changes / moves), product)
+            self.calibration = Calibration(offset, per_mm, explained / (1.05 - explained))
+
+
+class Markers:
+    def __init__(self, network: Network | None) -> None:
+        self._network = network
+        self._channels: dict[str, Channel] = {}
+        self._rehearsed: dict[str, Calibration] | None = None  # None during the rehearsal itself
+
+    def end_rehearsal(self) -> None:
+        self._rehearsed = {name: each.calibration for name, each in self._channels.items() if each.calibration}
+
+    def restart(self) -> None:
+        self._channels.clear()
+
+    def relearn(self) -> None:
+        for channel in self._channels.values():
+            channel.relearn()
+
+    def add(self, time_s: float, values: Mapping[str, float]) -> None:
+        for name, value in values.items():
+            key = name.casefold()
+            if key not in self._channels and len(self._channels) < MAX_CHANNELS:
+                self._channels[key] = Channel()
+            if key in self._channels:
+                self._channels[key].history.add(time_s, value)
+
+    def calibrate(self, earlier_s: float, time_s: float, moved_mm: float, step_s: float) -> None:
+        for channel in self._channels.values():
+            if channel.history.covers(earlier_s, time_s):
+                channel.calibrate(earlier_s, time_s, moved_mm, step_s)
+
+    def trusted(self, start_s: float, end_s: float) -> "Breathing | None":
+        """The calibrated channels that have no gap in this time. Rehearsed ones, if any, go before the others."""
+        usable = {
+            name: (channel.history, channel.calibration)
+            for name, channel in self._channels.items()
+            if channel.calibration and channel.history.covers(start_s, end_s)
+        }
+        rehearsed = {name: pair[1] for name, pair in usable.items()} if self._rehearsed is None else self._rehearsed
+        known = {name: pair for name, pair in usable.items() if name in rehearsed}
+        return Breathing(known or usable, rehearsed, self._network if known else None) if usable else None
+
+
+@dataclass(frozen=True)
+class Breathing:
+    channels: dict[str, tuple[History, Calibration]]
+    rehearsed: dict[str, Calibration]
+    network: Network | None
+
+    def signal_mm(self, time_s: float) -> Floats:
+        """On GRID_S."""
+        total = sum(calibration.weight for _, calibration in self.channels.values())
+        signal_mm = np.zeros(len(features.GRID_S))
+        for history, today in self.channels.values():
+            share = today.weight / total / today.per_mm
+            signal_mm += (history.before(time_s, features.GRID_S)[0] - today.offset) * share
+        return signal_mm
+
+    def features(self, time_s: float, scale_mm: float) -> Floats:
+        """In the order of PENALTIES."""
+        signal_mm = self.signal_mm(time_s)
+        knots_mm = signal_mm @ features.SMOOTHING
+        unbroken_s = time_s - max(history.unbroken_since_s for history, _ in self.channels.values())
+        phase = features.phase_features(signal_mm, unbroken_s, scale_mm)
+        return np.concatenate([knots_mm[1:] - knots_mm[0], phase, self._network_move_mm(time_s)])
+
+    def _network_move_mm(self, time_s: float) -> Floats:
+        """The TCN reads each channel as it would have read in the rehearsal."""
+        if self.network is None:
+            return np.zeros(3)
+        readings = {}
+        for name, (history, today) in self.channels.items():
+            then, values = self.rehearsed[name], history.before(time_s, self.network.lags_s)[0]
+            readings[name] = (values - today.offset) * (then.per_mm / today.per_mm) + then.offset
+        return self.network.move_mm(readings)

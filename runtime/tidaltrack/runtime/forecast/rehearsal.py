@@ -1,0 +1,101 @@
+"""The `motion` folder of a MODEL or BUNDLE: the rehearsal, and the TCN that was trained on it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+import numpy as np
+
+from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.geometry import Floats
+from tidaltrack.protocol.manifest import Record
+from tidaltrack.runtime.backends.cpu import cpu_session
+
+MAX_CHANNELS = 16
+RATE_HZ = 25  # of the samples that the TCN reads, whatever the markers' own rate
+WINDOW = 15
+
+_HEADER, _NETWORK, _MARKERS, _POSITIONS = "motion.json", "tcn.onnx", "markers.npy", "positions.npy"
+
+
+class _Header(Record, frozen=True):
+    version: Literal[1]
+    channels: tuple[str, ...]
+    lead_s: float
+
+
+@dataclass(frozen=True)
+class Recording:
+    """Markers and tumour positions on one clock. Each table's first column is the time in seconds, rising."""
+
+    channels: tuple[str, ...]
+    markers: Floats  # [n, 1 + channels], NaN where a channel has no sample
+    positions: Floats  # [n, 4]
+
+    def between(self, start_s: float, end_s: float) -> "Recording":
+        markers, positions = (rows[(rows[:, 0] >= start_s) & (rows[:, 0] < end_s)] for rows in self._tables)
+        return Recording(self.channels, markers, positions)
+
+    def events(self) -> list[tuple[float, dict[str, float] | Floats]]:
+        """Marker samples and positions in time order, the markers first at equal times."""
+        events: list[tuple[float, dict[str, float] | Floats]] = [
+            (time_s, {name: value for name, value in zip(self.channels, values, strict=True) if value == value})
+            for time_s, *values in self.markers.tolist()
+        ]
+        events += zip(self.positions[:, 0].tolist(), self.positions[:, 1:], strict=True)
+        return sorted(events, key=lambda event: event[0])
+
+    @property
+    def _tables(self) -> tuple[Floats, Floats]:
+        return self.markers, self.positions
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    recording: Recording
+    graph: bytes  # ONNX: "markers" [batch, channel, WINDOW], oldest first, to "position" [batch, 3]
+    lead_s: float  # that the TCN was trained for
+
+
+class Network:
+    """The TCN, run without torch."""
+
+    def __init__(self, rehearsal: Rehearsal) -> None:
+        self._session = cpu_session(rehearsal.graph)
+        self._channels = [name.casefold() for name in rehearsal.recording.channels]
+        self._usual = np.nanmean(rehearsal.recording.markers[:, 1:], axis=0).astype("f4")
+        window_s = np.arange(WINDOW)[::-1] / RATE_HZ
+        self.lags_s = np.concatenate([window_s, window_s + rehearsal.lead_s])
+
+    def move_mm(self, readings: Mapping[str, Floats]) -> Floats:
+        """Its forecast less its forecast of the present: where the couch or the baseline is then cancels out.
+
+        `readings` are at `lags_s`. A channel that has none rests at its usual value.
+        """
+        windows = np.empty((2, len(self._channels), WINDOW), "f4")
+        for index, name in enumerate(self._channels):
+            windows[:, index] = readings[name].reshape(2, WINDOW) if name in readings else self._usual[index]
+        later_mm, now_mm = self._session.run(None, {"markers": windows})[0]
+        return np.asarray(later_mm - now_mm, float)
+
+
+def write_rehearsal(folder: Path, rehearsal: Rehearsal) -> None:
+    folder.mkdir()
+    header = _Header(version=1, channels=rehearsal.recording.channels, lead_s=rehearsal.lead_s)
+    (folder / _HEADER).write_bytes(msgspec.json.format(msgspec.json.encode(header)))
+    (folder / _NETWORK).write_bytes(rehearsal.graph)
+    np.save(folder / _MARKERS, rehearsal.recording.markers)
+    np.save(folder / _POSITIONS, rehearsal.recording.positions)
+
+
+def read_rehearsal(folder: Path) -> Rehearsal:
+    try:
+        header = msgspec.json.decode((folder / _HEADER).read_bytes(), type=_Header)
+    except msgspec.DecodeError as error:
+        raise InputError(
+            f"Cannot read {folder / _HEADER}: {error}. Run this version's `tidaltrack train-motion`, and export again."
+        ) from error
+    recording = Recording(header.channels, np.load(folder / _MARKERS), np.load(folder / _POSITIONS))
+    return Rehearsal(recording, (folder / _NETWORK).read_bytes(), header.lead_s)
