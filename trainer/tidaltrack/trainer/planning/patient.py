@@ -8,6 +8,16 @@ from numpy.typing import ArrayLike, NDArray
 from tidaltrack.protocol.geometry import Floats
 from tidaltrack.protocol.manifest import Identity
 
+AIR_HU = -1000
+
+# `room_axes` for each DICOM patient position, with the couch at 0°.
+ROOM_AXES = {
+    "HFS": np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]]),
+    "HFP": np.array([[-1.0, 0, 0], [0, 0, 1], [0, 1, 0]]),
+    "FFS": np.array([[-1.0, 0, 0], [0, 0, -1], [0, -1, 0]]),
+    "FFP": np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]]),
+}
+
 
 @dataclass(frozen=True)
 class Volume:
@@ -37,6 +47,7 @@ class Patient:
     planned_phase: int  # the index of the phase that the gate is centred on; it has a target
     isocentre_mm: Floats
     room_axes: Floats  # 3×3: room_axes @ (a direction in the patient) is that direction in the room
+    notes: tuple[str, ...] = ()  # what was read and chosen, a sentence each, for a command to print
 
     def room_from_patient(self, point_mm: ArrayLike) -> Floats:
         return np.asarray((np.asarray(point_mm, float) - self.isocentre_mm) @ self.room_axes.T)

@@ -1,0 +1,1 @@
+"""Planning DICOM: read a folder into a `Patient`, say what it holds, and write one."""

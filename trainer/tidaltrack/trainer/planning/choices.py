@@ -1,0 +1,36 @@
+"""What the user settles where a folder leaves doubt."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tidaltrack.protocol.geometry import Point
+
+
+@dataclass(frozen=True)
+class Choices:
+    isocentre_mm: Point | None = None  # DICOM patient
+    phase: str | None = None  # as `inspect` lists it: "50", "50%" or "0% Ex"
+    structure_set: str | None = None  # a label, a file name or a UID
+    plan: str | None = None  # likewise
+    patient: str | None = None  # a patient ID
+    couch_deg: float | None = None  # IEC 61217
+
+
+@dataclass(frozen=True)
+class Document:
+    """A structure set or a plan, as the user can name it."""
+
+    label: str
+    path: Path  # within the folder
+    uid: str
+
+    def answers_to(self, name: str) -> bool:
+        names = (self.label, self.path.name, str(self.path), self.uid)
+        return any(same_name(name, own) for own in names)
+
+    def __str__(self) -> str:
+        return f'"{self.label}" ({self.path})'
+
+
+def same_name(first: str, second: str) -> bool:
+    return first.strip().casefold() == second.strip().casefold()

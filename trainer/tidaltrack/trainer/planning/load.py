@@ -1,0 +1,123 @@
+"""Load the planning set that `train` and `simulate` work from. docs/planning.md gives the rules."""
+
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.manifest import Identity
+from tidaltrack.trainer.planning.choices import Choices
+from tidaltrack.trainer.planning.contours import Solid
+from tidaltrack.trainer.planning.envelope import tumour_within
+from tidaltrack.trainer.planning.folder import Contents, read_folder
+from tidaltrack.trainer.planning.patient import Patient, Phase, Volume
+from tidaltrack.trainer.planning.plans import settle_setup, spelled
+from tidaltrack.trainer.planning.scans import Scan
+from tidaltrack.trainer.planning.stack import check_stack
+from tidaltrack.trainer.planning.structures import Structure
+from tidaltrack.trainer.planning.target import Target, choose_target
+from tidaltrack.trainer.planning.voxels import binning_for, read_volume
+
+__all__ = ["Choices", "load_patient", "patient_from"]
+
+MAX_TARGET_MM = 200
+MAX_FROM_ISOCENTRE_MM = 250
+
+
+def load_patient(folder: Path, target: str, choices: Choices | None = None) -> Patient:
+    choices = choices or Choices()
+    contents = read_folder(folder, choices.patient)
+    return patient_from(contents, choose_target(contents, target, choices), choices)
+
+
+def patient_from(contents: Contents, target: Target, choices: Choices) -> Patient:
+    """Everything that can be refused from the headers is refused before any pixels are read."""
+    for scan in target.phases:
+        check_stack(scan)
+    drawn = {target.scan: target.structure, **target.elsewhere}
+    solids = {scan: _solid(each, each.drawn_on(contents.scans) or scan) for scan, each in drawn.items()}
+    setup = settle_setup(contents.plans, contents.structures, target.scan, choices)
+    solid = solids[target.scan]
+    if not (distance_mm := np.linalg.norm(solid.centroid_mm - setup.isocentre_mm)) <= MAX_FROM_ISOCENTRE_MM:
+        raise InputError(
+            f'The isocentre, {spelled(setup.isocentre_mm)}, is {distance_mm:.0f} mm from "{target.structure.name}" at '
+            f"{spelled(solid.centroid_mm)}. Check the target, and that the isocentre is in DICOM patient millimetres."
+        )
+
+    binning = binning_for(target.phases)
+    notes = _describe(contents, target, solid)
+    phases = []
+    for scan in target.phases:
+        hu = read_volume(scan, binning)
+        share = _shares(drawn[scan], solids[scan], scan, hu) if scan in drawn else None
+        if share and target.borrowed:
+            share, note = _on_named_phase(share, hu)
+            notes.append(note)
+        phases.append(Phase(scan.bin.percent if scan.bin else None, hu, share))
+    if binning != (1, 1):
+        voxel = " × ".join(f"{mm:.3g}" for mm in phases[0].hu.spacing_mm)
+        notes.append(f"The CT is averaged to voxels of {voxel} mm, to fit in memory.")
+    identity = Identity(patient_id=contents.patient_id, plan=setup.plan_label, target=target.structure.name)
+    planned = target.phases.index(target.scan)
+    return Patient(identity, phases, planned, setup.isocentre_mm, setup.room_axes, (*notes, *setup.notes))
+
+
+def _solid(structure: Structure, scan: Scan) -> Solid:
+    solid = structure.solid(scan)
+    if solid is None:
+        raise InputError(
+            f'"{structure.name}" in {structure.document} encloses no volume: it is empty, or only points and lines. '
+            "Contour the tumour, or pass another structure with --target."
+        )
+    if (size_mm := np.ptp(solid.bounds_mm, axis=0).max()) > MAX_TARGET_MM:
+        raise InputError(
+            f'"{structure.name}" is {size_mm:.0f} mm across, and the limit is {MAX_TARGET_MM}. '
+            "Pass the tumour with --target, and remove any stray contours from it."
+        )
+    return solid
+
+
+def _shares(structure: Structure, solid: Solid, scan: Scan, hu: Volume) -> Volume:
+    reach_mm = solid.bounds_mm
+    reach_mm[:, 2] = solid.slabs[0].z_mm, solid.slabs[-1].z_mm
+    places = (reach_mm - hu.origin_mm) / hu.spacing_mm
+    if (places[0] < -0.51).any() or (places[1] > np.array(hu.values.shape[::-1]) - 0.49).any():
+        raise InputError(
+            f'"{structure.name}" reaches outside {scan}, so slices are missing or it was drawn on another CT. '
+            "Export the whole series with its own structure set."
+        )
+    return solid.shares(hu)
+
+
+def _on_named_phase(contour: Volume, hu: Volume) -> tuple[Volume, str]:
+    tumour = tumour_within(contour, hu)
+    if tumour is None:
+        return contour, "Nothing in the contour stands out from its surroundings on that phase, so it is used as drawn."
+    if tumour is contour:
+        return contour, "The contour is centred on the tumour on that phase, so it is used as drawn."
+    volume_cc = tumour.values.sum() * tumour.spacing_mm.prod() / 1000
+    return tumour, (
+        f"The contour is not centred on the tumour on that phase. The target is the dense body found in it there: "
+        f"{volume_cc:.3g} cc at {spelled(tumour.centroid_mm())} mm. Check that in the planning system."
+    )
+
+
+def _describe(contents: Contents, target: Target, solid: Solid) -> list[str]:
+    structure = target.structure
+    labels = [scan.bin.label for scan in target.phases if scan.bin]
+    notes = [
+        f"Patient: {contents.patient_id or 'no ID in the files'}.",
+        f"CT: {len(labels)} phases, {', '.join(labels)}." if len(labels) > 1 else f"CT: one phase, {target.scan}.",
+    ]
+    if unused := [str(scan) for scan in contents.scans if scan not in target.phases]:
+        notes.append(f"Not used: {'; '.join(unused)}.")
+    notes.append(
+        f'Target: "{structure.name}" in {structure.document}, {solid.volume_cc:.3g} cc at '
+        f"{spelled(solid.centroid_mm)} mm (DICOM patient). The gate is centred on {target.scan}."
+    )
+    if gaps := [f"{a.z_mm:g} to {b.z_mm:g}" for a, b in pairwise(solid.slabs) if b.bottom_mm - a.top_mm > 0.2]:
+        notes.append(f"It is not contoured between z = {' and '.join(gaps)} mm. That part counts as outside it.")
+    if others := [scan.bin.label for scan in target.phases if scan.bin and scan in target.elsewhere]:
+        notes.append(f"It also has contours of its own on {', '.join(others)}.")
+    return notes

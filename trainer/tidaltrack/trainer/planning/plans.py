@@ -1,0 +1,169 @@
+"""Read RT Plans, and settle how the patient lies in the room."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from pydicom import Dataset
+
+from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.geometry import Floats, Point, as_point
+from tidaltrack.trainer.planning.choices import Choices, Document
+from tidaltrack.trainer.planning.files import items, number, text
+from tidaltrack.trainer.planning.patient import ROOM_AXES
+from tidaltrack.trainer.planning.scans import Scan
+from tidaltrack.trainer.planning.structures import Structure
+
+SAME_POINT_MM = 0.1
+SAME_ANGLE_DEG = 0.1
+_TABLE_TOP = ("TableTopEccentricAngle", "TableTopPitchAngle", "TableTopRollAngle")
+
+
+@dataclass(frozen=True)
+class Plan:
+    document: Document = field(compare=False)
+    uid: str
+    frame: str
+    structure_set_uids: frozenset[str]
+    rejected: bool
+    isocentres_mm: tuple[Point, ...]
+    couch_deg: frozenset[float]  # from -180 to 180
+    table_top_deg: float  # the largest pitch, roll or eccentric rotation
+    patient_positions: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Setup:
+    plan_label: str
+    isocentre_mm: Floats
+    room_axes: Floats
+    notes: list[str]
+
+
+def read_plan(path: Path, dataset: Dataset) -> Plan:
+    beams = items(dataset, "BeamSequence") + items(dataset, "IonBeamSequence")
+    beams = [beam for beam in beams if text(beam, "TreatmentDeliveryType").upper() in ("", "TREATMENT")] or beams
+    points = [p for beam in beams for kind in ("", "Ion") for p in items(beam, f"{kind}ControlPointSequence")]
+    isocentres = [as_point(point.IsocenterPosition) for point in points if point.get("IsocenterPosition")]
+    if not np.isfinite(isocentres).all():
+        raise ValueError("an isocentre is not a number")
+    references, uid = items(dataset, "ReferencedStructureSetSequence"), text(dataset, "SOPInstanceUID")
+    return Plan(
+        document=Document(text(dataset, "RTPlanLabel"), path, uid),
+        uid=uid,
+        frame=text(dataset, "FrameOfReferenceUID"),
+        structure_set_uids=frozenset(text(item, "ReferencedSOPInstanceUID") for item in references),
+        rejected=text(dataset, "ApprovalStatus").upper() == "REJECTED",
+        isocentres_mm=tuple(_distinct(isocentres)),
+        couch_deg=frozenset(_angles_deg(points, "PatientSupportAngle")),
+        table_top_deg=max((abs(angle) for key in _TABLE_TOP for angle in _angles_deg(points, key)), default=0),
+        patient_positions=frozenset(text(s, "PatientPosition").upper() for s in items(dataset, "PatientSetupSequence"))
+        - {""},
+    )
+
+
+def _angles_deg(points: list[Dataset], keyword: str) -> list[float]:
+    return [_signed_deg(angle) for point in points if (angle := number(point, keyword)) is not None]
+
+
+def _signed_deg(angle: float) -> float:
+    return round((angle + 180) % 360 - 180, 2)
+
+
+def _distinct(points: list[Point]) -> list[Point]:
+    kept: list[Point] = []
+    for point in points:
+        if not any(_same(point, other) for other in kept):
+            kept.append(point)
+    return kept
+
+
+def _same(first: Point, second: Point) -> bool:
+    return bool(np.linalg.norm(np.subtract(first, second)) <= SAME_POINT_MM)
+
+
+def spelled(point_mm: Point | Floats) -> str:
+    """As --isocentre takes it."""
+    return ",".join(f"{round(mm, 2) + 0.0:g}" for mm in point_mm)
+
+
+def plans_in_play(plans: list[Plan], choices: Choices) -> list[Plan]:
+    if choices.plan is None:
+        return [plan for plan in plans if not plan.rejected]
+    if named := [plan for plan in plans if plan.document.answers_to(choices.plan)]:
+        return named
+    raise InputError(f'No plan is called "{choices.plan}". The folder has: {_listed(plans) or "none"}. Check --plan.')
+
+
+def settle_setup(plans: list[Plan], structures: list[Structure], scan: Scan, choices: Choices) -> Setup:
+    in_play = plans_in_play(plans, choices)
+    sets_here = {structure.document.uid for structure in structures if structure.frame == scan.series.frame}
+    fitting = [p for p in in_play if (p.frame == scan.series.frame if p.frame else p.structure_set_uids & sets_here)]
+    if in_play and not fitting and (choices.plan is not None or choices.isocentre_mm is None):
+        raise InputError(
+            f"The plan {in_play[0].document} was made on another CT than {scan}: its frame of reference differs. "
+            "Export the plan that belongs to this CT, or pass --isocentre X,Y,Z and no --plan."
+        )
+    isocentre_mm = choices.isocentre_mm or _only_isocentre_mm(fitting, plans)
+    matching = [plan for plan in fitting if any(_same(isocentre_mm, own) for own in plan.isocentres_mm)]
+    used = matching or fitting
+    source = "--isocentre" if choices.isocentre_mm else f"plan {' and '.join(str(plan.document) for plan in used)}"
+    notes = [f"Isocentre: {spelled(isocentre_mm)} mm (DICOM patient), from {source}."]
+    if not matching and any(plan.isocentres_mm for plan in fitting):
+        notes.append(f"That is not the isocentre of a plan here: {_listed(fitting)}.")
+    position, couch_deg = _patient_position(used, scan), _couch_deg(used, choices)
+    notes.append(f"Patient position: {position}, with the couch at {couch_deg:g}°. Valid for that angle only.")
+    cos, sin = np.cos(np.radians(couch_deg)), np.sin(np.radians(couch_deg))
+    room_axes = np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]]) @ ROOM_AXES[position]
+    label = " + ".join(sorted({plan.document.label for plan in used}))
+    return Setup(label, np.array(isocentre_mm, float), room_axes, notes)
+
+
+def _listed(plans: list[Plan]) -> str:
+    return "; ".join(f"{p.document} at {' and '.join(map(spelled, p.isocentres_mm)) or 'no isocentre'}" for p in plans)
+
+
+def _only_isocentre_mm(fitting: list[Plan], plans: list[Plan]) -> Point:
+    isocentres = _distinct([point for plan in fitting for point in plan.isocentres_mm])
+    if len(isocentres) == 1:
+        return isocentres[0]
+    if not isocentres:
+        cause = "The plan has no isocentre" if fitting else "The plan was rejected" if plans else "There is no RTPLAN"
+        raise InputError(f"{cause}. Export the treatment plan, or pass --isocentre X,Y,Z in DICOM patient millimetres.")
+    cure = "--plan NAME or --isocentre X,Y,Z" if len(fitting) > 1 else "--isocentre X,Y,Z"
+    raise InputError(f"There are several isocentres: {_listed(fitting)}. Choose one with {cure}.")
+
+
+def _patient_position(plans: list[Plan], scan: Scan) -> str:
+    scanned = {image.patient_position for image in scan.images} - {""}
+    planned = {position for plan in plans for position in plan.patient_positions}
+    positions = sorted(scanned | planned)
+    if not positions:
+        raise InputError(f"Neither {scan} nor a plan gives the patient position. Export them with that tag.")
+    if unknown := [position for position in positions if position not in ROOM_AXES]:
+        raise InputError(
+            f"The patient position is {unknown[0]}. Use a scan that is supine or prone: HFS, FFS, HFP, FFP."
+        )
+    if len(positions) > 1:
+        raise InputError(
+            f"The CT and the plan disagree on the patient position: {' and '.join(positions)}. "
+            "Export a plan and a CT made in the position of treatment."
+        )
+    return positions[0]
+
+
+def _couch_deg(plans: list[Plan], choices: Choices) -> float:
+    if tipped := [plan for plan in plans if not plan.table_top_deg <= SAME_ANGLE_DEG]:
+        raise InputError(
+            f"The plan {tipped[0].document} has a couch pitch, roll or eccentric rotation of "
+            f"{tipped[0].table_top_deg:g}°, which is not modelled. Use a plan with a level couch."
+        )
+    angles = sorted({angle for plan in plans for angle in plan.couch_deg})
+    wanted = _signed_deg(choices.couch_deg or 0)
+    fits = [abs(_signed_deg(angle - wanted)) <= SAME_ANGLE_DEG for angle in angles]
+    if all(fits) or (choices.couch_deg is not None and any(fits)):
+        return wanted % 360
+    raise InputError(
+        f"The plan's beams have a couch rotation of {', '.join(f'{angle % 360:g}°' for angle in angles)}. A model "
+        "sees the patient at one angle only: pass one of these as --couch-angle, and train a model for each."
+    )

@@ -1,0 +1,166 @@
+"""Sort CT images into scans, each one volume of one phase, and the scans into 4D sets."""
+
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from pydicom import Dataset
+
+from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.geometry import Floats
+from tidaltrack.trainer.planning.files import number, tags, text
+from tidaltrack.trainer.planning.phases import PHASE_TAGS, Bin, Blend, breathing_of
+
+MAX_PHASES = 40
+SAME_PLANE_MM = 0.05
+
+IMAGE_TAGS = PHASE_TAGS + tags(
+    "SOPInstanceUID",
+    "StudyInstanceUID",
+    "SeriesInstanceUID",
+    "SeriesNumber",
+    "FrameOfReferenceUID",
+    "PatientPosition",
+    "ImagePositionPatient",
+    "ImageOrientationPatient",
+    "PixelSpacing",
+    "Rows",
+    "Columns",
+    "SliceThickness",
+    "GantryDetectorTilt",
+)
+
+
+@dataclass(frozen=True)
+class Series:
+    """What the images of one scan have in common."""
+
+    uid: str
+    frame: str  # the frame of reference
+    breathing: Bin | Blend | None
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    path: Path
+    uid: str
+    series: Series
+    study: str
+    series_number: str
+    description: str
+    patient_position: str
+    corner_mm: Floats  # the centre of the first pixel
+    steps_mm: Floats  # 2×3: from one column to the next, and from one row to the next
+    shape: tuple[int, int]  # rows, columns
+    thickness_mm: float
+    tilt_deg: float
+
+    @property
+    def is_transverse(self) -> bool:
+        return bool(np.abs(np.cross(*self.steps_mm)).argmax() == 2)
+
+
+def read_image(path: Path, header: Dataset) -> Image:
+    corner_mm = np.array(header.ImagePositionPatient, float).reshape(3)
+    # PixelSpacing gives the distance between rows first; the orientation gives the direction along a row first.
+    pitches_mm = np.array(header.PixelSpacing, float).reshape(2, 1)[::-1]
+    steps_mm = np.array(header.ImageOrientationPatient, float).reshape(2, 3) * pitches_mm
+    if not (np.isfinite([corner_mm, *steps_mm]).all() and (pitches_mm > 0).all()):
+        raise ValueError("its position or pixel spacing is impossible")
+    return Image(
+        path=path,
+        uid=text(header, "SOPInstanceUID"),
+        series=Series(text(header, "SeriesInstanceUID"), text(header, "FrameOfReferenceUID"), breathing_of(header)),
+        study=text(header, "StudyInstanceUID"),
+        series_number=text(header, "SeriesNumber"),
+        description=text(header, "SeriesDescription"),
+        patient_position=text(header, "PatientPosition").upper(),
+        corner_mm=corner_mm,
+        steps_mm=steps_mm,
+        shape=(int(header.Rows), int(header.Columns)),
+        thickness_mm=number(header, "SliceThickness") or 0,
+        tilt_deg=number(header, "GantryDetectorTilt") or 0,
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    series: Series
+    images: list[Image]  # from the feet to the head, copies included
+
+    @property
+    def bin(self) -> Bin | None:
+        return self.series.breathing if isinstance(self.series.breathing, Bin) else None
+
+    @property
+    def is_blend(self) -> bool:
+        return isinstance(self.series.breathing, Blend)
+
+    @cached_property
+    def slices(self) -> list[list[Image]]:
+        """The images at each level."""
+        levels = [[self.images[0]]]
+        for image in self.images[1:]:
+            if image.corner_mm[2] - levels[-1][0].corner_mm[2] > SAME_PLANE_MM:
+                levels.append([])
+            levels[-1].append(image)
+        return levels
+
+    @cached_property
+    def levels_mm(self) -> Floats:
+        return np.array([copies[0].corner_mm[2] for copies in self.slices])
+
+    @cached_property
+    def image_uids(self) -> frozenset[str]:
+        return frozenset(image.uid for image in self.images)
+
+    def __str__(self) -> str:
+        first = self.images[0]
+        kind = f"the {self.bin.label} phase" if self.bin else "the average or MIP CT" if self.is_blend else "the CT"
+        series = ["series", first.series_number, first.description and f'"{first.description}"']
+        return f"{kind} ({' '.join(filter(None, series))})" if any(series[1:]) else kind
+
+
+def sort_into_scans(images: list[Image]) -> list[Scan]:
+    """Phases come first, in breathing order."""
+    by_series = defaultdict(list)
+    for image in sorted(images, key=lambda image: image.corner_mm[2]):
+        by_series[image.series].append(image)
+    scans = [Scan(series, members) for series, members in by_series.items()]
+    return sorted(scans, key=lambda scan: (scan.bin or Bin(np.inf, ""), scan.images[0].series_number, scan.series.uid))
+
+
+def phases_with(anchor: Scan, scans: list[Scan]) -> list[Scan]:
+    """The 4D set that a scan belongs to, or that scan alone."""
+    if not anchor.bin:
+        return [anchor]
+    phases = [scan for scan in scans if scan.bin and scan.series.frame == anchor.series.frame]
+    phases = [scan for scan in phases if _acquisition(scan) == _acquisition(anchor)]
+    for wording in (r"[\d.,]+\s*%", r"[\d.,]+"):  # a second reconstruction is described in other words
+        alike = [scan for scan in phases if _without(wording, scan) == _without(wording, anchor)]
+        if _repeated(phases) and {scan.bin for scan in alike} == {scan.bin for scan in phases}:
+            phases = alike
+    if repeated := _repeated(phases):
+        raise InputError(
+            f"Two series hold one phase: {' and '.join(map(str, repeated[:2]))}. "
+            "Move the 4D-CT that was not planned on out of the folder."
+        )
+    if len(phases) > MAX_PHASES:
+        raise InputError(f"The 4D-CT has {len(phases)} phases, and the limit is {MAX_PHASES}. Export fewer.")
+    return phases
+
+
+def _acquisition(scan: Scan) -> tuple[str, str]:
+    return scan.images[0].study, scan.images[0].patient_position
+
+
+def _without(pattern: str, scan: Scan) -> str:
+    return re.sub(pattern, "", scan.images[0].description)
+
+
+def _repeated(phases: list[Scan]) -> list[Scan]:
+    counts = Counter(scan.bin for scan in phases)
+    return [scan for scan in phases if counts[scan.bin] > 1]
