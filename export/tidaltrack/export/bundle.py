@@ -42,8 +42,7 @@ def export_bundle(
     model: Path, out: Path, build: Build, *, replace: bool = False
 ) -> tuple[Bundle, dict[str, Agreement]]:
     tracking = open_model(model).tracking
-    if replace and out.exists() and not _is_bundle(out):
-        raise InputError(f"{out} is not a bundle, and --replace replaces nothing else. Choose another name.")
+    _check_target(out, replace)
     with whole_folder(out, replace=replace) as draft:
         # The check runs the sealed files through the daemon's own backend, so what is checked is what is served.
         with closing(open_backend(write_bundle(model, tracking, draft, build), build.gpus)) as backend:
@@ -82,7 +81,13 @@ def write_bundle(model: Path, tracking: Tracking, folder: Path, build: Build) ->
     return open_bundle(folder)
 
 
-def _is_bundle(folder: Path) -> bool:
-    """A damaged bundle counts: it is the one most in need of replacing."""
-    manifest = folder / MANIFEST
-    return manifest.is_file() and b'"tidaltrack-bundle"' in manifest.read_bytes()
+def _check_target(out: Path, replace: bool) -> None:
+    """Only a bundle is ever replaced. A damaged one counts: it is the one most in need of it."""
+    is_bundle = (out / MANIFEST).is_file() and b'"tidaltrack-bundle"' in (out / MANIFEST).read_bytes()
+    if is_bundle and not replace:
+        raise InputError(f"{out} is already a bundle. Add --replace, or choose another name.")
+    if replace and out.exists():
+        if not is_bundle:
+            raise InputError(f"{out} is not a bundle, and --replace replaces nothing else. Choose another name.")
+        if others := sorted(path for path in out.iterdir() if path.name not in (MANIFEST, MODEL_PATH, MOTION, "views")):
+            raise InputError(f"{others[0]} is not part of the bundle, and --replace would delete it. Move it first.")

@@ -14,10 +14,14 @@ from tidaltrack.runtime.backends import Image
 
 def convert(graph: Path, precision: Precision, backend: BackendName, calibration: Image) -> bytes:
     model = onnx.load(graph)
-    if precision == "fp16":
-        model = convert_float_to_float16(model, keep_io_types=True)
-    elif precision == "int8":
-        model = _quantise(model, backend, calibration)
+    logging.disable(logging.WARNING)  # both converters give advice that is no use to a user
+    try:
+        if precision == "fp16":
+            model = convert_float_to_float16(model, keep_io_types=True)
+        elif precision == "int8":
+            model = _quantise(model, backend, calibration)
+    finally:
+        logging.disable(logging.NOTSET)
     return bytes(model.SerializeToString())
 
 
@@ -30,20 +34,25 @@ class _Reader:
 
 
 def _quantise(model: onnx.ModelProto, backend: BackendName, calibration: Image) -> onnx.ModelProto:
+    """Every convolution takes 8 bits. The last gives floats: positions lie in small differences between scores."""
     for number, node in enumerate(model.graph.node):
         node.name = f"{node.op_type}_{number}"
     last = max(number for number, node in enumerate(model.graph.node) if node.op_type == "Conv")
-    signed = backend == "tensorrt"
-    logging.disable(logging.WARNING)
+    signed = backend == "tensorrt"  # it takes neither zero points nor integer biases
     with tempfile.TemporaryDirectory() as scratch:
         quantization.quantize_static(
             model,
             Path(scratch) / "int8.onnx",
             _Reader(calibration),
             per_channel=True,
+            op_types_to_quantize=["Conv", "Relu", "Add", "DepthToSpace"],
             activation_type=quantization.QuantType.QInt8 if signed else quantization.QuantType.QUInt8,
-            nodes_to_exclude=[node.name for node in model.graph.node[last:]],
-            extra_options={"ActivationSymmetric": signed, "WeightSymmetric": True, "QuantizeBias": not signed},
+            nodes_to_exclude=[node.name for node in model.graph.node[last + 1 :]],
+            extra_options={
+                "ActivationSymmetric": signed,
+                "WeightSymmetric": True,
+                "QuantizeBias": not signed,
+                "OpTypesToExcludeOutputQuantization": ["Conv"],
+            },
         )
-        logging.disable(logging.NOTSET)
         return onnx.load(Path(scratch) / "int8.onnx")

@@ -1,0 +1,151 @@
+import shutil
+
+import msgspec
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from tests import fake_gpu
+from tidaltrack.export.bundle import Build, export_bundle
+from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.manifest import HELD_OUT_IMAGES, HELD_OUT_PIXELS, MOTION, Verdict, view_folder
+from tidaltrack.protocol.store import open_bundle, open_model, seal
+from tidaltrack.workbench.cli import app
+
+# In the spot model a pixel is 0.4 mm at the isocentre. The first 20 of its 24 held-out images have a spot.
+
+
+def rewrite(model, name, change, views="b"):
+    manifest = open_model(model)
+    for view in views:
+        values = np.load(view_folder(model, view) / name)
+        change(values)
+        np.save(view_folder(model, view) / name, values)
+    seal(model, manifest)
+
+
+def shift(model, images, by_px):
+    rewrite(model, HELD_OUT_PIXELS, lambda pixels: np.add(pixels[images], by_px, out=pixels[images]))
+
+
+def take_out_the_spot(model, images, views="b"):
+    rewrite(model, HELD_OUT_IMAGES, lambda stack: np.copyto(stack[images], stack[-1]), views)
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, [str(each) for each in arguments])
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
+def test_a_bundle_holds_all_that_the_daemon_needs_and_no_training_images(model, tmp_path, precision):
+    bundle, agreements = export_bundle(model, tmp_path / "bundle", Build(precision))
+    assert (bundle.manifest.precision, bundle.manifest.tracking) == (precision, open_model(model).tracking)
+    assert set(bundle.manifest.sha256) == {f"views/{v}/{f}" for v in "ab" for f in ("anatomy.npy", "segmenter.onnx")}
+    assert [(each.shifts_mm.size, each.changed) for each in agreements.values()] == [(20, 0), (20, 0)]
+    assert (agreements["a"].mean_mm > 1e-6) == (precision != "fp32")
+
+
+def test_the_motion_model_travels_under_the_seal(model, tmp_path):
+    manifest = open_model(model)
+    (model / MOTION).mkdir()
+    (model / MOTION / "rehearsal.npz").write_bytes(b"breaths")
+    seal(model, manifest)
+    bundle, _ = export_bundle(model, tmp_path / "bundle", Build())
+    assert "motion/rehearsal.npz" in bundle.manifest.sha256
+    assert (bundle.folder / MOTION / "rehearsal.npz").read_bytes() == b"breaths"
+
+
+def test_shifts_are_millimetres_at_the_isocentre(model, tmp_path):
+    shift(model, slice(None), (0.12, -0.16))
+    _, agreements = export_bundle(model, tmp_path / "bundle", Build())
+    assert [each.mean_mm for each in agreements.values()] == pytest.approx([0, 0.08], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda model: shift(model, slice(None), (0, 0.3)), r"view b, positions move by 0.120 mm on average"),
+        (lambda model: shift(model, slice(2), (1, 0)), r"view b, positions move by 0.400 mm at the 99th"),
+        (lambda model: shift(model, slice(1), np.nan), r"view b, it is sure of a tumour in 1 images"),
+        (lambda model: take_out_the_spot(model, slice(2)), r"view b, only one of them finds the tumour in 2 of 24"),
+    ],
+)
+def test_an_export_that_tracks_differently_is_refused_and_the_old_bundle_stays(model, tmp_path, spoil, message):
+    old, _ = export_bundle(model, tmp_path / "out" / "bundle", Build())
+    spoil(model)
+    with pytest.raises(InputError, match=message):
+        export_bundle(model, old.folder, Build("fp16"), replace=True)
+    assert list((tmp_path / "out").iterdir()) == [old.folder]
+    assert open_bundle(old.folder) == old
+
+
+def test_one_sighting_lost_is_reported_and_is_no_refusal(model, tmp_path):
+    take_out_the_spot(model, slice(1))
+    result = run("export", model, "--out", tmp_path / "bundle")
+    assert result.exit_code == 0
+    assert "both find the tumour in 19, and only one does in 1" in result.stdout
+
+
+def test_a_blind_view_is_named_and_a_wholly_blind_model_is_refused(model, tmp_path):
+    def blind(view):
+        take_out_the_spot(model, slice(None), view)
+        rewrite(model, HELD_OUT_PIXELS, lambda pixels: pixels.fill(np.nan), view)
+
+    blind("b")
+    assert "View b finds the tumour in no held-out image" in run("export", model, "--out", tmp_path / "one").stderr
+    blind("a")
+    with pytest.raises(InputError, match="finds the tumour in none"):
+        export_bundle(model, tmp_path / "none", Build())
+
+
+def test_the_defaults_are_printed_and_a_view_that_is_not_trackable_is_warned_of(model, tmp_path):
+    result = run("export", model, "--out", tmp_path / "good")
+    assert "in fp32 for the cpu backend" in result.stdout
+    assert not result.stderr
+    manifest = open_model(model)
+    views = manifest.tracking.views
+    views["b"] = msgspec.structs.replace(views["b"], verdict=Verdict(False, 0.41, 1.2, 3.0, 0.07))
+    seal(model, manifest)
+    warnings = run("export", model, "--out", tmp_path / "poor").stderr
+    assert "view b NOT TRACKABLE: it is within 1 mm in 41%" in warnings
+    assert "do not gate a beam" in warnings
+
+
+def test_nothing_but_a_bundle_is_replaced(model, tmp_path):
+    with pytest.raises(InputError, match="not a bundle"):
+        export_bundle(model, model, Build(), replace=True)
+    export_bundle(model, tmp_path / "bundle", Build())
+    with pytest.raises(InputError, match="already a bundle.*--replace"):
+        export_bundle(model, tmp_path / "bundle", Build())
+    kept = shutil.copytree(model, tmp_path / "bundle" / "kept here")
+    with pytest.raises(InputError, match="kept here.*not part of the bundle"):
+        export_bundle(kept, tmp_path / "bundle", Build(), replace=True)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--gpu", "a=0"], "cpu backend uses none"),
+        (["--backend", "tensorrt", "--gpu", "1"], "--gpu a=0"),
+        (["--backend", "tensorrt", "--gpu", "a=0", "--gpu", "a=1"], "each view once"),
+    ],
+)
+def test_a_gpu_option_that_would_be_ignored_is_refused(model, tmp_path, options, message):
+    assert message in str(run("export", model, "--out", tmp_path / "bundle", *options).exception)
+    assert not (tmp_path / "bundle").exists()
+
+
+def test_the_selftest_tries_every_precision(model):
+    with fake_gpu.installed() as machine:
+        result = run("selftest", model, "--gpu", "b=1")
+    assert (result.exit_code, result.stdout.count("PASS")) == (0, 3)
+    assert {gpu for gpu, _, _ in machine.executions} == {0, 1}
+
+
+def test_the_selftest_fails_on_a_gpu_whose_answers_vary(model):
+    rng = np.random.default_rng(0)
+    with fake_gpu.installed() as machine:
+        machine.on_execute = lambda scores: np.add(scores, rng.uniform(0, 0.01), out=scores)
+        result = run("selftest", model, "--precision", "fp32")
+    assert "FAIL: a view's scores change when the views run at once" in result.stdout
+    assert "failed in fp32" in str(result.exception)

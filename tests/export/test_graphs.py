@@ -1,0 +1,56 @@
+"""The trainer's own network, in every form that export gives it."""
+
+import numpy as np
+import onnx
+import pytest
+import tensorrt_rtx
+import torch
+
+from tests import fake_gpu
+from tidaltrack.export.precision import convert
+from tidaltrack.protocol.errors import InputError
+from tidaltrack.runtime.backends.cpu import cpu_session, segment
+from tidaltrack.trainer.segmenter.network import Segmenter, write_onnx
+
+IMAGES = np.random.default_rng(0).standard_normal((8, 48, 64), "f4")
+
+
+@pytest.fixture(scope="module")
+def graph(tmp_path_factory):
+    torch.manual_seed(0)
+    network, path = Segmenter((0.0, 0.0)), tmp_path_factory.mktemp("graph") / "segmenter.onnx"
+    with torch.no_grad():
+        for _ in range(40):  # settle the batch norms, so that every layer has a say
+            network(torch.from_numpy(IMAGES[:, None]))
+    write_onnx(network, IMAGES.shape[1:], path)
+    return path
+
+
+@pytest.fixture
+def build_plan():
+    """The product's builder, on the real bindings of TensorRT for RTX, which need no GPU."""
+    with fake_gpu.installed(tensorrt_rtx):
+        from tidaltrack.export.engines import build_plan
+
+        yield build_plan
+
+
+@pytest.mark.parametrize("backend", ["cpu", "tensorrt"])
+@pytest.mark.parametrize(("precision", "stored", "limit"), [("fp16", "FLOAT16", 0.003), ("int8", "INT8", 0.08)])
+def test_the_weights_have_the_precision_and_the_scores_stay_close(graph, precision, stored, limit, backend):
+    converted = convert(graph, precision, backend, IMAGES)
+    weights = [each for each in onnx.load_from_string(converted).graph.initializer if len(each.dims) == 4]
+    assert {onnx.TensorProto.DataType.Name(each.data_type) for each in weights} == {stored}
+    before, after = (segment(cpu_session(each), IMAGES[0]) for each in (graph, converted))
+    assert after.dtype == np.float32
+    assert 0 < (after - before).std() / before.std() < limit
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
+def test_tensorrt_rtx_builds_the_segmenter(graph, build_plan, precision):
+    assert len(build_plan(convert(graph, precision, "tensorrt", IMAGES))) > 50_000
+
+
+def test_a_graph_that_tensorrt_rejects_is_refused_with_its_reason(graph, build_plan):
+    with pytest.raises(InputError, match=r"cannot read the graph: \w"):
+        build_plan(convert(graph, "int8", "cpu", IMAGES))
