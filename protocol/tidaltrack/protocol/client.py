@@ -6,9 +6,7 @@ from pathlib import Path
 
 from tidaltrack.protocol.connection import Daemon, Feed, Sender
 from tidaltrack.protocol.decision import LIFETIME_NS
-from tidaltrack.protocol.messages import Published, WireError
-
-MAX_AHEAD_NS = 20_000_000  # clocks on two machines may differ by this much
+from tidaltrack.protocol.messages import MAX_AHEAD_NS, Published, WireError
 
 
 @dataclass(frozen=True)

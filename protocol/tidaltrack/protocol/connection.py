@@ -65,7 +65,7 @@ class Daemon:
     def _ask(self, request: m.Load | m.Command, timeout_s: float) -> m.Status:
         # Unless it is connected at once, a command could wait in a queue and surprise a daemon that starts later.
         with self.connect("control", zmq.REQ, {zmq.IMMEDIATE: 1}) as socket:
-            if socket.poll(round(1000 * min(timeout_s, 5)), zmq.POLLOUT):
+            if socket.poll(round(1000 * min(timeout_s, 10)), zmq.POLLOUT):
                 socket.send(m.encode(request))
                 if socket.poll(round(1000 * timeout_s)):
                     return self._answer(socket.recv())

@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from tidaltrack.protocol.decision import Decision
 from tidaltrack.protocol.geometry import Point
-from tidaltrack.protocol.manifest import Identity, SearchArea
+from tidaltrack.protocol.manifest import Identity, TrainedView
 
 VERSION = 1
 MAX_HEADER_BYTES = 64 * 1024
 MAX_SIDE_PX = 4096
 MAX_MESSAGE_BYTES = MAX_HEADER_BYTES + 2 * MAX_SIDE_PX**2
 MAX_CHANNELS = 64
+MAX_AHEAD_NS = 20_000_000  # clocks on two machines may differ by this much
 
 Time = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=128)]
@@ -81,11 +82,6 @@ class Published(Message, frozen=True, kw_only=True, tag="decision"):
     decision: Decision
 
 
-class LoadedView(msgspec.Struct, frozen=True, kw_only=True):
-    shape: tuple[int, int]  # of a whole frame: rows, columns
-    area: SearchArea
-
-
 class Loaded(msgspec.Struct, frozen=True, kw_only=True):
     """The session in progress."""
 
@@ -95,7 +91,18 @@ class Loaded(msgspec.Struct, frozen=True, kw_only=True):
     planned_mm: Point
     window_mm: float | Point  # a sphere's radius, or a box's half-widths
     lead_ms: float
-    views: dict[str, LoadedView]
+    views: dict[str, TrainedView]
+
+    def complaint(self, view: str, shape: tuple[int, ...]) -> str:
+        """Why this session cannot use such a frame, or nothing."""
+        if view not in self.views:
+            return f'The loaded bundle has no view "{view}". It has: {", ".join(self.views)}.'
+        if shape != (wanted := self.views[view].geometry.shape):
+            return (
+                f"A frame of view {view} has {shape[0]} rows and {shape[1]} columns, but the loaded bundle was trained "
+                f"for {wanted[0]} and {wanted[1]}. Send whole frames, or correct room.toml and train again."
+            )
+        return ""
 
 
 class Counters(msgspec.Struct, kw_only=True):

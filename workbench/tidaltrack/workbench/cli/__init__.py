@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.workbench.cli import export
+from tidaltrack.workbench.cli import export, inspect, motion, serve, track
 
 # The extra that installs each optional library.
 EXTRAS = {
@@ -17,8 +17,17 @@ EXTRAS = {
 }
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(inspect.inspect)
+app.command()(motion.train_motion)
 app.command()(export.export)
 app.command()(export.selftest)
+app.command()(track.track)
+app.command()(serve.serve)
+app.command()(track.replay)
+app.command()(serve.load)
+app.command()(serve.end)
+app.command()(serve.status)
+app.command()(serve.keys)
 
 
 def _print_version(wanted: bool) -> None:

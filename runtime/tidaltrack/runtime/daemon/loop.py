@@ -1,0 +1,185 @@
+"""The daemon's one loop: read what has come, track the oldest exposure worth tracking, and keep time."""
+
+import logging
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import zmq
+
+from tidaltrack.protocol import messages as m
+from tidaltrack.protocol.decision import Decision, Hold
+from tidaltrack.protocol.errors import InputError
+from tidaltrack.runtime.daemon.health import Health
+from tidaltrack.runtime.daemon.intake import admit
+from tidaltrack.runtime.daemon.notify import notify
+from tidaltrack.runtime.daemon.publisher import Publisher, status_of
+from tidaltrack.runtime.daemon.session import Session
+from tidaltrack.runtime.daemon.sockets import Sockets
+from tidaltrack.runtime.events import Event, Frame, Tick
+from tidaltrack.runtime.pairing import WAIT_NS
+from tidaltrack.runtime.settings import Settings
+
+TICK_S = 0.04  # without a decision for this long, the tracker is asked for one
+STATUS_S = 0.5
+READ_FOR_S = 0.02  # at a stretch, so that a flood cannot starve the decisions
+
+log = logging.getLogger(__name__)
+_commands = m.Decoder[m.Load | m.Command](m.Load | m.Command)
+
+
+class Loop:
+    def __init__(self, sockets: Sockets, settings: Settings, session: Session | None) -> None:
+        self._sockets, self._settings, self._session = sockets, settings, session
+        self._publisher, self._health = Publisher(sockets), Health()
+        self._worker = ThreadPoolExecutor(1, "sessions")
+        self._change: tuple[list[bytes], Future[Session | None]] | None = None  # who asked, and its outcome
+        self._tick_at_s = self._status_at_s = 0.0
+
+    def run(self, stopping: Callable[[], bool]) -> None:
+        poller = zmq.Poller()
+        for socket in (self._sockets.input, self._sockets.control):
+            poller.register(socket, zmq.POLLIN)
+        try:
+            busy = False
+            while not stopping():
+                ready = dict(poller.poll(0 if busy else self._idle_ms()))
+                if self._sockets.input in ready:
+                    self._read_input()
+                busy = self._track()
+                if self._sockets.control in ready:
+                    self._obey()
+                self._keep_time()
+        finally:
+            self._begin_change(None, [])
+            self._worker.shutdown()
+
+    def _idle_ms(self) -> int:
+        wait_s = self._tick_at_s - time.monotonic()
+        if self._session and (due_ns := self._session.inbox.due_ns) is not None:
+            wait_s = min(wait_s, (due_ns - time.time_ns()) / 1e9)
+        return max(0, int(1000 * wait_s) + 1)
+
+    def _read_input(self) -> None:
+        socket, until_s = self._sockets.input, time.monotonic() + READ_FOR_S
+        with suppress(zmq.Again):
+            while time.monotonic() < until_s:
+                part = socket.recv(zmq.NOBLOCK, copy=False)
+                if part.more:
+                    while socket.recv(copy=False).more:
+                        pass
+                    self._health.refuse("malformed", "A message had several parts. Send each as one.")
+                    continue
+                now_ns = time.time_ns()
+                for event in admit(part.buffer, now_ns, self._session, self._health):
+                    assert self._session
+                    self._session.inbox.add(event, now_ns)
+
+    def _track(self) -> bool:
+        """Says whether more may be ready."""
+        if not (session := self._session):
+            return False
+        events, dropped = session.inbox.take(time.time_ns())
+        for event in events:
+            self._handle(event, session)
+        if dropped:
+            self._health.refuse("dropped_frames", "Frames are arriving faster than they can be tracked.", dropped)
+        frames = [event for event in events if isinstance(event, Frame)]
+        if not frames:
+            return False
+        self._health.counters.frames += len(frames)
+        if len(frames) < len(session.loaded.views):
+            self._tick_at_s = time.monotonic() + WAIT_NS / 1e9  # the tick that ends the tracker's own wait
+        for frame in frames:
+            self._publisher.preview(frame, session)
+        if session.recorder:
+            session.recorder.write_now()
+        return True
+
+    def _handle(self, event: Event, session: Session) -> None:
+        for decision in session.handle(event):
+            published = self._publisher.decision(decision, session)
+            session.record(published)
+            self._tick_at_s = time.monotonic() + TICK_S
+            if decision.exposure_ns is not None:
+                self._health.answered(published.sent_ns - decision.exposure_ns)
+
+    def _keep_time(self) -> None:
+        now_s = time.monotonic()
+        if now_s >= self._tick_at_s:
+            self._tick_at_s = now_s + TICK_S
+            if self._session:
+                self._handle(Tick(time.time_ns()), self._session)
+            else:
+                self._hold()
+        if self._change and self._change[1].done():
+            self._finish_change(*self._change)
+        if now_s >= self._status_at_s:
+            self._status_at_s = now_s + STATUS_S
+            notify("WATCHDOG=1")
+            self._publisher.status(self._session, self._health)
+            self._count_disconnections()
+            if self._session and now_s - self._health.last_exposure_s > 60 * self._settings.daemon.idle_minutes:
+                log.info("No frame has come for %g minutes.", self._settings.daemon.idle_minutes)
+                self._begin_change(None, [])
+
+    def _hold(self) -> None:
+        self._publisher.decision(Decision(time_ns=time.time_ns(), reasons=(Hold.NO_BUNDLE,)), None)
+
+    def _count_disconnections(self) -> None:
+        while self._sockets.disconnections.poll(0):
+            self._sockets.disconnections.recv_multipart()
+            self._health.counters.disconnections += 1
+
+    def _obey(self) -> None:
+        *asker, data = self._sockets.control.recv_multipart()
+        try:
+            command, _ = _commands.decode(data)
+        except m.WireError as error:
+            self._health.refuse("malformed", words := f"A command could not be read: {error}.")
+            return self._reply(asker, m.Refusal(reason=words))
+        if isinstance(command, m.Command) and command.action == "status":
+            self._count_disconnections()
+            self._reply(asker, status_of(self._session, self._health))
+        elif self._change:
+            self._reply(asker, m.Refusal(reason="The daemon is still loading or ending a session. Try again."))
+        elif isinstance(command, m.Load):
+            self._begin_change(Path(command.bundle), asker)
+        elif command.action == "end":
+            self._begin_change(None, asker)
+        elif self._session:
+            self._begin_change(self._session.bundle.folder, asker, self._session.bundle.id)
+        else:
+            self._reply(asker, m.Refusal(reason="No bundle is loaded. Run `tidaltrack load BUNDLE`."))
+        return None
+
+    def _begin_change(self, folder: Path | None, asker: list[bytes], bundle_id: str | None = None) -> None:
+        """The old session ends first, so a load that fails never leaves the last patient in place."""
+        old, counters = self._session, self._health.counters
+        self._session, self._health = None, Health()
+        self._hold()
+
+        def change() -> Session | None:
+            if old:
+                old.close(counters)
+            return Session(folder, self._settings, bundle_id) if folder else None
+
+        self._change = asker, self._worker.submit(change)
+
+    def _finish_change(self, asker: list[bytes], outcome: Future[Session | None]) -> None:
+        self._change, self._health = None, Health()
+        try:
+            self._session = outcome.result()
+        except Exception as error:  # no bundle, however broken, may stop the daemon
+            words = str(error) if isinstance(error, InputError) else f"Cannot load the bundle: {error}."
+            log.warning("A bundle was refused.")  # the reason names its folder, which may name a patient
+            self._reply(asker, m.Refusal(reason=f"{words} No bundle is loaded now."))
+        else:
+            self._reply(asker, status_of(self._session, self._health))
+        self._status_at_s = 0
+
+    def _reply(self, asker: list[bytes], reply: m.Status | m.Refusal) -> None:
+        if asker:
+            self._sockets.control.send_multipart([*asker, m.encode(reply)])

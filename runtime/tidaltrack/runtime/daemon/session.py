@@ -1,0 +1,87 @@
+"""One patient's session: a tracker, the events that wait for it, and its recording."""
+
+import logging
+import os
+import secrets
+import time
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+
+from tidaltrack.protocol import messages as m
+from tidaltrack.protocol.decision import Decision
+from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.store import open_bundle
+from tidaltrack.runtime.daemon.inbox import Inbox
+from tidaltrack.runtime.events import Event, Frame
+from tidaltrack.runtime.recording.items import Closing, Item, Opening
+from tidaltrack.runtime.recording.recorder import Recorder
+from tidaltrack.runtime.settings import Settings
+from tidaltrack.runtime.tracker import open_tracker
+
+log = logging.getLogger(__name__)
+
+
+class Session:
+    """Opening and closing one are slow, so the loop leaves both to another thread."""
+
+    def __init__(self, folder: Path, settings: Settings, bundle_id: str | None = None) -> None:
+        self.bundle = open_bundle(folder)
+        if bundle_id not in (None, self.bundle.id):
+            raise InputError(f"{folder} has changed since it was loaded. Load it again with `tidaltrack load`.")
+        tracking = self.bundle.manifest.tracking
+        self._tracker = open_tracker(self.bundle, settings)
+        self._whole_frames = settings.daemon.record == "whole-frames"
+        self.inbox = Inbox(set(tracking.views))
+        opening = Opening(
+            tidaltrack=version("tidaltrack"),
+            session=f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{secrets.token_hex(3)}",
+            bundle=self.bundle.id,
+            tracking=tracking,
+            settings=settings,
+        )
+        self.loaded = opening.loaded()
+        log.info("Session %s began, with bundle %s.", self.loaded.session, self.bundle.id)
+        self.recorder = None if settings.daemon.record == "nothing" else _start_recording(opening)
+
+    @property
+    def recording(self) -> m.Recording:
+        if self.recorder is None:
+            return m.Recording.OFF
+        return m.Recording.FAILED if self.recorder.failure else m.Recording.ON
+
+    def keep(self, view: str, pixels: m.Pixels) -> m.Pixels:
+        """What is worth keeping of a whole frame. Copying the search area frees the message at once."""
+        return pixels if self._whole_frames else np.array(self.search_area(view, pixels))
+
+    def search_area(self, view: str, pixels: m.Pixels) -> m.Pixels:
+        """Of a whole frame, or of what `keep` left of one."""
+        loaded = self.loaded.views[view]
+        return pixels[loaded.area.window] if pixels.shape == loaded.geometry.shape else pixels
+
+    def handle(self, event: Event) -> list[Decision]:
+        self.record(event)
+        if self._whole_frames and isinstance(event, Frame):
+            event = replace(event, pixels=self.search_area(event.view, event.pixels))
+        return self._tracker.handle(event)
+
+    def record(self, item: Item) -> None:
+        if self.recorder:
+            self.recorder.add(item)
+
+    def close(self, counters: m.Counters) -> None:
+        self.record(Closing(counters=counters))
+        if self.recorder:
+            self.recorder.close()
+        self._tracker.close()
+        log.info("Session %s ended after %d frames.", self.loaded.session, counters.frames)
+
+
+def _start_recording(opening: Opening) -> Recorder:
+    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
+    folder = Path(opening.settings.daemon.recordings or state / "tidaltrack/recordings").expanduser()
+    path = folder / f"{opening.session}.mcap"
+    log.info("Recording to %s", path)
+    return Recorder(path, opening)

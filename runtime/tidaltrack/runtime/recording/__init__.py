@@ -1,0 +1,1 @@
+"""A session on disk, as MCAP. docs/protocol.md describes the file."""

@@ -1,0 +1,75 @@
+"""What a recording holds, and under which topic."""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from tidaltrack.protocol.manifest import Tracking
+from tidaltrack.protocol.messages import Beam, Counters, Loaded, Published
+from tidaltrack.runtime.events import ClockOff, CouchMoved, Event, Frame, MarkerSample, Tick
+from tidaltrack.runtime.settings import Settings
+
+FORMAT_VERSION = 1
+
+
+class Opening(msgspec.Struct, frozen=True, kw_only=True):
+    """The first item: all that it takes, with the bundle, to run the session again."""
+
+    version: int = FORMAT_VERSION
+    tidaltrack: str  # the release that recorded it
+    session: str
+    bundle: str
+    tracking: Tracking
+    settings: Settings
+
+    def loaded(self) -> Loaded:
+        window = self.settings.window
+        return Loaded(
+            session=self.session,
+            identity=self.tracking.identity,
+            bundle=self.bundle,
+            planned_mm=self.tracking.planned_mm,
+            window_mm=window.half_widths_mm or window.radius_mm or 0,
+            lead_ms=self.settings.lead_ms,
+            views=self.tracking.views,
+        )
+
+
+class Closing(msgspec.Struct, frozen=True, kw_only=True):
+    """The last item. A recording without one was cut short."""
+
+    counters: Counters
+
+
+Item = Opening | Event | Beam | Published | Closing
+
+TOPICS: dict[str, type] = {
+    "opening": Opening,
+    "frame": Frame,
+    "markers": MarkerSample,
+    "tick": Tick,
+    "couch_moved": CouchMoved,
+    "clock_off": ClockOff,
+    "beam": Beam,
+    "decision": Published,
+    "closing": Closing,
+}
+_TOPIC_OF = {kind: topic for topic, kind in TOPICS.items()}
+
+
+def pack(item: Item) -> tuple[str, bytes]:
+    return _TOPIC_OF[type(item)], msgspec.msgpack.encode(item, enc_hook=_pack_pixels)
+
+
+def unpack(topic: str, data: bytes) -> Item:
+    item: Item = msgspec.msgpack.decode(data, type=TOPICS[topic], dec_hook=_unpack_pixels)
+    return item
+
+
+def _pack_pixels(pixels: np.ndarray) -> dict[str, Any]:
+    return {"rows": pixels.shape[0], "columns": pixels.shape[1], "data": np.ascontiguousarray(pixels, "<u2").data}
+
+
+def _unpack_pixels(_: type, packed: dict[str, Any]) -> np.ndarray:
+    return np.frombuffer(packed["data"], "<u2").reshape(packed["rows"], packed["columns"])

@@ -1,0 +1,123 @@
+"""`tidaltrack serve`, and the commands that manage it: `load`, `end`, `status` and `keys`."""
+
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+import typer
+
+from tidaltrack.protocol.connection import Daemon
+from tidaltrack.protocol.messages import Status
+from tidaltrack.protocol.store import Bundle
+from tidaltrack.workbench.cli.daemon_options import AddressOption, KeysOption
+
+if TYPE_CHECKING:
+    from tidaltrack.runtime.settings import Settings
+
+BUNDLE_HELP = "A folder that `tidaltrack export` wrote."
+SettingsOption = Annotated[
+    Path | None, typer.Option("--settings", metavar="FILE", help="The TOML file that track and serve share.")
+]
+
+
+def serve(
+    bundle: Annotated[Path | None, typer.Argument(metavar="[BUNDLE]", help=BUNDLE_HELP)] = None,
+    settings_file: SettingsOption = None,
+    address: AddressOption = None,
+    keys: KeysOption = None,
+    recordings: Annotated[Path | None, typer.Option(metavar="DIR", help="Where to record sessions.")] = None,
+    no_keys: Annotated[bool, typer.Option("--no-keys", help="Ignore the keys in the settings file.")] = False,
+) -> None:
+    """Track live: take frames and markers over ZeroMQ, and publish decisions. Without a bundle it holds the beam."""
+    from tidaltrack.runtime.daemon import process
+    from tidaltrack.runtime.settings import read_settings
+
+    settings = read_settings(settings_file)
+    given = {"address": address, "keys": keys, "recordings": recordings}
+    changes = ({"keys": None} if no_keys else {}) | {name: str(value) for name, value in given.items() if value}
+    settings = msgspec.structs.replace(settings, daemon=msgspec.structs.replace(settings.daemon, **changes))
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("tidaltrack").setLevel(logging.INFO)
+
+    def announce(loaded: Bundle | None) -> None:
+        if loaded:
+            print_setup(loaded, settings)
+        else:
+            print("No bundle is loaded, so the beam is held. Load one with `tidaltrack load BUNDLE`.", flush=True)
+
+    process.serve(bundle, settings, announce)
+
+
+def load(
+    bundle: Annotated[
+        Path, typer.Argument(metavar="BUNDLE", help=f"{BUNDLE_HELP} The daemon must be able to read it.")
+    ],
+    address: AddressOption = None,
+    keys: KeysOption = None,
+) -> None:
+    """Begin a session on a running daemon with a patient's bundle. Any session in progress ends first."""
+    _print_status(Daemon(address, keys).load(bundle))
+
+
+def end(address: AddressOption = None, keys: KeysOption = None) -> None:
+    """End the daemon's session. It forgets the patient and what it learned, and holds the beam."""
+    _print_status(Daemon(address, keys).end())
+
+
+def status(
+    address: AddressOption = None,
+    keys: KeysOption = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the daemon's status message.")] = False,
+) -> None:
+    """Show whom a running daemon is serving, and what it has taken and refused."""
+    answer = Daemon(address, keys).status()
+    if as_json:
+        print(msgspec.json.encode(answer).decode())
+        return
+    _print_status(answer)
+    print(", ".join(f"{name.replace('_', ' ')} {n}" for name, n in msgspec.structs.asdict(answer.counters).items()))
+    if answer.latency_ms is not None:
+        print(f"{answer.exposures_per_s:.1f} exposures a second, answered after {answer.latency_ms:.1f} ms.")
+
+
+def keys(folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder to write.")]) -> None:
+    """Make the CURVE keys that a daemon needs to listen beyond this machine."""
+    from tidaltrack.protocol.keys import write_keys
+
+    write_keys(folder)
+    print("Wrote three sets of keys. Each holds a secret: copy it only to the machine that uses it.")
+    print(f"  {folder}/daemon   for serve")
+    print(f"  {folder}/client   for the imaging system, load, end, status and replay")
+    print(f"  {folder}/monitor  can only read")
+
+
+def print_setup(bundle: Bundle, settings: "Settings") -> None:
+    manifest = bundle.manifest
+    identity = manifest.tracking.identity
+    print(f"Patient {identity.patient_id}, target {identity.target}: bundle {bundle.id}, ", end="")
+    print(f"{manifest.precision} on the {manifest.backend} backend.")
+    print(_gate_words(manifest.tracking.planned_mm, settings.window.words, settings.lead_ms), flush=True)
+    for name, view in manifest.tracking.views.items():
+        if not view.verdict.trackable:
+            print(f"Warning: training judged view {name} not trackable.", flush=True)
+
+
+def _print_status(status: Status) -> None:
+    from tidaltrack.runtime.settings import Window
+
+    if loaded := status.loaded:
+        size = loaded.window_mm
+        window = Window(half_widths_mm=size) if isinstance(size, tuple) else Window(radius_mm=size)
+        print(f"Patient {loaded.identity.patient_id}, target {loaded.identity.target}: bundle {loaded.bundle}.")
+        print(_gate_words(loaded.planned_mm, window.words, loaded.lead_ms))
+        print(f"Session {loaded.session}. Recording: {status.recording}.")
+    else:
+        print("No bundle is loaded, so the beam is held.")
+    if status.problem:
+        print(status.problem)
+
+
+def _gate_words(planned_mm: tuple[float, ...], window: str, lead_ms: float) -> str:
+    x, y, z = planned_mm
+    return f"The window is {window} around x {x:z.1f}, y {y:z.1f}, z {z:z.1f} mm. The lead is {lead_ms:g} ms."

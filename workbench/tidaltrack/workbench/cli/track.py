@@ -1,0 +1,136 @@
+"""`tidaltrack track` and `tidaltrack replay`."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.progress import Progress
+
+from tidaltrack.protocol.connection import Daemon
+from tidaltrack.protocol.decision import Decision, Hold
+from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.store import open_bundle
+from tidaltrack.workbench.cli.daemon_options import AddressOption, KeysOption
+from tidaltrack.workbench.cli.serve import BUNDLE_HELP, SettingsOption, print_setup
+
+Out = Annotated[Path, typer.Option(metavar="FILE", help="The track.csv to write.")]
+Frames = Annotated[list[str] | None, typer.Option(metavar="VIEW=PATH", help="A view's frames. Give it for each view.")]
+FrameTimes = Annotated[
+    list[str] | None,
+    typer.Option(metavar="[VIEW=]FILE", help="Exposure times, for all views or for each. DICOM has its own."),
+]
+Markers = Annotated[
+    list[str] | None, typer.Option(metavar="[NAME=]FILE", help="Breathing markers, in one file or more.")
+]
+MarkerOffset = Annotated[float, typer.Option(help="Added to the markers' times, to put them on the frames' clock.")]
+
+
+def track(
+    bundle_folder: Annotated[Path, typer.Argument(metavar="BUNDLE", help=BUNDLE_HELP)],
+    out: Out,
+    frames: Frames = None,
+    frame_times: FrameTimes = None,
+    markers: Markers = None,
+    marker_offset_s: MarkerOffset = 0.0,
+    recording: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="An .mcap file from serve, in place of frames and markers.")
+    ] = None,
+    settings_file: SettingsOption = None,
+) -> None:
+    """Track a session's files, or run a recording again, and write a row for each exposure."""
+    from tidaltrack.runtime.recording.reader import read_recording
+    from tidaltrack.runtime.settings import read_settings
+    from tidaltrack.workbench.files.session import open_session
+    from tidaltrack.workbench.offline import track_files, track_recording
+
+    _refuse_overwriting(out, [*(frames or []), *(frame_times or []), *(markers or []), recording, settings_file])
+    bundle, settings = open_bundle(bundle_folder), read_settings(settings_file)
+    if recording is None:
+        tracking = bundle.manifest.tracking
+        session = open_session(
+            frames or [], frame_times or [], markers or [], tracking=tracking, marker_offset_s=marker_offset_s
+        )
+        print_setup(bundle, settings)
+        with _summary("Tracking", session.count, session.notes, out) as on_decision:
+            track_files(bundle, settings, session, out, on_decision)
+        return
+    if frames or frame_times or markers or marker_offset_s:
+        raise InputError("A recording holds its own frames, times and markers. Give --recording or those, not both.")
+    recorded = read_recording(recording)
+    settings = settings if settings_file else recorded.opening.settings
+    print_setup(bundle, settings)
+    with _summary("Tracking", None, [], out) as on_decision:
+        rerun = track_recording(bundle, settings, recorded, out, on_decision)
+    if not rerun.complete:
+        print("The recording stops before its session ended: it is still running, was killed, or filled the disk.")
+    if rerun.different:
+        print(f"{rerun.different} of the {rerun.recorded} recorded decisions came out differently.")
+        print(f"They were made by tidaltrack {recorded.opening.tidaltrack} with bundle {recorded.opening.bundle}.")
+    else:
+        print(f"All {rerun.recorded} recorded decisions came out the same.")
+
+
+def replay(
+    out: Out,
+    frames: Frames = None,
+    frame_times: FrameTimes = None,
+    markers: Markers = None,
+    marker_offset_s: MarkerOffset = 0.0,
+    address: AddressOption = None,
+    keys: KeysOption = None,
+) -> None:
+    """Play a session's files to a running daemon at their own pace, and write its decision for each exposure."""
+    from tidaltrack.workbench import live
+    from tidaltrack.workbench.files.session import open_session
+
+    _refuse_overwriting(out, [*(frames or []), *(frame_times or []), *(markers or [])])
+    daemon = Daemon(address, keys)
+    loaded = live.await_loaded(daemon)
+    session = open_session(
+        frames or [], frame_times or [], markers or [], tracking=loaded, marker_offset_s=marker_offset_s
+    )
+    loaded = live.fresh_session(daemon)
+    print(f"Playing to {daemon}: patient {loaded.identity.patient_id}, session {loaded.session}.", flush=True)
+    with _summary("Replaying", session.count, session.notes, out) as on_decision:
+        live.replay(session, daemon, loaded, out, on_decision)
+
+
+def _refuse_overwriting(out: Path, inputs: Iterable[str | Path | None]) -> None:
+    from tidaltrack.workbench.files.options import named_path
+
+    if any(named_path(each)[1].resolve() == out.resolve() for each in inputs if each):
+        raise InputError(f"{out} is one of the inputs. Give --out another name.")
+
+
+@contextmanager
+def _summary(
+    doing: str, exposures: int | None, notes: Iterable[str], out: Path
+) -> Iterator[Callable[[Decision], None]]:
+    """A progress bar while it runs, and what came of it afterwards."""
+    for note in notes:
+        print(note)
+    counts, holds, hints = Counter[str](), Counter[Hold](), dict[str, str]()
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, refresh_per_second=2, disable=not console.is_terminal) as progress:
+        bar = progress.add_task(doing, total=exposures)
+
+        def count(decision: Decision) -> None:
+            if decision.exposure_ns is not None:
+                counts.update(answered=1, placed=decision.position_mm is not None, open=decision.gate)
+                holds.update(decision.reasons)
+                hints.update({view: seen.hint for view, seen in decision.sightings.items() if seen.hint})
+                progress.advance(bar)
+
+        yield count
+    total = exposures or counts["answered"]
+    print(f"Wrote {out}: {total} exposures, {counts['placed']} with a position, {counts['open']} with the gate open.")
+    if counts["answered"] < total:
+        print(f"  {total - counts['answered']} got no decision: they were dropped. `tidaltrack status` says why.")
+    for reason, times in holds.most_common():
+        print(f"  {times:6d} held: {reason.words}")
+    for view, hint in hints.items():
+        print(f"  View {view}: {hint}")

@@ -1,0 +1,107 @@
+"""Run the tracker over a session's files or a recording, as fast as it goes."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+from pathlib import Path
+
+from tidaltrack.protocol.decision import Decision
+from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.messages import Beam, Published
+from tidaltrack.protocol.store import Bundle
+from tidaltrack.runtime.events import Frame
+from tidaltrack.runtime.recording.items import Closing, Opening
+from tidaltrack.runtime.recording.reader import RecordedSession
+from tidaltrack.runtime.settings import Settings
+from tidaltrack.runtime.threads import use_one_thread
+from tidaltrack.runtime.tracker import open_tracker
+from tidaltrack.workbench.files.session import Session, WholeFrame
+from tidaltrack.workbench.files.track import Setup, write_track
+
+
+@dataclass
+class Rerun:
+    """How a recording's decisions compare with those made again from its events."""
+
+    recorded: int = 0
+    different: int = 0
+    complete: bool = False  # False if the daemon was killed, its disk filled, or the session is still running
+
+
+def track_files(
+    bundle: Bundle, settings: Settings, session: Session, out: Path, on_decision: Callable[[Decision], None]
+) -> None:
+    use_one_thread()
+    views = bundle.manifest.tracking.views
+    with (
+        open_tracker(bundle, settings) as tracker,
+        write_track(out, list(views), session.exposures(0), _setup(bundle, settings)) as track,
+    ):
+
+        def decisions() -> Iterator[Decision]:
+            for event in session.events(0):
+                if isinstance(event, WholeFrame):
+                    pixels = event.pixels[views[event.view].area.window]
+                    yield from tracker.handle(Frame(event.time_ns, event.view, pixels))
+                else:
+                    yield from tracker.handle(event)
+            yield from tracker.finish()
+
+        for decision in decisions():
+            track.add(decision)
+            on_decision(decision)
+
+
+def track_recording(
+    bundle: Bundle, settings: Settings, recording: RecordedSession, out: Path, on_decision: Callable[[Decision], None]
+) -> Rerun:
+    _check_suits(bundle, recording)
+    use_one_thread()
+    views, rerun = bundle.manifest.tracking.views, Rerun()
+    whole_frames = recording.opening.settings.daemon.record == "whole-frames"
+    made: list[Decision] = []
+    recorded: list[Decision] = []
+    with (
+        open_tracker(bundle, settings) as tracker,
+        write_track(out, list(views), None, _setup(bundle, settings)) as track,
+    ):
+        for item in recording.items():
+            if isinstance(item, Published):
+                recorded.append(item.decision)
+                rerun.recorded += 1
+            elif isinstance(item, Closing):
+                rerun.complete = True
+            elif not isinstance(item, Opening | Beam):
+                # Each event's decisions follow it in the file.
+                rerun.different += sum(old != new for old, new in zip_longest(recorded, made))
+                if isinstance(item, Frame) and whole_frames:
+                    item = replace(item, pixels=item.pixels[views[item.view].area.window])
+                recorded, made = [], tracker.handle(item)
+                for decision in made:
+                    track.add(decision)
+                    on_decision(decision)
+    # The file may have been cut between the last event and its decisions.
+    rerun.different += sum(old != new for old, new in zip_longest(recorded, made[: len(recorded)]))
+    return rerun
+
+
+def _check_suits(bundle: Bundle, recording: RecordedSession) -> None:
+    """Another bundle of the same patient and room may be tried on a recording, if it has the pixels."""
+    then, now = recording.opening.tracking, bundle.manifest.tracking
+    cure = f"Give the bundle that it was recorded with, {recording.opening.bundle}."
+    if then.identity != now.identity:
+        raise InputError(f"{recording.path} is of another patient, plan or target than {bundle.folder}. {cure}")
+    for name, view in then.views.items():
+        if name not in now.views or view.geometry != now.views[name].geometry:
+            raise InputError(f"View {name} of {recording.path} has another geometry in {bundle.folder}. {cure}")
+        if (
+            view.area.window != now.views[name].area.window
+            and recording.opening.settings.daemon.record != "whole-frames"
+        ):
+            raise InputError(f"{recording.path} holds only search areas, and {bundle.folder} has others. {cure}")
+
+
+def _setup(bundle: Bundle, settings: Settings) -> Setup:
+    tracking, window = bundle.manifest.tracking, settings.window
+    size_mm = window.half_widths_mm or window.radius_mm or 0
+    return Setup(tracking.identity, bundle.id, tracking.planned_mm, settings.lead_ms, size_mm)
