@@ -115,10 +115,10 @@ def test_nothing_but_a_bundle_is_replaced(model, tmp_path):
     with pytest.raises(InputError, match="not a bundle"):
         export_bundle(model, model, Build(), replace=True)
     export_bundle(model, tmp_path / "bundle", Build())
-    with pytest.raises(InputError, match="already a bundle.*--replace"):
+    with pytest.raises(InputError, match=r"already a bundle.*--replace"):
         export_bundle(model, tmp_path / "bundle", Build())
     kept = shutil.copytree(model, tmp_path / "bundle" / "kept here")
-    with pytest.raises(InputError, match="kept here.*not part of the bundle"):
+    with pytest.raises(InputError, match=r"kept here.*not part of the bundle"):
         export_bundle(kept, tmp_path / "bundle", Build(), replace=True)
 
 

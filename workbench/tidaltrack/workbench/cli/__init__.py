@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.workbench.cli import export, inspect, motion, serve, track
+from tidaltrack.workbench.cli import export, inspect, monitor, motion, serve, track
 
 # The extra that installs each optional library.
 EXTRAS = {
@@ -24,6 +24,7 @@ app.command()(export.selftest)
 app.command()(track.track)
 app.command()(serve.serve)
 app.command()(track.replay)
+app.command()(monitor.monitor)
 app.command()(serve.load)
 app.command()(serve.end)
 app.command()(serve.status)

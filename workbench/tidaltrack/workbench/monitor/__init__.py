@@ -1,0 +1,1 @@
+"""A local, read-only page that shows what a running daemon sees and decides."""

@@ -1,0 +1,77 @@
+"""The recent decisions of one session: the motion, the faults, and how the forecast and the gate did."""
+
+from collections import deque
+
+import msgspec
+import numpy as np
+
+from tidaltrack.protocol.decision import LIFETIME_NS, Decision, Mode
+from tidaltrack.protocol.geometry import Point
+from tidaltrack.workbench.monitor.banner import ROUTINE
+
+SPAN_S = 30.0
+SAME_FAULT_S = 2.0  # a fault that returns this soon is the same one
+LONGEST_GAP_S = 0.25  # measured positions further apart say nothing of the time between them
+
+
+class Sample(msgspec.Struct, frozen=True):
+    serial: int
+    time_s: float
+    measured_mm: Point | None  # only at an exposure in which the tumour was seen
+    stereo: bool
+    predicted_mm: Point | None
+    gate: str  # open, held or fault
+
+
+class Fault(msgspec.Struct):
+    words: str
+    first_s: float
+    last_s: float
+
+
+class History:
+    def __init__(self) -> None:
+        self.samples: deque[Sample] = deque(maxlen=10_000)
+        self.faults: deque[Fault] = deque(maxlen=20)
+
+    def add(self, serial: int, decision: Decision) -> None:
+        time_s = (decision.exposure_ns or decision.time_ns) / 1e9
+        seen = any(sighting.pixel for sighting in decision.sightings.values())
+        faults = [reason.words for reason in decision.reasons if reason not in ROUTINE]
+        gate = "fault" if faults else "open" if decision.gate else "held"
+        measured_mm, stereo = decision.position_mm if seen else None, decision.mode is Mode.STEREO
+        self.samples.append(Sample(serial, time_s, measured_mm, stereo, decision.predicted_mm, gate))
+        while abs(time_s - self.samples[0].time_s) > SPAN_S:
+            self.samples.popleft()
+        faults += [f"View {view}: {each.fault.words}" for view, each in decision.sightings.items() if each.fault]
+        for words in faults:
+            self._note(words, time_s)
+
+    def duty_cycle(self) -> float | None:
+        """The share of the time with an open decision in force."""
+        times_s = np.maximum.accumulate([sample.time_s for sample in self.samples] or [0.0])
+        if times_s[-1] - times_s[0] < 1:
+            return None
+        is_open = np.array([sample.gate == "open" for sample in self.samples])[:-1]
+        return float(np.minimum(np.diff(times_s), LIFETIME_NS / 1e9)[is_open].sum() / (times_s[-1] - times_s[0]))
+
+    def forecast_error_mm(self, lead_s: float) -> float | None:
+        """The RMS distance of each forecast from where two views then measured the tumour."""
+        measured = np.array(sorted((s.time_s, *s.measured_mm) for s in self.samples if s.measured_mm and s.stereo))
+        forecast = np.array([(s.time_s + lead_s, *s.predicted_mm) for s in self.samples if s.predicted_mm])
+        if not (len(measured) and len(forecast)):
+            return None
+        # A forecast before the first or after the last measurement falls in an endless gap.
+        gaps_s = np.diff(measured[:, 0], prepend=-np.inf, append=np.inf)
+        forecast = forecast[gaps_s[np.searchsorted(measured[:, 0], forecast[:, 0])] <= LONGEST_GAP_S]
+        errors = [
+            forecast[:, axis] - np.interp(forecast[:, 0], measured[:, 0], measured[:, axis]) for axis in (1, 2, 3)
+        ]
+        return float(np.sqrt(np.square(errors).sum(axis=0).mean())) if len(forecast) else None
+
+    def _note(self, words: str, time_s: float) -> None:
+        for fault in self.faults:
+            if fault.words == words and abs(time_s - fault.last_s) <= SAME_FAULT_S:
+                fault.last_s = max(time_s, fault.last_s)
+                return
+        self.faults.appendleft(Fault(words, time_s, time_s))

@@ -1,0 +1,113 @@
+// Strip charts of the motion against the window. A forecast, and the gate that it set, stand at the time they are for.
+
+const GAP_S = 0.25; // a line is broken across a longer gap
+const LIFETIME_S = 0.15;
+const LEFT = 38, RIGHT = 8, BOTTOM = 20, TITLE = 22, RIBBON = 14;
+const canvas = document.getElementById("charts");
+const pen = canvas.getContext("2d");
+const style = getComputedStyle(document.documentElement);
+const colour = (name) => style.getPropertyValue(`--${name}`);
+const signed = (value) => value.toFixed(1).replace(/^-0\.0$/, "0.0").replace("-", "−");
+
+function text(words, x, y, align = "left", fill = "quiet") {
+  Object.assign(pen, { fillStyle: colour(fill), textAlign: align }).fillText(words, x, y);
+}
+
+function box(fill, x, y, width, height, alpha = 1) {
+  Object.assign(pen, { fillStyle: colour(fill), globalAlpha: alpha }).fillRect(x, y, width, height);
+  pen.globalAlpha = 1;
+}
+
+// Each strip turns an offset in 3D into one value, and has the window's limit on that value.
+function strips(windowMm, offsets) {
+  const sphere = !Array.isArray(windowMm), limits = sphere ? [windowMm, windowMm, windowMm] : windowMm;
+  const reach = (values) => 2 * Math.ceil(0.55 * values.reduce((a, b) => Math.max(a, b)));
+  const high = reach([...limits, ...offsets.flat().map(Math.abs)]); // one scale for all three axes
+  const list = ["x  lateral", "y  towards the gantry", "z  up"].map((title, axis) => (
+    { title, value: (offset) => offset[axis], limit: limits[axis], low: -high, high }
+  ));
+  if (!sphere) return list;
+  const distance = (offset) => Math.hypot(...offset);
+  const top = reach([windowMm, ...offsets.map(distance)]);
+  return [{ title: "Distance", value: distance, limit: windowMm, low: 0, high: top }, ...list];
+}
+
+function line(points, stroke, width, x, y) {
+  Object.assign(pen, { strokeStyle: colour(stroke), lineWidth: width, lineCap: "round", lineJoin: "round" });
+  pen.beginPath();
+  let previousS = -Infinity;
+  for (const [timeS, offset] of points) {
+    if (timeS - previousS > GAP_S) {
+      pen.moveTo(x(timeS), y(offset));
+      pen.arc(x(timeS), y(offset), width / 3, 0, 2 * Math.PI); // a lone point still shows
+    }
+    pen.lineTo(x(timeS), y(offset));
+    previousS = timeS;
+  }
+  pen.stroke();
+}
+
+function drawStrip({ title, value, limit, low, high }, series, { x, nowS, top, height, right }) {
+  const level = (mm) => top + (height * (high - mm)) / (high - low), floor = Math.max(low, -limit);
+  box("page", LEFT, top, right - LEFT, height);
+  box("window", LEFT, level(limit), right - LEFT, level(floor) - level(limit), 0.13);
+  box("line", LEFT, level(0), right - LEFT, 1);
+  for (const mm of low < 0 ? [limit, -limit] : [limit]) box("window", LEFT, level(mm), right - LEFT, 1, 0.6);
+  box("quiet", x(nowS), top, 1, height, 0.6);
+  const labelled = [];
+  for (const mm of [limit, floor, high, low, 0]) {
+    if (labelled.some((other) => Math.abs(level(other) - level(mm)) < 12)) continue;
+    text(String(mm).replace("-", "−"), LEFT - 6, level(mm), "right", Math.abs(mm) === limit ? "window" : "quiet");
+    labelled.push(mm);
+  }
+  text(title, LEFT, top - 9, "left", "text");
+  const [lastS, last] = series.seen.at(-1) ?? [];
+  if (nowS - lastS < 2 * GAP_S) text(`${signed(value(last))} mm`, right, top - 9, "right", "text");
+
+  pen.save();
+  pen.beginPath();
+  pen.rect(LEFT, top, right - LEFT, height);
+  pen.clip();
+  const y = (offset) => level(value(offset));
+  line(series.forecast, "forecast", 1.25, x, y);
+  line(series.oneView, "one-view", 2, x, y);
+  line(series.stereo, "measured", 2, x, y);
+  pen.restore();
+}
+
+function drawGate(samples, x, top, right) {
+  text("Gate: open in green, faults in red", LEFT, top - 9, "left", "text");
+  box("page", LEFT, top, right - LEFT, RIBBON);
+  samples.forEach(({ time_s, gate }, i) => {
+    const endS = Math.min(samples[i + 1]?.time_s ?? Infinity, time_s + LIFETIME_S);
+    const [from, to] = [time_s, endS].map((timeS) => Math.round(Math.min(Math.max(x(timeS), LEFT), right)));
+    box(gate === "open" ? "window" : gate, from, top, to - from, RIBBON);
+  });
+}
+
+export function drawCharts(setup, samples, nowS, spanS) {
+  const { clientWidth: width, clientHeight: height } = canvas, ratio = devicePixelRatio;
+  Object.assign(canvas, { width: Math.round(width * ratio), height: Math.round(height * ratio) });
+  if (!setup) return;
+  pen.scale(ratio, ratio);
+  Object.assign(pen, { font: "12px system-ui, sans-serif", textBaseline: "middle" });
+
+  const ordered = samples.toSorted((a, b) => a.time_s - b.time_s);
+  const points = (key, keep, shiftS = 0) => ordered.filter((each) => each[key] && keep(each))
+    .map((each) => [each.time_s + shiftS, each[key].map((mm, axis) => mm - setup.planned_mm[axis])]);
+  const series = {
+    seen: points("measured_mm", () => true),
+    stereo: points("measured_mm", (each) => each.stereo),
+    oneView: points("measured_mm", (each) => !each.stereo),
+    forecast: points("predicted_mm", () => true, setup.lead_s),
+  };
+  const right = width - RIGHT, aheadS = setup.lead_s + 0.6;
+  const x = (timeS) => LEFT + ((right - LEFT) * (timeS - nowS + spanS)) / (spanS + aheadS);
+  const list = strips(setup.window_mm, [...series.seen, ...series.forecast].map(([, offset]) => offset));
+  const pitch = (height - BOTTOM - TITLE - RIBBON) / list.length;
+  list.forEach((strip, i) => {
+    drawStrip(strip, series, { x, nowS, top: Math.round(i * pitch + TITLE), height: Math.round(pitch - TITLE - 4), right });
+  });
+  drawGate(ordered, (timeS) => x(timeS + setup.lead_s), height - BOTTOM - RIBBON, right);
+  for (let agoS = 0; agoS <= spanS; agoS += 5) text(agoS ? `−${agoS} s` : "now", x(nowS - agoS), height - 8, "center");
+}

@@ -1,0 +1,98 @@
+// Asks the monitor for news, again and again, and shows it. Text from the daemon only ever becomes textContent.
+
+import { drawCharts } from "./charts.js";
+import { showBanner, showSilence } from "./gate.js";
+import { setViews, showAges, showPicture } from "./views.js";
+
+const REDRAW_MS = 80;
+const STALE_MS = 500; // after the last decision, the figures are dimmed
+const byId = (id) => document.getElementById(id);
+let serial = 0, session, setup, samples = [], spanS = 0, clockOffsetS = 0, liveUntilMs = -Infinity;
+
+function element(tag, children, className = "") {
+  const made = Object.assign(document.createElement(tag), { className });
+  made.append(...children);
+  return made;
+}
+
+// Replaces a list only when it changes, so that text can be selected.
+function fill(id, items, make) {
+  const list = byId(id), key = JSON.stringify(items);
+  if (list.shown !== key) list.replaceChildren(...items.map(make));
+  list.shown = key;
+}
+
+function entry({ label, value, note, warn }) {
+  const figure = element("dd", note ? [value, element("small", [note])] : [value]);
+  return element("div", [element("dt", [label]), figure], warn ? "warn" : "");
+}
+
+function faultLine({ words, first_s, last_s }) {
+  const when = new Date(1000 * first_s).toLocaleTimeString("en-GB"), lastedS = last_s - first_s;
+  return element("li", [element("time", [lastedS < 0.1 ? when : `${when}, ${lastedS.toFixed(1)} s`]), words]);
+}
+
+function identityEntries({ identity, bundle }) {
+  if (!identity) return [{ label: "Patient", value: "–" }];
+  const entries = { Patient: identity.patient_id, Plan: identity.plan || "–", Target: identity.target, Bundle: bundle };
+  if (setup) {
+    const { window_mm: mm, lead_s } = setup;
+    entries.Window = Array.isArray(mm) ? `Box, ${mm.map((each) => `±${each}`).join(" ")} mm` : `Sphere, radius ${mm} mm`;
+    entries.Lead = `${Math.round(1000 * lead_s)} ms`;
+  }
+  return Object.entries(entries).map(([label, value]) => ({ label, value }));
+}
+
+function showStatus({ readouts, faults, problem }) {
+  fill("readouts", readouts, entry);
+  fill("faults", faults, faultLine);
+  Object.assign(byId("problem"), { textContent: `The daemon reports: ${problem}`, hidden: !problem });
+}
+
+function show(news, askedMs) {
+  if (news.session !== session) {
+    [session, setup, samples] = [news.session, undefined, []];
+    setViews({});
+    showStatus({ readouts: [], faults: [], problem: "" });
+    redraw();
+  }
+  [serial, spanS] = [news.serial, news.span_s];
+  if (news.setup && !setup) {
+    setup = news.setup;
+    setViews(setup.views);
+  }
+  fill("identity", identityEntries(news), entry);
+  if (news.readouts) showStatus(news);
+  for (const [name, picture] of Object.entries(news.pictures ?? {})) showPicture(name, picture);
+  samples = [...samples.filter((each) => Math.abs(news.now_s - each.time_s) < spanS + 1), ...news.samples];
+
+  // The answer was true at some moment after this one, so no delay on its way can make a decision last longer.
+  const answeredMs = askedMs + news.waited_ms;
+  clockOffsetS = news.now_s - answeredMs / 1000;
+  if (news.banner.state !== "silent") liveUntilMs = answeredMs + STALE_MS;
+  showBanner(news.banner, answeredMs + news.banner.good_for_ms);
+}
+
+function redraw() {
+  const nowS = performance.now() / 1000 + clockOffsetS;
+  document.body.classList.toggle("stale", performance.now() > liveUntilMs);
+  showAges(nowS);
+  if (!document.hidden) drawCharts(setup, samples, nowS, spanS);
+}
+
+setInterval(redraw, REDRAW_MS);
+for (;;) {
+  const askedMs = performance.now();
+  try {
+    const response = await fetch(`news?after=${serial}`, { signal: AbortSignal.timeout(2000) });
+    if (response.ok) {
+      show(await response.json(), askedMs);
+      continue;
+    }
+    showSilence("The monitor was restarted: open the new address that it printed.");
+  } catch (error) {
+    console.warn(error);
+    showSilence("This page cannot reach `tidaltrack monitor`.");
+  }
+  await new Promise((resolve) => setTimeout(resolve, 500));
+}

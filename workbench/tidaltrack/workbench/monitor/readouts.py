@@ -1,0 +1,49 @@
+"""The figures and the warnings beside the charts, in words."""
+
+import msgspec
+
+from tidaltrack.protocol.decision import Decision, Mode
+from tidaltrack.protocol.geometry import Point
+from tidaltrack.protocol.messages import Recording, Status
+from tidaltrack.workbench.monitor.history import SPAN_S, History
+
+UNKNOWN = "–"
+_MODES = {Mode.NONE: UNKNOWN, Mode.STEREO: "Two views", Mode.ONE_VIEW: "One view", Mode.MARKERS: "Markers"}
+
+
+class Readout(msgspec.Struct, frozen=True):
+    label: str
+    value: str
+    note: str = ""
+    warn: bool = False
+
+
+def readouts(status: Status, decision: Decision, history: History) -> list[Readout]:
+    counters, recent, duty = status.counters, f"last {SPAN_S:.0f} s", history.duty_cycle()
+    error_mm = history.forecast_error_mm(status.loaded.lead_ms / 1000) if status.loaded else None
+    refused = counters.mistimed + counters.malformed + counters.oversized + counters.unexpected
+    lost = f"{counters.dropped_frames} dropped, {refused} refused"
+    return [
+        Readout("Frame rate", f"{status.exposures_per_s:.1f} /s", lost, counters.dropped_frames + refused > 0),
+        Readout("Latency", _figure(status.latency_ms, "{:.0f} ms"), "exposure to decision"),
+        Readout("Duty cycle", _figure(duty, "{:.0%}"), recent),
+        Readout("Position from", _MODES[decision.mode], "", decision.mode in (Mode.ONE_VIEW, Mode.MARKERS)),
+        Readout("Forecast error", _figure(error_mm, "{:.1f} mm"), f"RMS, {recent}"),
+        Readout(
+            "Forecast bound",
+            _figure(decision.uncertainty_mm, "{:.1f} mm"),
+            "95%" if decision.margin_mm is None else f"95%; margin {decision.margin_mm:.1f} mm",
+        ),
+        Readout("Couch correction", _signed(decision.couch_correction_mm), "move the patient by this, in mm"),
+        Readout("Recording", status.recording.capitalize(), "", status.recording is Recording.FAILED),
+    ]
+
+
+def _figure(value: float | None, form: str) -> str:
+    return UNKNOWN if value is None else form.format(value)
+
+
+def _signed(point_mm: Point | None) -> str:
+    if point_mm is None:
+        return UNKNOWN
+    return "   ".join(f"{axis} {value:+z.1f}" for axis, value in zip("xyz", point_mm, strict=True)).replace("-", "−")

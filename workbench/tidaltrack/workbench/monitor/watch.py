@@ -1,0 +1,130 @@
+"""Follow the daemon's feed, and tell each page what is new since it last asked."""
+
+import threading
+import time
+from collections import deque
+from typing import Any
+
+from tidaltrack.protocol.connection import Preview
+from tidaltrack.protocol.decision import Decision, Sighting
+from tidaltrack.protocol.messages import Loaded, Published, Status
+from tidaltrack.runtime.pairing import SAME_EXPOSURE_NS
+from tidaltrack.workbench.monitor.banner import Banner, banner
+from tidaltrack.workbench.monitor.history import SPAN_S, History
+from tidaltrack.workbench.monitor.pictures import Backdrop, backdrop, picture
+from tidaltrack.workbench.monitor.readouts import Readout, readouts
+
+WAIT_S = 0.2  # for news, before a page is told that there is none
+
+
+class _Session:
+    """All that is shown of one patient. It is dropped whole when the daemon's session changes."""
+
+    def __init__(self, name: str | None) -> None:
+        self.name = name
+        self.history = History()
+        self.loaded: Loaded | None = None
+        self.backdrops: dict[str, Backdrop] = {}
+        self.readouts: list[Readout] = []
+        self.problem = ""
+        self.status_serial = 0
+        self.sightings: deque[tuple[int, str, Sighting]] = deque(maxlen=64)
+        self.previews: dict[str, tuple[int, Preview, Sighting | None]] = {}
+
+    def add_decision(self, serial: int, decision: Decision) -> None:
+        self.history.add(serial, decision)
+        if decision.exposure_ns is not None:
+            self.sightings.extend((decision.exposure_ns, *each) for each in decision.sightings.items())
+
+    def add_status(self, serial: int, status: Status, decision: Decision) -> None:
+        if status.loaded and not self.loaded:
+            loaded = self.loaded = status.loaded
+            self.backdrops = {
+                name: backdrop(view, loaded.planned_mm, loaded.window_mm) for name, view in loaded.views.items()
+            }
+        self.readouts, self.problem = readouts(status, decision, self.history), status.problem
+        self.status_serial = serial
+
+    def add_preview(self, serial: int, preview: Preview) -> None:
+        """An outline is drawn only on the image that it was found in."""
+        header = preview.header
+        own = (
+            sighting
+            for time_ns, view, sighting in reversed(self.sightings)
+            if view == header.view and abs(time_ns - header.time_ns) <= SAME_EXPOSURE_NS
+        )
+        self.previews[header.view] = serial, preview, next(own, None)
+
+
+class Watch:
+    """One thread adds messages; the pages' threads ask for news."""
+
+    def __init__(self, address: str) -> None:
+        self._changed = threading.Condition()
+        self._serial = 0
+        self._session = _Session(None)
+        self._latest: Published | None = None
+        self._heard_ns = 0
+        self._why_silent = f"Nothing has come from a daemon at {address}. Is `tidaltrack serve` running?"
+
+    def add(self, message: Published | Status | Preview) -> None:
+        with self._changed:
+            self._serial += 1
+            session = self._session
+            if isinstance(message, Published):
+                self._add_decision(message)
+            elif isinstance(message, Preview):
+                if message.header.session == session.name:
+                    session.add_preview(self._serial, message)
+            elif self._latest and (message.loaded.session if message.loaded else None) == session.name:
+                session.add_status(self._serial, message, self._latest.decision)
+            self._changed.notify_all()
+
+    def add_unreadable(self, cause: str) -> None:
+        """It may have been a hold, so the decision before it no longer counts."""
+        with self._changed:
+            self._serial += 1
+            self._latest = None
+            self._why_silent = f"Cannot read the daemon's messages: {cause}. Use the same release of both."
+            self._changed.notify_all()
+
+    def news(self, after: int) -> dict[str, Any]:
+        """Waits briefly for a message later than serial number `after`."""
+        asked_ns = time.monotonic_ns()
+        with self._changed:
+            self._changed.wait_for(lambda: self._serial != after, WAIT_S)
+            session, latest, now_ns, steady_ns = self._session, self._latest, time.time_ns(), time.monotonic_ns()
+            loaded = session.loaded
+            previews = {view: shown[1:] for view, shown in session.previews.items() if shown[0] > after}
+            news: dict[str, Any] = {
+                "serial": self._serial,
+                "now_s": now_ns / 1e9,
+                "span_s": SPAN_S,
+                "waited_ms": (steady_ns - asked_ns) / 1e6,
+                "banner": banner(latest, now_ns, steady_ns - self._heard_ns)
+                if latest
+                else Banner("silent", self._why_silent),
+                "session": session.name,
+                "identity": latest and latest.identity,
+                "bundle": latest and latest.bundle,
+                "samples": [sample for sample in session.history.samples if sample.serial > after],
+            }
+            if session.status_serial > after:
+                news |= {"readouts": session.readouts, "problem": session.problem}
+                news["faults"] = list(session.history.faults)
+                if loaded:
+                    news["setup"] = {
+                        "planned_mm": loaded.planned_mm,
+                        "window_mm": loaded.window_mm,
+                        "lead_s": loaded.lead_ms / 1000,
+                        "views": session.backdrops,
+                    }
+        if loaded:
+            news["pictures"] = {view: picture(loaded.views[view], *shown) for view, shown in previews.items()}
+        return news
+
+    def _add_decision(self, published: Published) -> None:
+        if published.session != self._session.name:
+            self._session = _Session(published.session)
+        self._latest, self._heard_ns = published, time.monotonic_ns()
+        self._session.add_decision(self._serial, published.decision)
