@@ -111,8 +111,11 @@ def _slab_bounds_mm(planes_mm: Floats, levels_mm: Floats | None) -> Floats:
     below, above = levels_mm[0] - far * np.diff(levels_mm)[0], levels_mm[-1] + far * np.diff(levels_mm)[-1]
     z_mm, slices = np.r_[below, levels_mm, above], np.r_[-far, np.arange(len(levels_mm)), len(levels_mm) - 1 + far]
     places = np.interp(planes_mm, z_mm, slices)
-    # Contours may be drawn on every other slice, or more finely than the CT.
-    stride = min(np.diff(places), default=1.0)
-    if abs(stride - 1) < 0.05 or (stride > 1 and (len(places) < 3 or np.diff(planes_mm).min() > _MAX_STRIDE_MM)):
-        stride = 1.0
-    return np.asarray(np.interp(places[:, None] + stride * np.array([-0.5, 0.5]), slices, z_mm))
+    # Contours may be drawn more finely than the CT, or on every other slice throughout.
+    gaps, stride = np.diff(places), 1.0
+    if (gaps < 1.05).any():
+        stride = float(np.median(gaps[gaps < 1.05]))
+    elif len(places) >= 3 and np.diff(planes_mm).min() <= _MAX_STRIDE_MM:
+        stride = gaps.min()
+    halves = np.r_[stride, np.where(gaps < 1.05 * max(stride, 1), gaps, stride), stride] / 2
+    return np.asarray(np.interp(np.column_stack([places - halves[:-1], places + halves[1:]]), slices, z_mm))

@@ -73,7 +73,9 @@ def read_structures(path: Path, dataset: Dataset) -> list[Structure]:
     document = Document(text(dataset, "StructureSetLabel"), path, text(dataset, "SOPInstanceUID"))
     frames = items(dataset, "ReferencedFrameOfReferenceSequence")
     own_frame = text(frames[0] if len(frames) == 1 else dataset, "FrameOfReferenceUID")
-    series = [item for frame in frames for item in items(frame, "RTReferencedStudySequence", _SERIES)]
+    series = items(
+        dataset, "ReferencedFrameOfReferenceSequence", "RTReferencedStudySequence", "RTReferencedSeriesSequence"
+    )
     series_uids = frozenset(text(item, "SeriesInstanceUID") for item in series) - {""}
     set_image_uids = _image_uids(series)
     kinds = {
@@ -104,9 +106,6 @@ def read_structures(path: Path, dataset: Dataset) -> list[Structure]:
             )
         )
     return structures
-
-
-_SERIES = "RTReferencedSeriesSequence"
 
 
 def _image_uids(holders: list[Dataset]) -> frozenset[str]:
