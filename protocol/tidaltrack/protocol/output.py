@@ -8,6 +8,12 @@ from pathlib import Path
 from tidaltrack.protocol.errors import InputError
 
 
+def refuse_existing(path: Path) -> None:
+    """An empty folder may be filled; anything else that is there would be lost."""
+    if path.exists() and (path.is_file() or any(path.iterdir())):
+        raise InputError(f"{path} already exists. Choose another name, or remove it first.")
+
+
 @contextmanager
 def _beside(path: Path) -> Iterator[Path]:
     """A scratch folder on the same file system, so that a rename can finish the job."""
@@ -30,8 +36,8 @@ def whole_file(path: Path) -> Iterator[Path]:
 def whole_folder(path: Path, *, replace: bool = False) -> Iterator[Path]:
     """Yield an empty folder to fill. It becomes `path` if the block ends without an error."""
     path = path.resolve()
-    if not replace and path.exists() and (path.is_file() or any(path.iterdir())):
-        raise InputError(f"{path} already exists. Choose another name, or remove it first.")
+    if not replace:
+        refuse_existing(path)
     with _beside(path) as scratch:
         draft = scratch / "new"
         draft.mkdir()

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.workbench.cli import export, inspect, monitor, motion, serve, track
+from tidaltrack.workbench.cli import export, inspect, monitor, motion, report, serve, track, train
 
 # The extra that installs each optional library.
 EXTRAS = {
@@ -18,12 +18,15 @@ EXTRAS = {
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(inspect.inspect)
+app.command()(train.train)
+app.command()(train.drr)
 app.command()(motion.train_motion)
 app.command()(export.export)
 app.command()(export.selftest)
 app.command()(track.track)
 app.command()(serve.serve)
 app.command()(track.replay)
+app.command()(report.report)
 app.command()(monitor.monitor)
 app.command()(serve.load)
 app.command()(serve.end)

@@ -1,0 +1,1 @@
+"""Teach a network to find one patient's target in one view."""

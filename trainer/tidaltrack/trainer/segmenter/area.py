@@ -1,0 +1,77 @@
+"""Choose the part of each panel in which the tumour is looked for."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.geometry import Floats, View
+from tidaltrack.protocol.manifest import SearchArea
+from tidaltrack.trainer.drr.camera import regridded
+from tidaltrack.trainer.planning.patient import Patient, Volume
+from tidaltrack.trainer.segmenter.network import STRIDE
+
+CELL_MM = 0.9  # at the isocentre; a CT holds no finer detail
+MAX_TARGET_CELLS = 56  # a larger target gets larger cells, so that the network sees all of it at once
+SET_UP_MM = 15.0
+DEEP_BREATH_MM = 25.0
+CONTEXT_MM = 10.0
+MIN_CELLS = 112  # the check on the anatomy needs about this much
+MIN_PANEL_CELLS = 48
+
+
+@dataclass(frozen=True)
+class Path:
+    """Where the tumour goes, in the room."""
+
+    planned_mm: Floats
+    phases_mm: Floats  # [n, 3]
+    inhale: Floats  # the unit vector along which a deeper breath takes it
+    radius_mm: float
+
+    @property
+    def reach_mm(self) -> Floats:
+        """The path, with breaths that the CT never saw."""
+        doubled = 2 * self.phases_mm - self.planned_mm
+        return np.vstack([self.phases_mm, doubled, self.planned_mm + DEEP_BREATH_MM * self.inhale])
+
+
+def breathing_path(patient: Patient, targets: dict[int, Volume]) -> Path:
+    phases_mm = patient.room_from_patient([target.centroid_mm() for target in targets.values()])
+    target = targets[patient.planned_phase]
+    to_feet = patient.room_axes @ np.array([0, 0, -1.0])
+    height = phases_mm @ to_feet
+    # A short path says little about its direction, so a few millimetres towards the feet are added to it.
+    inhale = phases_mm[height.argmax()] - phases_mm[height.argmin()] + 3 * to_feet
+    inside_mm = target.origin_mm + target.spacing_mm * np.argwhere(target.values >= 0.5 * target.values.max())[:, ::-1]
+    radius_mm = np.linalg.norm(inside_mm - target.centroid_mm(), axis=1).max() + target.spacing_mm.min() / 2
+    planned_mm = patient.room_from_patient(target.centroid_mm())
+    return Path(planned_mm, phases_mm, inhale / np.linalg.norm(inhale), float(radius_mm))
+
+
+def search_area(name: str, view: View, path: Path) -> SearchArea:
+    binning = max(1, round(max(CELL_MM, 2 * path.radius_mm / MAX_TARGET_CELLS) / view.mm_per_px))
+    panel_px = np.array(view.shape[::-1])
+    planned_px = view.pixel_from_room(path.planned_mm)
+    if not ((planned_px > 0) & (planned_px < panel_px - 1)).all():
+        raise InputError(
+            f"The target is outside view {name}: it lies {np.linalg.norm(path.planned_mm):.0f} mm from the isocentre. "
+            "Check --isocentre, the plan and room.toml."
+        )
+    if panel_px.min() < MIN_PANEL_CELLS * binning:
+        raise InputError(
+            f"View {name} shows only {panel_px.min() * view.mm_per_px:.0f} mm at the isocentre, too little to track "
+            "in. Check its shape and pixel size in room.toml."
+        )
+    reach_px = view.pixel_from_room(path.reach_mm)
+    margin_px = (SET_UP_MM + path.radius_mm + CONTEXT_MM) / view.mm_per_px
+    cells = np.maximum((np.ptp(reach_px, axis=0) + 2 * margin_px) / binning, MIN_CELLS)
+    cells = STRIDE * np.minimum(np.round(cells / STRIDE), panel_px // (binning * STRIDE)).astype(int)
+    middle_px = (reach_px.min(axis=0) + reach_px.max(axis=0)) / 2
+    left, top = np.clip(np.round(middle_px - cells * binning / 2), 0, panel_px - cells * binning).astype(int).tolist()
+    return SearchArea(left, top, binning, (int(cells[1]), int(cells[0])))
+
+
+def cell_view(view: View, area: SearchArea) -> View:
+    """The search area as a panel of its own, with a pixel for each cell."""
+    return regridded(view, area.left_px, area.top_px, area.binning, area.shape)

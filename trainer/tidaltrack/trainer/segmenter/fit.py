@@ -1,0 +1,60 @@
+"""The training loop for one view."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from tidaltrack.trainer.segmenter.network import Segmenter
+from tidaltrack.trainer.segmenter.recipe import Recipe, Scene
+
+CELLS_IN_BATCH = {"cpu": 72_000, "cuda": 600_000}
+SETTLED = 0.9  # from here on the batch norms are fixed, as they will be in use
+HEAD_START = 0.1  # of the time, during which a slow start does not yet shorten the schedule
+
+
+@dataclass(frozen=True)
+class Effort:
+    steps: int
+    images: int
+    seconds: float
+    rendering_share: float  # of those seconds, with augmentation
+    cut_short: bool  # the clock set the schedule, so the seed alone does not reproduce the result
+
+
+def fit(
+    network: Segmenter,
+    recipe: Recipe,
+    scene: Scene,
+    steps: int,
+    seconds: float,
+    rng: np.random.Generator,
+    on_progress: Callable[[float], None],
+) -> Effort:
+    """Take `steps` steps. On a machine too slow for that, fit the whole schedule into `seconds` instead."""
+    network.to(scene.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    optimisers = recipe.optimisers(network)
+    groups = [(group, group["lr"]) for optimiser in optimisers for group in optimiser.param_groups]
+    began, rendering_s, step, images, progress, cut_short = time.monotonic(), 0.0, 0, 0, 0.0, False
+    while progress < 1:
+        if progress >= SETTLED and network.training:
+            network.eval()
+        for group, full_rate in groups:
+            group["lr"] = full_rate * recipe.learning_rate(progress)
+        drawing = time.monotonic()
+        rows, columns = recipe.batch_shape(scene, progress, rng)
+        batch = recipe.draw(scene, max(4, CELLS_IN_BATCH[scene.device.type] // (rows * columns)), (rows, columns), rng)
+        rendering_s += time.monotonic() - drawing
+        network.zero_grad(set_to_none=False)
+        recipe.loss(network(batch.images[:, None]), batch).backward()
+        for optimiser in optimisers:
+            optimiser.step()
+        step, images = step + 1, images + len(batch.images)
+        by_clock = ((time.monotonic() - began) / seconds - HEAD_START) / (1 - HEAD_START)
+        progress, cut_short = max(step / steps, by_clock), cut_short or by_clock > step / steps
+        on_progress(min(progress, 1))
+    network.to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
+    spent_s = time.monotonic() - began
+    return Effort(step, images, round(spent_s, 1), round(rendering_s / spent_s, 3), cut_short)

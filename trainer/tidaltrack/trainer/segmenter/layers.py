@@ -1,0 +1,65 @@
+"""Cast each phase of a patient into the stacks that one view's training images are painted from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from tidaltrack.protocol.geometry import Floats, View
+from tidaltrack.trainer.drr.camera import regridded
+from tidaltrack.trainer.drr.slabs import Stack, cast_stack
+from tidaltrack.trainer.drr.tissues import Tissues, resampled
+from tidaltrack.trainer.planning.patient import Patient, Volume
+
+MARGIN_MM = 36.0  # how far a layer can move before its edge shows in the search area
+TUMOUR_SLABS = 3
+OUTLINE_VOXEL_MM = 0.7
+
+
+@dataclass(frozen=True)
+class Layers:
+    """One phase in one view."""
+
+    centroid_mm: Floats  # of the target, in the room
+    bone: Stack
+    soft: Stack
+    lung: Stack
+    tumour: Stack
+    contour: Stack  # the thickness of the contoured solid, in millimetres
+
+
+def cast_layers(patient: Patient, tissues: Tissues, target: Volume, view: View, device: torch.device) -> Layers:
+    margin = round(MARGIN_MM / view.mm_per_px)
+    wide = regridded(view, -margin, -margin, 1, (view.shape[0] + 2 * margin, view.shape[1] + 2 * margin))
+    bone, soft, lung = (cast_stack(patient, mu, wide, device) for mu in (tissues.bone, tissues.soft, tissues.lung))
+    close = _close_up(patient, tissues.tumour, view)
+    return Layers(
+        patient.room_from_patient(target.centroid_mm()),
+        bone,
+        soft,
+        lung,
+        cast_stack(patient, tissues.tumour, close, device, TUMOUR_SLABS),
+        cast_stack(patient, solid(target), close, device, 1),
+    )
+
+
+def solid(target: Volume) -> Volume:
+    """The contoured solid with a sharp edge, which a CT's coarse voxels would otherwise widen."""
+    counts = np.ceil((np.array(target.values.shape[::-1]) + 1) * target.spacing_mm / OUTLINE_VOXEL_MM).astype(int)
+    grid = Volume(
+        np.empty(counts[::-1], np.float32), target.origin_mm - target.spacing_mm, np.full(3, OUTLINE_VOXEL_MM)
+    )
+    share = resampled(target, grid)
+    return Volume((share >= 0.5 * share.max()).astype(np.float32), grid.origin_mm, grid.spacing_mm)
+
+
+def _close_up(patient: Patient, tumour: Volume, view: View) -> View:
+    """A grid around the tumour at twice the resolution, so that warping it blurs it less."""
+    filled = np.argwhere(tumour.values != 0)[:, ::-1]
+    if not len(filled):
+        filled = np.zeros((1, 3), int)
+    cells = view.pixel_from_room(patient.room_from_patient(tumour.origin_mm + tumour.spacing_mm * filled))
+    margin = tumour.spacing_mm.max() / view.mm_per_px + 2
+    left, top = cells.min(axis=0) - margin
+    columns, rows = np.ceil(2 * (np.ptp(cells, axis=0) + 2 * margin)).astype(int).tolist()
+    return regridded(view, left, top, 0.5, (rows, columns))

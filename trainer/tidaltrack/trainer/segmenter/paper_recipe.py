@@ -1,0 +1,53 @@
+"""The recipe of Takahashi et al.: rigid offsets on a grid, gamma, noise, and softmax cross-entropy."""
+
+import numpy as np
+import torch
+from scipy.spatial.transform import Rotation
+from torch import Tensor
+
+from tidaltrack.trainer.drr.camera import Poses
+from tidaltrack.trainer.drr.slabs import paint
+from tidaltrack.trainer.segmenter.detector import standard_noise, to_device
+from tidaltrack.trainer.segmenter.network import Segmenter
+from tidaltrack.trainer.segmenter.recipe import Batch, Scene
+
+PRIOR_LOGITS = (0.0, -3.0)
+SHIFTS_MM = (-6, -3, 0, 3, 6)
+TURNS_DEG = (-2, -1, 0, 1, 2)
+GAMMA = (0.4, 2.5)
+NOISE = 25 / 255  # the paper gives 25 and no scale
+
+
+def batch_shape(scene: Scene, progress: float, rng: np.random.Generator) -> tuple[int, int]:
+    return scene.view.shape
+
+
+def draw(scene: Scene, count: int, shape: tuple[int, int], rng: np.random.Generator) -> Batch:
+    integrals, contours = torch.zeros(2, count, *shape, device=scene.device)
+    shifts_mm = rng.choice(SHIFTS_MM, (count, 3)).astype(float)
+    turns = Rotation.from_euler("xyz", rng.choice(TURNS_DEG, (count, 3)), degrees=True).as_matrix()
+    phase, corners, gains = scene.phases[rng.integers(len(scene.phases))], np.zeros((count, 2)), np.ones(count)
+    # The patient turns about the isocentre, which is this same turn about the tumour and a further shift.
+    centroids_mm = turns @ phase.centroid_mm + shifts_mm
+    poses = Poses(phase.centroid_mm, centroids_mm - phase.centroid_mm, turns)
+    for stack in (phase.bone, phase.soft, phase.lung, phase.tumour):
+        paint(integrals, scene.view, corners, stack, poses, gains)
+    paint(contours, scene.view, corners, phase.contour, poses, gains)
+
+    low, high = (end[:, None, None] for end in integrals.flatten(1).aminmax(dim=1))
+    gammas = to_device(np.exp(rng.uniform(*np.log(GAMMA), (count, 1, 1))), scene.device)
+    grey = ((integrals - low) / (high - low + 1e-9)) ** gammas
+    images = (grey + NOISE * standard_noise(grey, rng)).clamp(0, 1)
+    return Batch(images, (contours > 1).float(), scene.view.pixel_from_room(centroids_mm))
+
+
+def loss(scores: Tensor, batch: Batch) -> Tensor:
+    return torch.nn.functional.cross_entropy(scores, batch.masks.long())
+
+
+def optimisers(network: Segmenter) -> list[torch.optim.Optimizer]:
+    return [torch.optim.Adam(network.parameters())]
+
+
+def learning_rate(progress: float) -> float:
+    return 1.0

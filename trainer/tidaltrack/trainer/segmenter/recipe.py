@@ -1,0 +1,50 @@
+"""What a recipe gives the training loop."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tidaltrack.protocol.geometry import Floats, View
+from tidaltrack.trainer.segmenter.area import Path
+from tidaltrack.trainer.segmenter.layers import Layers
+from tidaltrack.trainer.segmenter.network import Segmenter
+
+
+@dataclass(frozen=True)
+class Scene:
+    """All that one view's training images are made from."""
+
+    view: View  # the search area, with a pixel for each cell
+    path: Path
+    phases: list[Layers]  # the planned phase first
+
+    @property
+    def device(self) -> torch.device:
+        return self.phases[0].bone.slabs.device
+
+
+@dataclass(frozen=True)
+class Batch:
+    images: Tensor  # [n, rows, columns], prepared
+    masks: Tensor  # likewise: 1 inside the target's outline
+    cells: Floats  # [n, (u, v)] of the target's centroid; NaN where there is no target
+
+
+class Recipe(Protocol):
+    """The modules `default_recipe` and `paper_recipe` each have these."""
+
+    PRIOR_LOGITS: tuple[float, float]
+
+    def draw(self, scene: Scene, count: int, shape: tuple[int, int], rng: np.random.Generator) -> Batch: ...
+
+    def batch_shape(self, scene: Scene, progress: float, rng: np.random.Generator) -> tuple[int, int]: ...
+
+    def loss(self, scores: Tensor, batch: Batch) -> Tensor: ...
+
+    def optimisers(self, network: Segmenter) -> list[torch.optim.Optimizer]: ...
+
+    def learning_rate(self, progress: float) -> float:
+        """As a share of the optimisers' own."""

@@ -1,0 +1,106 @@
+"""`tidaltrack train` and `tidaltrack drr`."""
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tidaltrack.protocol.manifest import CONTACT_SHEET, ModelManifest, Recipe, view_folder
+from tidaltrack.protocol.output import refuse_existing
+from tidaltrack.protocol.room import read_room
+from tidaltrack.trainer.segmenter.settings import Device, Training
+from tidaltrack.workbench.cli import planning_options as options
+from tidaltrack.workbench.cli.progress import progress_bars
+
+if TYPE_CHECKING:
+    from tidaltrack.trainer.planning.choices import Choices
+    from tidaltrack.trainer.planning.patient import Patient
+
+Seed = Annotated[int, typer.Option(min=0, help="Of the random numbers.")]
+
+
+def train(
+    dicom: options.DicomDir,
+    target: options.TargetName,
+    room: options.RoomFile,
+    out: Annotated[Path, typer.Option(metavar="MODEL", help="The folder to write.")],
+    minutes: Annotated[float, typer.Option(help="The most that the whole command may take.")] = Training.minutes,
+    recipe: Annotated[Recipe, typer.Option(case_sensitive=False, help="Ours, or the published one.")] = "default",
+    device: Annotated[Device, typer.Option(case_sensitive=False, help="auto takes a GPU if there is one.")] = "auto",
+    steps: Annotated[int | None, typer.Option(min=1, help="Default: in proportion to --minutes.")] = None,
+    seed: Seed = 0,
+    isocentre: options.Isocentre = None,
+    phase: options.PhaseName = None,
+    structure_set: options.StructureSet = None,
+    plan: options.PlanName = None,
+    patient: options.PatientId = None,
+    couch_angle: options.CouchAngle = None,
+) -> None:
+    """Learn one patient's tumour from their planning CT, and say for each view whether it can be tracked."""
+    began = time.monotonic()
+    training, views = Training(minutes, recipe, seed, device, steps), read_room(room)
+    refuse_existing(out)
+    from tidaltrack.trainer.segmenter.train import chosen_device, train_model
+
+    print(f"Training the {recipe} recipe on {chosen_device(device).type} for at most {minutes:g} minutes.", flush=True)
+    loaded = _load(dicom, target, options.planning_choices(isocentre, phase, structure_set, plan, patient, couch_angle))
+    with progress_bars() as on_progress:
+        manifest = train_model(loaded, views, out, training, on_progress, time.monotonic() - began)
+    _print_result(manifest, out)
+    print(f"Wrote {out} in {(time.monotonic() - began) / 60:.1f} minutes.")
+
+
+def drr(
+    dicom: options.DicomDir,
+    target: options.TargetName,
+    room: options.RoomFile,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
+    count: Annotated[int, typer.Option(min=1, max=1_000_000, help="Images for each view.")] = 1000,
+    seed: Seed = 0,
+    isocentre: options.Isocentre = None,
+    phase: options.PhaseName = None,
+    structure_set: options.StructureSet = None,
+    plan: options.PlanName = None,
+    patient: options.PatientId = None,
+    couch_angle: options.CouchAngle = None,
+) -> None:
+    """Write a labelled set of simulated X-ray images, for uses of your own."""
+    views = read_room(room)
+    refuse_existing(out)
+    from tidaltrack.trainer.segmenter.drr_set import write_drr_set
+
+    loaded = _load(dicom, target, options.planning_choices(isocentre, phase, structure_set, plan, patient, couch_angle))
+    with progress_bars() as on_progress:
+        write_drr_set(loaded, views, out, count, seed, lambda share: on_progress("Rendering", share))
+    print(f"Wrote {count} images for each view to {out}.")
+
+
+def _load(dicom: Path, target: str, choices: "Choices") -> "Patient":
+    from tidaltrack.trainer.planning.load import load_patient
+
+    patient = load_patient(dicom, target, choices)
+    print(*patient.notes, sep="\n", flush=True)
+    return patient
+
+
+def _print_result(manifest: ModelManifest, out: Path) -> None:
+    from tidaltrack.runtime.settings import Settings
+
+    record, (x, y, z) = manifest.training, manifest.tracking.planned_mm
+    print(f"It learned from {record['phases_used']} of the CT's {record['phases_in_ct']} phases.")
+    if any(effort["steps"] < record["steps"] for effort in record["effort"].values()):
+        done = min(effort["steps"] for effort in record["effort"].values())
+        print(f"The time allowed {done} of {record['steps']} steps.")
+    print(f"Planned position in the room: x {x:.1f}, y {y:.1f}, z {z:.1f} mm.")
+    print(f"Default window around it: {Settings().window.words}.")
+    print("On simulated images that it did not train on:")
+    for name, view in manifest.tracking.views.items():
+        verdict = view.verdict
+        word, colour = ("trackable", "green") if verdict.trackable else ("NOT TRACKABLE", "red")
+        typer.secho(f"  View {name}: {word}.", fg=colour, bold=True)
+        print(f"    Found within 1 mm in {verdict.within_1mm:.0%} of images.")
+        if verdict.mean_error_mm is not None:
+            print(f"    Expected error: {verdict.mean_error_mm:.2f} mm, and 95% within {verdict.p95_error_mm:.2f} mm.")
+        print(f"    With the tumour left out, wrongly found in {verdict.false_sightings:.0%}.")
+        print(f"    Examples: {view_folder(out, name) / CONTACT_SHEET}")
