@@ -20,6 +20,7 @@ from tidaltrack.runtime.forecast.shape import Shape
 
 MAX_GAP_S = 0.55  # images further apart do not show the breath's shape
 MAX_AGE_S = 0.25  # of the last position, for a forecast without markers
+REHEARSED_S = 180.0  # only the end of a longer rehearsal is learned, to keep loading quick
 SLOW_STEP_S = 0.19  # the shape and the markers are learned no more often
 
 
@@ -39,12 +40,9 @@ class Forecaster:
         self._shape, self._markers = Shape(), Markers(network)
         self._from_images, self._from_markers = FromImages(lead_s), FromMarkers(lead_s)
         self.restart()
-        # A rehearsal is learned as a session is, so it serves any lead.
-        for time_s, event in rehearsal.events() if rehearsal else []:
-            if isinstance(event, dict):
-                self.add_markers(time_s, event)
-            else:
-                self.add_position(time_s, event)
+        if rehearsal:
+            # It is learned as a session is, so it serves any lead.
+            self.add_recording(rehearsal.between(rehearsal.positions[-1, 0] - REHEARSED_S, math.inf))
         self._markers.end_rehearsal()
         self.restart()
 
@@ -76,6 +74,13 @@ class Forecaster:
             self._shape.learn(self._path, step_s)
             self._from_markers.learn(self._path, self._shape, self._markers, step_s)
         self._advance(time_s)
+
+    def add_recording(self, recording: Recording) -> None:
+        for time_s, event in recording.events():
+            if isinstance(event, dict):
+                self.add_markers(time_s, event)
+            else:
+                self.add_position(time_s, event)
 
     def position_on_ray(self, time_s: float, source_mm: Floats, direction: Floats) -> Floats | None:
         """Place the tumour on one view's ray, a unit vector, and go on from there. None until its path is known."""

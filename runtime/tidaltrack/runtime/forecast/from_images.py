@@ -58,7 +58,7 @@ class FromImages:
         self._queued_s = -np.inf
 
     def learn(self, path: History, guessed_s: float) -> None:
-        """Score the forecasts that have come due. Positions up to `guessed_s` may be from one view, and teach nothing."""
+        """Score the forecasts that have come due. Positions from one view, the last at `guessed_s`, teach nothing."""
         learned = False
         while self._pending and self._pending[0][0].time_s + self._horizons_s[-1] <= path.latest_s:
             issued, step_s = self._pending.popleft()

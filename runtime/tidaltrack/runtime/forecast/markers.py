@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from tidaltrack.protocol.geometry import Floats
+from tidaltrack.protocol.messages import MAX_CHANNELS
 from tidaltrack.runtime.forecast import features
 from tidaltrack.runtime.forecast.history import History
 from tidaltrack.runtime.forecast.learning import Average
-from tidaltrack.runtime.forecast.rehearsal import MAX_CHANNELS, Network
+from tidaltrack.runtime.forecast.rehearsal import Network
 
 MAX_GAP_S = 0.45
 READY_S = 2.5
@@ -37,7 +38,7 @@ class Channel:
         self._moments = Average(np.zeros(4), 120.0)
 
     def calibrate(self, earlier_s: float, time_s: float, moved_mm: float, step_s: float) -> None:
-        """The gain comes from changes, which a drifting baseline cannot spoil, and from their size, which lag cannot."""
+        """The gain is a ratio of changes' sizes, so neither a drifting baseline nor a lag spoils it."""
         earlier, now = self.history.before(earlier_s, _NOW).item(), self.history.before(time_s, _NOW).item()
         change = now - earlier
         self._moments.add(np.array([now, change * change, moved_mm**2, change * moved_mm]), step_s)

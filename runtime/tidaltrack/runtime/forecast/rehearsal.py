@@ -1,9 +1,10 @@
 """The `motion` folder of a MODEL or BUNDLE: the rehearsal, and the TCN that was trained on it."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import msgspec
 import numpy as np
@@ -13,7 +14,6 @@ from tidaltrack.protocol.geometry import Floats
 from tidaltrack.protocol.manifest import Record
 from tidaltrack.runtime.backends.cpu import cpu_session
 
-MAX_CHANNELS = 16
 RATE_HZ = 25  # of the samples that the TCN reads, whatever the markers' own rate
 WINDOW = 15
 
@@ -34,22 +34,23 @@ class Recording:
     markers: Floats  # [n, 1 + channels], NaN where a channel has no sample
     positions: Floats  # [n, 4]
 
+    @classmethod
+    def of(cls, channels: tuple[str, ...], markers_s: Floats, values: Floats, positions_s: Floats, mm: Floats) -> Self:
+        return cls(channels, np.column_stack([markers_s, values]), np.column_stack([positions_s, mm]))
+
     def between(self, start_s: float, end_s: float) -> "Recording":
-        markers, positions = (rows[(rows[:, 0] >= start_s) & (rows[:, 0] < end_s)] for rows in self._tables)
+        tables = (self.markers, self.positions)
+        markers, positions = (rows[slice(*rows[:, 0].searchsorted([start_s, end_s]))] for rows in tables)
         return Recording(self.channels, markers, positions)
 
     def events(self) -> list[tuple[float, dict[str, float] | Floats]]:
         """Marker samples and positions in time order, the markers first at equal times."""
         events: list[tuple[float, dict[str, float] | Floats]] = [
-            (time_s, {name: value for name, value in zip(self.channels, values, strict=True) if value == value})
+            (time_s, {name: value for name, value in zip(self.channels, values, strict=True) if math.isfinite(value)})
             for time_s, *values in self.markers.tolist()
         ]
         events += zip(self.positions[:, 0].tolist(), self.positions[:, 1:], strict=True)
         return sorted(events, key=lambda event: event[0])
-
-    @property
-    def _tables(self) -> tuple[Floats, Floats]:
-        return self.markers, self.positions
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Learn a patient's breathing from a rehearsal, and compare the forecasts on it."""

@@ -1,0 +1,47 @@
+"""`tidaltrack train-motion`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.console import Console
+from rich.table import Column, Table
+
+from tidaltrack.workbench.cli.export import Model
+
+if TYPE_CHECKING:
+    from tidaltrack.trainer.motion.compare import Comparison
+
+
+def train_motion(
+    model: Model,
+    markers: Annotated[list[str], typer.Option(metavar="[NAME=]FILE", help="Breathing markers. Repeat for each file.")],
+    positions: Annotated[Path, typer.Option(metavar="FILE", help="The tumour's trace, or an earlier track.csv.")],
+    lead_ms: Annotated[int, typer.Option(min=100, max=1000, help="How far ahead to forecast.")] = 400,
+    marker_offset_s: Annotated[float, typer.Option(help="Added to the markers' times, if their clock differs.")] = 0,
+) -> None:
+    """Learn the patient's breathing from a rehearsal, and compare the forecasts on its last quarter. Optional."""
+    from tidaltrack.runtime.forecast.rehearsal import Recording
+    from tidaltrack.trainer.motion import train
+    from tidaltrack.workbench.files.traces import read_markers, read_positions
+
+    chest, tumour = read_markers(markers, marker_offset_s), read_positions(positions)
+    for note in (*chest.notes, *tumour.notes):
+        print(note)
+    print(f"Marker channels: {', '.join(chest.channels)}. A session's channels are matched by these names.")
+    recording = Recording.of(chest.channels, chest.time_s, chest.values, tumour.time_s, tumour.values)
+    comparison = train.train_motion(model, recording, lead_ms / 1000, lambda stage: print(f"{stage}...", flush=True))
+    _print_comparison(comparison, lead_ms)
+    print(f"Added the rehearsal to {model}. Run `tidaltrack export` to put it in a bundle.")
+
+
+def _print_comparison(comparison: "Comparison", lead_ms: int) -> None:
+    time_s, rmse_mm = comparison.held_out.time_s, comparison.rmse_mm()
+    print(f"RMSE in mm, {lead_ms:g} ms ahead, on {len(time_s)} held-out positions over {time_s[-1] - time_s[0]:.0f} s:")
+    table = Table("Forecast", *(Column(name, justify="right") for name in ("x", "y", "z", "3D")), box=None)
+    for name, errors_mm in rmse_mm.items():
+        table.add_row(name, *(f"{mm:.2f}" for mm in errors_mm))
+    Console().print(table)
+    print("Linear, LSTM and TCN see only the markers. Every figure includes the noise of the positions themselves.")
+    for warning in comparison.warnings():
+        print(f"Warning: {warning}")
