@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from tidaltrack.protocol.geometry import Floats
 
-Colour = Literal["blue", "orange", "green", "red", "purple", "grey", "black"]
+Colour = Literal["blue", "orange", "green", "red", "purple", "pale", "grey", "black"]
 Style = Literal["line", "dashed", "dots", "area", "bar"]
 Range = tuple[float, float]
 
@@ -61,6 +61,10 @@ class Chart:
     lanes: list[str] = field(default_factory=list)  # names in place of the y axis's numbers
     legend: bool = True
 
+    def __post_init__(self) -> None:
+        if not self.x_range[1] > self.x_range[0]:
+            self.x_range = (self.x_range[0] - 1, self.x_range[0] + 1)
+
     @property
     def right(self) -> int:
         return self.width - RIGHT
@@ -92,6 +96,8 @@ class Chart:
     def draw(self, series: Series, *, thin: bool = True) -> None:
         x, y = np.asarray(series.x, float), np.asarray(series.y, float)
         shown = (x >= self.x_range[0]) & (x <= self.x_range[1])
+        if series.style == "dots":
+            shown &= (y >= self.y_range[0]) & (y <= self.y_range[1])
         points = np.column_stack([self.across(x[shown]), self.down(y[shown])])
         if not np.isfinite(points).all(axis=1).any():
             return
@@ -148,6 +154,13 @@ def lane_chart(lanes: Sequence[Spans], x_label: str, x_range: Range) -> Chart:
     for index, lane in enumerate(lanes):
         chart.shade(lane, chart.top + LANE * index + 3, LANE - 6, "bar")
     return chart
+
+
+def broken(x: Floats, y: Floats) -> tuple[Floats, Floats]:
+    """The same points, with a break wherever they pause, so that no line is drawn through what was not measured."""
+    steps = np.diff(x)
+    after = np.flatnonzero(steps > max(1.5, 3 * np.median(steps))) + 1 if len(steps) else np.array([], int)
+    return np.insert(x, after, (x[after - 1] + x[after]) / 2), np.insert(y, after, np.nan)
 
 
 def extent(arrays: Sequence[ArrayLike], padding: float = 0.08) -> Range:

@@ -1,6 +1,11 @@
-"""Options that take FILE or NAME=FILE."""
+"""Values as users type them in options."""
 
+import math
+import re
 from pathlib import Path
+
+from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.geometry import Point
 
 
 def named_path(option: str | Path) -> tuple[str, Path]:
@@ -9,3 +14,13 @@ def named_path(option: str | Path) -> tuple[str, Path]:
     if not sign or "/" in name or Path(option).exists():
         return "", Path(option)
     return name.strip(), Path(rest.strip()).expanduser()
+
+
+def typed_point(option: str, typed: str) -> Point:
+    try:
+        x, y, z = map(float, re.split(r"\s*[,;\\]\s*|\s+", typed.replace("−", "-").strip(" ()[]\r\n")))
+        if math.isfinite(x + y + z):
+            return x, y, z
+    except ValueError:
+        pass
+    raise InputError(f'Cannot read {option} "{typed}". Give three numbers with decimal points: 12.5,-40,103.2')

@@ -10,6 +10,7 @@ import numpy as np
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.manifest import Tracking
+from tidaltrack.protocol.messages import Loaded
 from tidaltrack.runtime.events import MarkerSample, Pixels
 from tidaltrack.workbench.files.frame_times import FrameTimes, read_frame_times
 from tidaltrack.workbench.files.frames import Frames
@@ -86,7 +87,7 @@ def open_session(
     frame_times: Sequence[str | Path] = (),
     markers: Sequence[str | Path] = (),
     *,
-    tracking: Tracking | None = None,
+    tracking: Tracking | Loaded | None = None,
     marker_offset_s: float = 0.0,
 ) -> Session:
     """Check all that can be checked before the first frame. The arguments are the command's options as typed."""
@@ -125,7 +126,7 @@ def _by_view(option: str, values: Sequence[str | Path]) -> dict[str, Path]:
     return paths
 
 
-def _as_trained(view: str, source: Frames, tracking: Tracking) -> Frames:
+def _as_trained(view: str, source: Frames, tracking: Tracking | Loaded) -> Frames:
     geometry = tracking.views[view].geometry
     if source.shape != geometry.shape:
         turned = " They look transposed or turned." if source.shape[::-1] == geometry.shape else ""
@@ -168,7 +169,7 @@ def _given_times(options: Sequence[str | Path], sources: dict[str, Frames]) -> d
         if (count := len(read[path].time_ns)) != sources[view].count:
             raise InputError(
                 f"{sources[view].path} has {sources[view].count} frames, but {path} has {count} times. Each frame needs "
-                "its own: look for a lost frame or a file cut short, or give --frame-times VIEW=FILE for each view."
+                "its own: look for a lost frame or a cut file, or give --frame-times VIEW=FILE for each view."
             )
     return {view: read[paths[view]] for view in sources}
 

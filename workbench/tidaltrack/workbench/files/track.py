@@ -2,12 +2,14 @@
 
 import csv
 import math
+import re
+import sys
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TextIO
+from typing import Self, TextIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,13 +18,15 @@ from tidaltrack.protocol.decision import Decision, Sighting
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats, Point, as_point
 from tidaltrack.protocol.manifest import Identity
+from tidaltrack.protocol.messages import Loaded
 from tidaltrack.protocol.output import whole_file
 from tidaltrack.workbench.files.frame_times import seconds_text
 from tidaltrack.workbench.files.session import SAME_EXPOSURE_NS, Exposure
-from tidaltrack.workbench.files.table import open_table
+from tidaltrack.workbench.files.table import Table, open_table
 
 VERSION = 1
 NO_DECISION = "no_decision"  # the reason for an exposure that the daemon never answered
+_NUMERIC = re.compile(r"time_s|gate|version|.*_(px|mm|ms|confidence)")
 
 
 def _axes(prefix: str) -> list[str]:
@@ -38,6 +42,10 @@ class Setup:
     planned_mm: Point
     lead_ms: float
     window_mm: float | Point  # a sphere's radius, or a box's half-widths
+
+    @classmethod
+    def of(cls, loaded: Loaded) -> Self:
+        return cls(loaded.identity, loaded.bundle, loaded.planned_mm, loaded.lead_ms, loaded.window_mm)
 
 
 class TrackWriter:
@@ -150,69 +158,77 @@ class Track:
 
 def read_track(path: Path) -> Track:
     with open_table(path) as table:
+        return track_from_table(table)
+
+
+def track_from_table(table: Table) -> Track:
+    columns = _Columns(table)
+    views = [name.removesuffix("_u_px") for name in table.names if name.endswith("_u_px")]
+    reasons = {text: tuple(filter(None, re.split(r"[|;,\s]+", text))) for text in set(columns.words("reasons"))}
+    return Track(
+        time_s=columns.floats("time_s")[:, 0],
+        position_mm=columns.floats(*_axes("")),
+        predicted_mm=columns.floats(*_axes("predicted_")),
+        gate=columns.floats("gate")[:, 0] == 1,
+        reasons=[reasons[text] for text in columns.words("reasons")],
+        mode=columns.words("mode"),
+        uncertainty_mm=columns.floats("uncertainty_mm")[:, 0],
+        margin_mm=columns.floats("margin_mm")[:, 0],
+        couch_correction_mm=columns.floats(*_axes("couch_")),
+        latency_ms=columns.floats("latency_ms")[:, 0],
+        pixels={view: columns.floats(f"{view}_u_px", f"{view}_v_px") for view in views},
+        confidence={view: columns.floats(f"{view}_confidence")[:, 0] for view in views},
+        faults={view: columns.words(f"{view}_fault") for view in views},
+        hints=list(dict.fromkeys(hint for text in columns.words("hint") if text for hint in text.split("|"))),
+        setup=_read_setup(table.path, columns) if "planned_x_mm" in table.names else None,
+    )
+
+
+class _Columns:
+    """A track's checked columns. One that the file lacks is empty."""
+
+    def __init__(self, table: Table) -> None:
         if missing := [
             name for name in ["time_s", *_axes(""), *_axes("predicted_"), "gate"] if name not in table.names
         ]:
             raise InputError(
-                f"{path} is not a track: it has no {', '.join(missing)}. Name a file that `track` or `replay` wrote."
+                f"{table.path} is not a track: it has no {', '.join(missing)}. Name one that `track` or `replay` wrote."
             )
-        numbers = {name: array("d") for name in table.names if name.endswith(_NUMERIC)}
-        texts: dict[str, list[str]] = {name: [] for name in table.names if name not in numbers}
-        seen: dict[str, str] = {}  # one copy of each text
+        self._numbers = numbers = {name: array("d") for name in table.names if _NUMERIC.fullmatch(name)}
+        self._texts: dict[str, list[str]] = {name: [] for name in table.names if name and name not in numbers}
+        times = numbers["time_s"]
         for cells in table.rows():
             for column, name in enumerate(table.names):
                 if name in numbers:
                     numbers[name].append(table.number(cells, column))
                 elif name:
-                    texts[name].append(seen.setdefault(cells[column], cells[column]))
+                    self._texts[name].append(sys.intern(cells[column]))
             if "version" in numbers and numbers["version"][-1] > VERSION:
-                raise InputError(f"{path} is a track from a later tidaltrack. Upgrade.")
+                raise InputError(f"{table.path} is a track from a later tidaltrack. Upgrade.")
             if numbers["gate"][-1] not in (0, 1):
                 raise table.error("the gate is neither 0 nor 1. Use the track as it was written.")
-            times = numbers["time_s"]
             if not times[-1] > (times[-2] if len(times) > 1 else -math.inf):
-                raise table.error(
-                    "the time is missing, or not later than the one above. Keep one session, in time order."
-                )
-    if not (count := len(numbers["time_s"])):
-        raise InputError(f"{path} has no exposures. Name the track of a session that had frames.")
+                raise table.error("the time is missing, or not after the one above. Keep one session, in time order.")
+        self._count = len(times)
+        if not self._count:
+            raise InputError(f"{table.path} has no exposures. Name a session that had frames.")
 
-    def floats(*names: str) -> Floats:
-        return np.column_stack([numbers.get(name, np.full(count, np.nan)) for name in names])
+    def floats(self, *names: str) -> Floats:
+        return np.column_stack([self._numbers.get(name, np.full(self._count, np.nan)) for name in names])
 
-    def words(name: str) -> list[str]:
-        return texts.get(name, [""] * count)
-
-    setup = None
-    if "planned_x_mm" in numbers:
-        window = ["window_mm"] if "window_mm" in numbers else _axes("window_")
-        values = floats(*_axes("planned_"), "lead_ms", *window)
-        labels = [set(words(name)) for name in ("patient_id", "plan", "target", "bundle")]
-        if not (values == values[0]).all() or max(map(len, labels)) > 1:
-            raise InputError(
-                f"The rows of {path} differ in patient, bundle, lead or window. Keep one session in a file."
-            )
-        *identity, bundle = (label.pop().removeprefix("'") for label in labels)
-        window_mm = float(values[0, 4]) if len(window) == 1 else as_point(values[0, 4:])
-        setup = Setup(Identity(*identity), bundle, as_point(values[0, :3]), float(values[0, 3]), window_mm)
-    views = [name.removesuffix("_u_px") for name in numbers if name.endswith("_u_px")]
-    return Track(
-        time_s=floats("time_s")[:, 0],
-        position_mm=floats(*_axes("")),
-        predicted_mm=floats(*_axes("predicted_")),
-        gate=floats("gate")[:, 0] == 1,
-        reasons=[tuple(text.split("|")) if text else () for text in words("reasons")],
-        mode=words("mode"),
-        uncertainty_mm=floats("uncertainty_mm")[:, 0],
-        margin_mm=floats("margin_mm")[:, 0],
-        couch_correction_mm=floats(*_axes("couch_")),
-        latency_ms=floats("latency_ms")[:, 0],
-        pixels={view: floats(f"{view}_u_px", f"{view}_v_px") for view in views},
-        confidence={view: floats(f"{view}_confidence")[:, 0] for view in views},
-        faults={view: words(f"{view}_fault") for view in views},
-        hints=list(dict.fromkeys(hint for text in words("hint") if text for hint in text.split("|"))),
-        setup=setup,
-    )
+    def words(self, name: str) -> list[str]:
+        return self._texts.get(name, [""] * self._count)
 
 
-_NUMERIC = ("time_s", "_px", "_mm", "_ms", "_confidence", "gate", "version")
+def _read_setup(path: Path, columns: _Columns) -> Setup:
+    window = ["window_mm"] if np.isfinite(columns.floats("window_mm")).any() else _axes("window_")
+    values = columns.floats(*_axes("planned_"), "lead_ms", *window)
+    labels = [set(columns.words(name)) for name in ("patient_id", "plan", "target", "bundle")]
+    if not (values == values[0]).all() or max(map(len, labels)) > 1:
+        raise InputError(
+            f"The rows of {path} do not all give one patient, bundle, planned position, lead and window. "
+            "Keep one session in a file, with all its columns."
+        )
+    *identity, bundle = (label.pop().removeprefix("'") for label in labels)
+    window_mm = float(values[0, 4]) if len(window) == 1 else as_point(values[0, 4:])
+    return Setup(Identity(*identity), bundle, as_point(values[0, :3]), float(values[0, 3]), window_mm)

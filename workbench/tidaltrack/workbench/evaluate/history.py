@@ -1,0 +1,145 @@
+"""What happened in a session, from its track or its recording."""
+
+import io
+from array import array
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+
+from tidaltrack.protocol.decision import LIFETIME_NS
+from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.geometry import Floats, Point
+from tidaltrack.protocol.messages import Beam, Counters, Published
+from tidaltrack.runtime.events import CouchMoved
+from tidaltrack.runtime.recording.items import Closing
+from tidaltrack.runtime.recording.reader import read_recording
+from tidaltrack.runtime.settings import Settings, Window
+from tidaltrack.workbench.evaluate.timeline import Timeline
+from tidaltrack.workbench.files.table import Table
+from tidaltrack.workbench.files.traces import AXES, Trace, read_positions
+from tidaltrack.workbench.files.track import Setup, Track, TrackWriter, read_track, track_from_table
+
+UNIX_TIME_S = 1e9  # later times are dates, and the report counts from the first exposure instead
+
+
+@dataclass(frozen=True)
+class History:
+    track: Track
+    timeline: Timeline
+    settings: Settings  # of a track, only the lead and the window are known; the rest are the defaults
+    planned_mm: Point | None
+    origin_s: float = 0.0  # what was taken off the file's times
+    truth: Trace | None = None
+    notes: tuple[str, ...] = ()
+    # Only a recording has these.
+    beam_spans: Floats | None = None
+    couch_moves_s: list[float] = field(default_factory=list)
+    counters: Counters | None = None
+
+    @property
+    def lead_s(self) -> float:
+        return self.settings.lead_ms / 1000
+
+    @property
+    def began(self) -> datetime | None:
+        return datetime.fromtimestamp(self.origin_s, UTC) if self.origin_s else None
+
+    def tumour_at(self, time_s: Floats) -> Floats:
+        """The truth if there is one, else the tracked position; NaN where it is not known."""
+        known = np.isfinite(self.track.position_mm).all(axis=1)
+        if self.truth is None and not known.any():
+            return np.full((len(time_s), 3), np.nan)
+        return (self.truth or Trace(self.track.time_s[known], self.track.position_mm[known], AXES)).at(time_s)
+
+
+def read_history(source: Path, truth: Path | None = None, planned_mm: Point | None = None) -> History:
+    history = _of_recording(source) if source.suffix.lower() == ".mcap" else _of_track(source)
+    if planned_mm:
+        if history.planned_mm:
+            raise InputError(f"{source} says what position was planned. Leave out --planned.")
+        history = replace(history, planned_mm=planned_mm)
+    return _with_truth(history, truth) if truth else history
+
+
+def _from_first_exposure(track: Track) -> tuple[Track, float]:
+    origin_s = float(track.time_s[0]) if UNIX_TIME_S < track.time_s[0] < 10 * UNIX_TIME_S else 0.0
+    return replace(track, time_s=track.time_s - origin_s), origin_s
+
+
+def _of_track(path: Path) -> History:
+    track, origin_s = _from_first_exposure(read_track(path))
+    timeline = Timeline.of_track(track)
+    if (setup := track.setup) is None:
+        note = "This track does not give its settings, so the report takes the default lead and window."
+        return History(track, timeline, Settings(), None, origin_s, notes=(note,))
+    size = setup.window_mm
+    window = Window(half_widths_mm=size) if isinstance(size, tuple) else Window(radius_mm=size)
+    return History(track, timeline, Settings(lead_ms=setup.lead_ms, window=window), setup.planned_mm, origin_s)
+
+
+def _of_recording(path: Path) -> History:
+    recording = read_recording(path)
+    tracking, settings = recording.opening.tracking, recording.opening.settings
+    rows = io.StringIO()
+    writer = TrackWriter(rows, list(tracking.views), None, Setup.of(recording.opening.loaded()))
+    decided_s, gates, reasons = array("d"), [], []
+    beams, couch_moves_s, counters = [], [], None
+    for item in recording.items(["decision", "beam", "couch_moved", "closing"]):
+        if isinstance(item, Published):
+            decision = item.decision
+            writer.add(decision, (item.sent_ns - (decision.exposure_ns or 0)) / 1e6)
+            decided_s.append(decision.time_ns / 1e9)
+            gates.append(decision.gate)
+            reasons.append(tuple(map(str, decision.reasons)))
+        elif isinstance(item, Beam):
+            beams.append((item.time_ns / 1e9, item.on))
+        elif isinstance(item, CouchMoved):
+            couch_moves_s.append(item.time_ns / 1e9)
+        elif isinstance(item, Closing):
+            counters = item.counters
+    rows.seek(0)
+    track, origin_s = _from_first_exposure(track_from_table(Table(path, rows)))
+
+    # The daemon also holds while it waits for a session to begin and after it ends, which is no part of a duty cycle.
+    time_s = np.maximum.accumulate(decided_s) - origin_s
+    first_s, last_s = Timeline.of_track(track).span_s
+    first = min(int(np.searchsorted(time_s, first_s - 1e-6)), len(time_s) - 1)
+    during = slice(first, max(first + 1, int(np.searchsorted(time_s, last_s - 1e-6))))
+    lasts_s = np.clip(last_s - time_s[during], 0, LIFETIME_NS / 1e9)
+    timeline = Timeline.of_decisions(time_s[during], lasts_s, gates[during], reasons[during])
+    unclosed = "The recording has no ending: it was cut short, or the session is still running. This is what it holds."
+    return History(
+        track,
+        timeline,
+        settings,
+        tracking.planned_mm,
+        origin_s,
+        notes=() if counters else (unclosed,),
+        beam_spans=_beam_spans(beams, decided_s[-1]) - origin_s if beams else None,
+        couch_moves_s=[moved_s - origin_s for moved_s in couch_moves_s],
+        counters=counters,
+    )
+
+
+def _beam_spans(beams: list[tuple[float, bool]], end_s: float) -> Floats:
+    time_s, on = np.array(sorted(beams)).T
+    edges = np.flatnonzero(np.diff(np.concatenate([[0], on, [0]])))
+    return np.append(time_s, max(end_s, time_s[-1]))[edges].reshape(-1, 2)
+
+
+def _with_truth(history: History, path: Path) -> History:
+    truth = read_positions(path)
+    notes = [*history.notes, *truth.notes]
+    if truth.time_s[0] > UNIX_TIME_S:
+        truth = replace(truth, time_s=truth.time_s - history.origin_s)
+    elif history.origin_s:
+        notes.append("The session is in Unix time and the truth is not, so its time 0 is taken as the first exposure.")
+    if np.isnan(truth.at(history.track.time_s)).all():
+        first_s, last_s = history.timeline.span_s
+        raise InputError(
+            f"{path} runs from {truth.time_s[0]:.2f} to {truth.time_s[-1]:.2f} s, and covers no exposure of the "
+            f"session, from {first_s:.2f} to {last_s:.2f} s. Give this session's truth, on the same clock."
+        )
+    return replace(history, truth=truth, notes=tuple(notes))

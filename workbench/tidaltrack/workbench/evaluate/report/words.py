@@ -1,0 +1,34 @@
+"""The wording that the report's sections share."""
+
+from tidaltrack.protocol.decision import Hold
+from tidaltrack.workbench.evaluate.history import History
+from tidaltrack.workbench.evaluate.page import UNKNOWN, figure
+from tidaltrack.workbench.evaluate.timeline import PAUSE, UNNAMED
+from tidaltrack.workbench.files.track import NO_DECISION
+
+TIME = "Time (s)"
+AXIS_NAMES = ("x, lateral", "y, longitudinal", "z, vertical")
+
+_REASONS = {
+    **{str(hold): hold.words for hold in Hold},
+    NO_DECISION: "The tracker gave no decision in time",
+    PAUSE: "No images were taken",
+    UNNAMED: "The track gives no reason",
+}
+
+
+def short_name(name: str) -> str:
+    return name.replace("_", " ").capitalize()
+
+
+def reason_words(reason: str) -> str:
+    return _REASONS.get(reason, UNKNOWN)
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return figure(seconds, "s", 2 if 0 < seconds < 0.1 else 1) if seconds < 120 else f"{minutes} min {rest} s"
+
+
+def reference(history: History) -> str:
+    return "the truth" if history.truth else "the tracker's own later positions, which include its errors"

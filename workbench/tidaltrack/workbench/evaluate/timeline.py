@@ -1,0 +1,91 @@
+"""What the gate did and for how long, so that every share is one of time and not of rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tidaltrack.protocol.geometry import Floats
+from tidaltrack.workbench.files.track import NO_DECISION, Track
+
+PAUSE = "imaging_paused"
+UNNAMED = "unnamed"
+PAUSE_STEPS = 3.5  # a silence this many times longer than the steps around it is a pause, not a lower frame rate
+MAX_STEP_S = 2.5
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Stretches that follow one another without a gap."""
+
+    start_s: Floats
+    duration_s: Floats
+    gate: NDArray[np.bool_]
+    reasons: list[tuple[str, ...]]
+
+    @classmethod
+    def of_track(cls, track: Track) -> Self:
+        """A row stands until the next. A track says nothing about a pause in imaging, which counts as held."""
+        steps = np.diff(track.time_s)
+        around = np.pad(steps, 1)
+        usual = np.maximum(around[:-2], around[2:]) if len(steps) > 1 else steps
+        paused = (steps > PAUSE_STEPS * usual) | (steps > MAX_STEP_S)
+        lasts = np.where(paused, np.minimum(usual, MAX_STEP_S), steps)
+        return cls.of_decisions(track.time_s, np.append(lasts, lasts[-1:].sum()), track.gate, track.reasons, PAUSE)
+
+    @classmethod
+    def of_decisions(
+        cls,
+        time_s: Floats,
+        lasts_s: Floats,
+        gate: ArrayLike,
+        reasons: Sequence[tuple[str, ...]],
+        silence: str = NO_DECISION,
+    ) -> Self:
+        """Each decision stands for `lasts_s` at most. The time from then to the next is held, for `silence`."""
+        until_s = np.append(time_s[1:], time_s[-1] + lasts_s[-1])
+        stretches: list[tuple[float, bool, tuple[str, ...]]] = []
+        for start, lasts, until, on, why in zip(time_s, lasts_s, until_s, np.asarray(gate), reasons, strict=True):
+            stretches.append((start, on, () if on else why or (UNNAMED,)))
+            if start + lasts < until - 1e-6:
+                stretches.append((start + lasts, False, (silence,)))
+        starts, gates, whys = zip(*stretches, strict=True)
+        return cls(np.array(starts), np.diff([*starts, until_s[-1]]), np.array(gates, bool), list(whys))
+
+    @property
+    def span_s(self) -> tuple[float, float]:
+        return float(self.start_s[0]), float(self.start_s[-1] + self.duration_s[-1])
+
+    @property
+    def total_s(self) -> float:
+        return float(self.duration_s.sum())
+
+    @property
+    def open_s(self) -> float:
+        return float(self.duration_s[self.gate].sum())
+
+    def spans(self, flags: ArrayLike) -> Floats:
+        """(start, end) of each unbroken run of flagged stretches."""
+        edges = np.flatnonzero(np.diff(np.concatenate([[0], np.asarray(flags, int), [0]])))
+        return np.append(self.start_s, self.span_s[1])[edges].reshape(-1, 2)
+
+    def holds(self) -> dict[str, Floats]:
+        """The spans of each reason, the longest in total first. Reasons can overlap."""
+        names = sorted({name for names in set(self.reasons) for name in names})
+        spans = {name: self.spans([name in names for names in self.reasons]) for name in names}
+        return dict(sorted(spans.items(), key=lambda pair: -np.diff(pair[1]).sum()))
+
+
+def time_outside(spans: Floats, allowed: Floats) -> float:
+    """How much of `spans` lies in none of `allowed`. Both are in time order, and `allowed` may overlap."""
+    total = float(np.diff(spans).sum())
+    if not len(allowed):
+        return total
+    ends = np.minimum(allowed[:, 1], np.append(allowed[1:, 0], np.inf))
+    lengths = ends - allowed[:, 0]
+    so_far = np.column_stack([lengths.cumsum() - lengths, lengths.cumsum()])
+    return total - float(
+        np.diff(np.interp(spans, np.column_stack([allowed[:, 0], ends]).ravel(), so_far.ravel())).sum()
+    )
