@@ -38,7 +38,7 @@ class Tracker:
         self._pairing, self._time, self._gate = Pairing(len(views)), Timeline(), Gate()
         self._images = ImageWatch(views, forecaster, settings.limits)
         self._markers = MarkerWatch(settings.limits.marker_age_s)
-        self._couch = CouchCorrection(tracking.planned_mm, (0.0, 1.0, -0.3))
+        self._couch = CouchCorrection(tracking.planned_mm, tracking.exhale_direction)
         self._answered: deque[tuple[int, float]] = deque(maxlen=64)  # recent exposures, in both kinds of time
         self._mishaps: set[Hold] = set()  # faults that no decision has named yet
         self._delay_s = 0.0  # how late the exposure of the latest fix arrived
@@ -78,8 +78,7 @@ class Tracker:
         return self._decide()
 
     def _restart(self, reason: Hold) -> None:
-        self._mishaps.add(reason)
-        self._images.restart(self._time.now_s)
+        self._images.restart(self._time.now_s, reason)
         self._markers.restart()
         self._forecaster.restart()
         self._couch.restart()
@@ -104,7 +103,7 @@ class Tracker:
             return self._decide()
 
         before = self._images.fix
-        if before and self._stale(time_s):  # a pause is a fault whether or not a tick came during it
+        if before and self._stale(time_s) and not self._gate.faulty:  # a pause in which no tick came
             self._mishaps.add(Hold.STALE_IMAGE)
         sightings = self._images.add(time_s, self._locate(frames))
         fix = self._images.fix if self._images.fix is not before else None

@@ -17,6 +17,7 @@ from tidaltrack.runtime.settings import Limits
 MAX_RAY_COSINE = math.cos(math.radians(15))  # rays nearer to parallel than this say little about depth
 CARRY_ERROR_MM_PER_S = 10.0  # of a sighting that is carried to another time
 NOISE_MM = 2.0  # the most that two good measurements of one place differ by
+COUGH_TIMES_USUAL = 2.0
 FAULT_LIFETIME_S = 2.5  # after this, a view that has stopped sending is merely absent
 # A blocked view leaves the others as good as they were. These faults cast doubt on the whole imaging chain.
 SHARED_FAULTS = {Hold.FROZEN_IMAGE, Hold.WRONG_ANATOMY, Hold.NOT_A_NUMBER}
@@ -35,15 +36,15 @@ class ImageWatch:
     def __init__(self, views: Mapping[str, View], forecaster: Forecaster, limits: Limits) -> None:
         self.views = {name: ViewRecord(view) for name, view in views.items()}
         self._forecaster, self._limits = forecaster, limits
-        self.restart(-math.inf)
+        self.restart(-math.inf, None)
 
-    def restart(self, time_s: float) -> None:
+    def restart(self, time_s: float, reason: Hold | None) -> None:
         """Nothing that was exposed up to this time says where the tumour is now."""
         self.fix: Fix | None = None
         self.stereo_s = -math.inf
         self._restart_s = self._latest_s = time_s
-        self._doubt: Hold | None = None  # why the latest sightings were not believed
-        self._jolts = Jolts(NOISE_MM)
+        self._doubt = reason  # stands until sightings are believed
+        self._jolts = Jolts(COUGH_TIMES_USUAL, NOISE_MM)
         for view in self.views.values():
             view.forget_pixels()
 

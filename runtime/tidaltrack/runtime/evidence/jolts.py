@@ -8,7 +8,6 @@ SPAN_S = 0.12  # a cough's first thrust lasts about this long
 MAX_SPAN_S = 0.3
 LEARN_S = 3
 MEMORY_S = 30
-TIMES_USUAL = 3.0
 SETTLE_S = 1.0  # coughs come in bouts
 
 Sample = tuple[float, Sequence[float]]
@@ -17,8 +16,8 @@ Sample = tuple[float, Sequence[float]]
 class Jolts:
     """Works in the signal's own units, because those of a marker are unknown. No bend under `floor` counts."""
 
-    def __init__(self, floor: float = 0.0) -> None:
-        self._floor = floor
+    def __init__(self, times_usual: float, floor: float = 0.0) -> None:
+        self._times_usual, self._floor = times_usual, floor
         self._samples: deque[Sample] = deque(maxlen=512)
         self._peaks: deque[float] = deque(maxlen=MEMORY_S)  # the sharpest bend of each past second
         self._peak, self._peak_until_s = 0.0, -math.inf
@@ -45,7 +44,7 @@ class Jolts:
             self._peaks.append(self._peak)
         if len(self._peaks) >= LEARN_S:
             usual = sorted(self._peaks)[len(self._peaks) * 3 // 4]
-            self._limit = max(TIMES_USUAL * usual, self._floor)
+            self._limit = max(self._times_usual * usual, self._floor)
         self._peak, self._peak_until_s = 0.0, time_s + 1
 
     def _bend(self, time_s: float, values: Sequence[float]) -> float | None:

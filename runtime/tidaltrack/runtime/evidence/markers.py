@@ -11,7 +11,9 @@ from tidaltrack.runtime.evidence.jolts import Jolts
 FROZEN_S = 0.25
 MIN_CHANGES = 25
 MAX_REPEAT_SHARE = 0.02
+MIN_DIGITS_PER_STEP = 20
 MOVED_MM = 2.0
+COUGH_TIMES_USUAL = 3.0  # the chest wall is jerkier than a tumour
 
 
 @dataclass
@@ -21,9 +23,13 @@ class Channel:
     changed_s: float
     changes: int = 0
     repeats: int = 0  # changes that came after the value had been repeated
+    travelled: float = 0.0
+    smallest_step: float = math.inf
 
     def add(self, time_s: float, value: float) -> None:
-        if value != self.value:
+        if step := abs(value - self.value):
+            self.travelled += step
+            self.smallest_step = min(self.smallest_step, step)
             self.changes += 1
             self.repeats += self.latest_s > self.changed_s
             self.value, self.changed_s = value, time_s
@@ -34,9 +40,13 @@ class Channel:
         return self.latest_s - self.changed_s >= FROZEN_S
 
     @property
-    def noisy(self) -> bool:
-        """Whether its noise shows in the last digit, so that not even a held breath repeats a value for long."""
-        return self.changes >= MIN_CHANGES and self.repeats <= 1 + MAX_REPEAT_SHARE * self.changes
+    def fine(self) -> bool:
+        """Whether its last digit is so small that not even a held breath repeats a value for long."""
+        return (
+            self.changes >= MIN_CHANGES
+            and self.repeats <= 1 + MAX_REPEAT_SHARE * self.changes
+            and self.travelled / self.changes >= MIN_DIGITS_PER_STEP * self.smallest_step
+        )
 
 
 class MarkerWatch:
@@ -48,7 +58,7 @@ class MarkerWatch:
         self.restart()
 
     def restart(self) -> None:
-        self._jolts = Jolts()
+        self._jolts = Jolts(COUGH_TIMES_USUAL)
         self._still_at_mm: Point | None = None  # where the tumour was when every channel stopped changing
         self._left_behind = False
 
@@ -63,7 +73,7 @@ class MarkerWatch:
             return False
         for name, value in values.items():
             if name not in self._channels:
-                self._channels[name], self._jolts = Channel(value, time_s, time_s), Jolts()
+                self._channels[name], self._jolts = Channel(value, time_s, time_s), Jolts(COUGH_TIMES_USUAL)
             self._channels[name].add(time_s, value)
         if self.moving:
             self._still_at_mm, self._left_behind = None, False
@@ -97,7 +107,7 @@ class MarkerWatch:
 
     @property
     def _frozen(self) -> bool:
-        return self._left_behind or any(channel.still and channel.noisy for channel in self._channels.values())
+        return self._left_behind or any(channel.still and channel.fine for channel in self._channels.values())
 
     def _latest_s(self, values: Mapping[str, float]) -> float:
         return max((self._channels[name].latest_s for name in values if name in self._channels), default=-math.inf)

@@ -37,6 +37,11 @@ class Gate:
     def open(self) -> bool:
         return not self.reasons
 
+    @property
+    def faulty(self) -> bool:
+        """Whether a fault was present at the last step."""
+        return bool(self.faults_s) and Hold.RECOVERING not in self.reasons
+
 
 def margin_mm(bound95_mm: float, margin: Margin) -> float:
     """A share of the bound, or more if the bound would otherwise reach too far beyond the window."""
