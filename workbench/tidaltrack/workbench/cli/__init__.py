@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.workbench.cli import export, inspect, monitor, motion, report, serve, track, train
+from tidaltrack.workbench.cli import export, inspect, monitor, motion, qa, report, serve, simulate, track, train
 
 # The extra that installs each optional library.
 EXTRAS = {
@@ -17,6 +17,7 @@ EXTRAS = {
 }
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(simulate.demo)
 app.command()(inspect.inspect)
 app.command()(train.train)
 app.command()(train.drr)
@@ -28,6 +29,9 @@ app.command()(serve.serve)
 app.command()(track.replay)
 app.command()(report.report)
 app.command()(monitor.monitor)
+app.command()(simulate.simulate)
+app.command()(qa.qa)
+app.command()(qa.daily_check)
 app.command()(serve.load)
 app.command()(serve.end)
 app.command()(serve.status)

@@ -16,7 +16,8 @@ from tidaltrack.trainer.planning.patient import Patient, Phase, Volume
 
 Voxels = NDArray[np.float32]
 
-AIR, LUNG, FAT, SOFT, LIVER, MARROW, BONE = -1000, -830, -90, 35, 60, 250, 700
+AIR, LUNG, FAT, SOFT, LIVER, MARROW, BONE = -1000, -830, -90, 35, 60, 350, 1100
+TARGET = "GTV"
 TUMOUR_MOTION_MM: Point = (1.0, -2.5, -10.0)  # from exhalation to inhalation
 _EXTENT_MM = np.array([360.0, 250.0, 270.0])
 _APEX_MM = 120.0
@@ -65,12 +66,12 @@ def breathing_chest(
     voxel_mm: float = 2.0,
     phases: int = 4,
     tumour_mm: float = 22.0,
-    tumour_at_mm: Point = (-72.0, 14.0, -8.0),
+    tumour_at_mm: Point = (-78.0, 22.0, 10.0),
     motion_mm: Point = TUMOUR_MOTION_MM,
 ) -> Patient:
     """A head-first, supine patient whose build, ribs, heart and vessels follow from the seed.
 
-    The tumour, "GTV", is an ovoid about `tumour_mm` across. It is contoured on the exhale phase only,
+    The tumour is an ovoid about `tumour_mm` across. It is contoured on the exhale phase only,
     where its centre is the isocentre, `tumour_at_mm`. It moves by `motion_mm` to full inhalation, at 0%.
     """
     rng = np.random.default_rng(seed)
@@ -93,7 +94,7 @@ def breathing_chest(
         hu += 12 * rng.standard_normal(hu.shape, np.float32) * (hu > AIR)
         target = part.volume(tumour) if index == exhale else None
         series.append(Phase(percents[index] if phases > 1 else None, grid.volume(np.maximum(hu, AIR)), target))
-    identity = Identity(patient_id=f"PHANTOM-{seed}", plan="Demo", target="GTV")
+    identity = Identity(patient_id=f"PHANTOM-{seed}", plan="Demo", target=TARGET)
     return Patient(identity, series, exhale, centre_mm, _HEAD_FIRST_SUPINE)
 
 

@@ -1,0 +1,87 @@
+"""`tidaltrack qa` and `tidaltrack daily-check`."""
+
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.room import read_room
+from tidaltrack.protocol.store import open_bundle
+from tidaltrack.trainer.segmenter.settings import Training
+from tidaltrack.workbench.cli import planning_options as options
+from tidaltrack.workbench.cli.progress import progress_bars
+from tidaltrack.workbench.cli.serve import SettingsOption
+from tidaltrack.workbench.cli.simulate import PHANTOM_MINUTES, TraceFile, announce
+from tidaltrack.workbench.files.options import typed_point
+
+if TYPE_CHECKING:
+    from tidaltrack.workbench.qa.checks import Result
+
+
+def qa(
+    bundle: Annotated[Path | None, typer.Argument(metavar="[BUNDLE", help="Default: train on a digital chest.")] = None,
+    dicom: Annotated[Path | None, typer.Argument(metavar="DICOM_DIR]", help="The bundle's planning set.")] = None,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The report to write.")] = Path("qa.html"),
+    room: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The room to simulate. Default: the bundle's.")
+    ] = None,
+    settings_file: SettingsOption = None,
+    trace: TraceFile = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="TEST", help="static, latency, breathing, set-up or interruption.")
+    ] = None,
+    isocentre: options.Isocentre = None,
+    phase: options.PhaseName = None,
+    structure_set: options.StructureSet = None,
+    plan: options.PlanName = None,
+    patient: options.PatientId = None,
+    couch_angle: options.CouchAngle = None,
+) -> None:
+    """Commission: send simulated sessions through a private live daemon. The exit status is 0 only if all pass."""
+    from tidaltrack.trainer.planning.load import load_patient
+    from tidaltrack.workbench.qa.commission import Scope, commission
+    from tidaltrack.workbench.simulate.demo import make_phantom_bundle
+
+    if bundle and not dicom:
+        raise InputError("The images are made from the bundle's planning set. Give it too: qa BUNDLE DICOM_DIR.")
+    scope = Scope(out, only or [], settings_file, read_room(room) if room else None, trace)
+    choices = options.planning_choices(isocentre, phase, structure_set, plan, patient, couch_angle)
+    with tempfile.TemporaryDirectory(prefix="tidaltrack-qa-") as scratch:
+        if not (bundle and dicom):
+            bundle, dicom = make_phantom_bundle(Path(scratch), room, Training(PHANTOM_MINUTES), announce)
+        opened = open_bundle(bundle)
+        loaded = load_patient(dicom, opened.manifest.tracking.identity.target, choices)
+        with progress_bars() as on_progress:
+            results = commission(opened, loaded, scope, on_progress)
+    _conclude(results, out)
+
+
+def daily_check(
+    room: Annotated[Path, typer.Argument(metavar="ROOM", help="A room.toml, or a BUNDLE for the geometry in it.")],
+    image: Annotated[list[str], typer.Option(metavar="VIEW=PATH", help="An image of the ball. Give it for each view.")],
+    at: Annotated[str, typer.Option(metavar="X,Y,Z", help="Where the ball is, in room mm.")] = "0,0,0",
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="An HTML report to write.")] = None,
+) -> None:
+    """Find a ball bearing at the isocentre in a real image from each view. The exit status is 0 only within 1 mm."""
+    from tidaltrack.workbench.qa import daily
+
+    results, caveats = daily.daily_check(room, image, typed_point("--at", at), out)
+    print(*(result.method for result in results), *caveats, sep="\n")
+    _conclude(results, out)
+
+
+def _conclude(results: list["Result"], out: Path | None) -> None:
+    from tidaltrack.workbench.qa.checks import summary, verdict
+
+    for result in results:
+        typer.secho(f"\n{result.title}", bold=True)
+        for check in result.checks:
+            word = typer.style(verdict(check.passed), fg="green" if check.passed else "red")
+            typer.echo(f"  {word}  {check.name}: {check.value} (needs {check.limit})")
+    passed = all(result.passed for result in results)
+    typer.secho(f"\n{summary(results)}", fg="green" if passed else "red", bold=True)
+    if out:
+        print(f"Wrote {out}.")
+    raise typer.Exit(0 if passed else 1)

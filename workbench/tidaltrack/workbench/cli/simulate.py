@@ -1,0 +1,119 @@
+"""`tidaltrack simulate` and `tidaltrack demo`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.table import Table
+
+from tidaltrack.protocol.output import refuse_existing
+from tidaltrack.protocol.room import read_room
+from tidaltrack.trainer.segmenter.settings import Training
+from tidaltrack.workbench.cli import planning_options as options
+from tidaltrack.workbench.cli.progress import progress_bars
+from tidaltrack.workbench.files.options import typed_point
+from tidaltrack.workbench.simulate.conditions import Conditions, Posture
+from tidaltrack.workbench.simulate.faults import Kind, parse_fault
+
+PHANTOM_MINUTES = 1.5
+
+Seconds = Annotated[float, typer.Option(help="The length of the session.")]
+TraceFile = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Breathing: time_s, x_mm, y_mm, z_mm, and chest_mm if known. Default: made up."),
+]
+
+
+def _triple(text: str) -> Any:
+    return typer.Option(metavar="X,Y,Z", help=text)
+
+
+def _typed(point: tuple[float, ...]) -> str:
+    return ",".join(f"{value:g}" for value in point)
+
+
+def simulate(
+    dicom: options.DicomDir,
+    target: options.TargetName,
+    room: options.RoomFile,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
+    trace: TraceFile = None,
+    seconds: Seconds = Conditions.seconds,
+    frame_rate: Annotated[float, typer.Option(help="Exposures a second.")] = Conditions.frame_rate,
+    dose: Annotated[float, typer.Option(help="Of each image; a quarter doubles the noise.")] = Conditions.dose,
+    shift: Annotated[str, _triple("Set-up error of the whole patient, in room mm.")] = _typed(Conditions.shift_mm),
+    bone_shift: Annotated[str, _triple("Of the skeleton against the tumour, in mm.")] = _typed(Posture.skeleton_mm),
+    turn: Annotated[str, _triple("Of the body about the tumour, in degrees.")] = _typed(Posture.turn_deg),
+    fault: Annotated[
+        list[str] | None, typer.Option(metavar="KIND:START-END[:VIEW]", help=f"In seconds. Kinds: {', '.join(Kind)}.")
+    ] = None,
+    seed: Annotated[int, typer.Option(help="Of the noise and the made-up breathing.")] = Conditions.seed,
+    isocentre: options.Isocentre = None,
+    phase: options.PhaseName = None,
+    structure_set: options.StructureSet = None,
+    plan: options.PlanName = None,
+    patient: options.PatientId = None,
+    couch_angle: options.CouchAngle = None,
+) -> None:
+    """Simulate a treatment session from a planning CT, with its truth, to try a patient before the first fraction."""
+    faults = tuple(map(parse_fault, fault or []))
+    conditions = Conditions(seconds, frame_rate, dose, typed_point("--shift", shift), faults, seed)
+    posture = Posture(typed_point("--bone-shift", bone_shift), typed_point("--turn", turn))
+    views, choices = (
+        read_room(room),
+        options.planning_choices(isocentre, phase, structure_set, plan, patient, couch_angle),
+    )
+    conditions.check_views(views)
+    refuse_existing(out)
+    from tidaltrack.trainer.planning.load import load_patient
+    from tidaltrack.workbench.simulate.breathing import own_stroke, patient_like, recorded
+    from tidaltrack.workbench.simulate.scene import Scene
+    from tidaltrack.workbench.simulate.session import write_session
+
+    loaded = load_patient(dicom, target, choices)
+    stroke = own_stroke(loaded)
+    breathing = recorded(trace, stroke, seconds) if trace else patient_like(stroke, seconds, seed)
+    print(*loaded.notes, *breathing.notes, sep="\n", flush=True)
+    with progress_bars() as on_progress:
+        on_progress("Rendering", 0)
+        scene = Scene(loaded, views, posture)
+        files = write_session(out, scene, breathing, conditions, lambda share: on_progress("Rendering", share))
+    print(f"Wrote {out}: {len(conditions.frame_times_s)} exposures over {seconds:g} s. To try it:")
+    if files.rehearsal[0].exists():
+        print(f"  tidaltrack train-motion MODEL {shlex.join(files.motion_options)}")
+    print("  tidaltrack export MODEL --out BUNDLE")
+    print(f"  tidaltrack track BUNDLE {shlex.join(files.track_options)} --out track.csv")
+    print(f"  tidaltrack report track.csv --truth {shlex.quote(str(files.truth))} --out report.html")
+
+
+def demo(
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The folder to write. Default: a new one here.")
+    ] = None,
+    minutes: Annotated[float, typer.Option(help="For training.")] = PHANTOM_MINUTES,
+    seconds: Annotated[float, typer.Option(min=10, max=600, help="The length of the session.")] = Conditions.seconds,
+) -> None:
+    """Run the whole chain on a digital chest that breathes. It needs no data and no GPU, and takes a few minutes."""
+    from tidaltrack.workbench.evaluate.page import figure, percent
+    from tidaltrack.workbench.simulate.demo import PICTURE, REPORT, free_name, run_demo
+
+    out = out or free_name()
+    outcome = run_demo(out, Training(minutes), seconds, announce)
+    position, table = outcome.position, Table(show_header=False, box=None)
+    table.add_row("Exposures with a position", f"{percent(position.coverage)} of {position.count}")
+    table.add_row("Within 1 mm of the truth, in 3D", percent(position.within_1mm))
+    table.add_row("Mean error", figure(position.distance_mm.mean, "mm"))
+    table.add_row("Largest error", figure(position.distance_mm.worst, "mm"))
+    table.add_row("Forecast error, against not predicting", percent(outcome.forecast.ratio))
+    table.add_row("Beam on", f"{percent(outcome.duty_cycle)} of the time")
+    announce("Accuracy against the truth, on simulated images", "")
+    Console().print(table)
+    print(f"\nPicture: {out / PICTURE}\nReport:  {out / REPORT}")
+
+
+def announce(purpose: str, command: str) -> None:
+    typer.secho(f"\n{purpose}", fg="cyan", bold=True)
+    if command:
+        typer.secho(f"$ {command}", bold=True)

@@ -1,0 +1,140 @@
+"""Play the commissioning sessions to a private daemon, and write the report."""
+
+import platform
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from tidaltrack.protocol.connection import Daemon
+from tidaltrack.protocol.decision import LIFETIME_NS, Decision
+from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.geometry import Floats, View
+from tidaltrack.protocol.store import Bundle
+from tidaltrack.runtime.settings import read_settings
+from tidaltrack.trainer.planning.patient import Patient
+from tidaltrack.workbench import live
+from tidaltrack.workbench.evaluate.history import read_history
+from tidaltrack.workbench.files.session import open_session
+from tidaltrack.workbench.files.track import NO_DECISION, Track
+from tidaltrack.workbench.qa.checks import Result, check_report_name, write_results
+from tidaltrack.workbench.qa.trials import BREATHING_S, TRIALS, Rig, Run
+from tidaltrack.workbench.simulate.breathing import USUAL_BREATH_MM, Breathing, Stroke, recorded, usual_stroke
+from tidaltrack.workbench.simulate.conditions import Conditions, Posture
+from tidaltrack.workbench.simulate.scene import Scene
+from tidaltrack.workbench.simulate.session import write_session
+
+MAX_PLANNED_MISMATCH_MM = 0.1
+SIMULATED = (
+    "The images are simulated from the planning CT and the room file. They test the software and this computer, "
+    "not the imager, the room file or the accuracy on a patient. Run tidaltrack daily-check for the room."
+)
+
+
+class Scope:
+    """What to test, checked before any time is spent. `room` is simulated in place of the bundle's own."""
+
+    def __init__(
+        self,
+        out: Path,
+        only: Sequence[str],
+        settings_file: Path | None,
+        room: Mapping[str, View] | None,
+        trace: Path | None,
+    ) -> None:
+        wanted = {name.strip().lower() for name in only}
+        if unknown := wanted - TRIALS.keys():
+            raise InputError(f'There is no test "{min(unknown)}". Give --only one of: {", ".join(TRIALS)}.')
+        self.trials = [name for name in TRIALS if name in wanted or not wanted]
+        self.out, self.room, self.trace = check_report_name(out), room, trace
+        self.settings_file, self.settings = settings_file, read_settings(settings_file)
+        if trace:
+            recorded(trace, Stroke(np.zeros(3), USUAL_BREATH_MM), BREATHING_S)
+
+
+def commission(
+    bundle: Bundle, patient: Patient, scope: Scope, on_progress: Callable[[str, float], None]
+) -> list[Result]:
+    """Never a daemon that is in use: simulated images must not reach a real beam."""
+    tracking, settings = bundle.manifest.tracking, scope.settings
+    stroke = usual_stroke(patient)
+    trace = recorded(scope.trace, stroke, BREATHING_S) if scope.trace else None
+    scene = Scene(patient, scope.room or {name: view.geometry for name, view in tracking.views.items()}, Posture())
+    _check_same_plan(bundle, patient, scene)
+    with live.running_daemon(bundle.folder, scope.settings_file) as daemon:
+        rig = Rig(partial(_play, daemon, scene, on_progress), tracking.planned_mm, stroke, trace)
+        results = [TRIALS[name](rig) for name in scope.trials]
+    left_out = [name for name in TRIALS if name not in scope.trials]
+    facts = {
+        "Patient": tracking.identity.patient_id,
+        "Target": tracking.identity.target,
+        "Bundle": f"{bundle.id}, {bundle.manifest.precision} on {bundle.manifest.backend}",
+        "Computer": platform.node(),
+        "Window": settings.window.words,
+        "Lead": f"{settings.lead_ms:g} ms",
+        "Settings": scope.settings_file.name if scope.settings_file else "the defaults",
+        "Breathing": scope.trace.name if scope.trace else "made up",
+    }
+    caveats = [f"This is not a whole commissioning. Left out: {', '.join(left_out)}."] if left_out else []
+    subtitle = "Simulated sessions through a live daemon"
+    write_results(scope.out, "Commissioning report", subtitle, results, facts, [*caveats, SIMULATED])
+    return results
+
+
+def beam_on_s(arrivals: Sequence[tuple[Decision, int]], start_ns: int) -> Floats:
+    """An open decision allows the beam from its arrival until it expires or the next one comes."""
+    ends_ns = [arrived_ns for _, arrived_ns in arrivals[1:]] + [arrivals[-1][1] + LIFETIME_NS]
+    spans: list[list[int]] = []
+    for (decision, arrived_ns), next_ns in zip(arrivals, ends_ns, strict=True):
+        if decision.gate and arrived_ns < decision.expires_ns:
+            if not spans or spans[-1][1] < arrived_ns:
+                spans.append([arrived_ns, arrived_ns])
+            spans[-1][1] = min(next_ns, decision.expires_ns)
+    return (np.array(spans, np.int64).reshape(-1, 2) - start_ns) / 1e9
+
+
+def _check_same_plan(bundle: Bundle, patient: Patient, scene: Scene) -> None:
+    tracking = bundle.manifest.tracking
+    cure = "Give the planning set and the options that it was trained with."
+    if patient.identity != tracking.identity:
+        raise InputError(f"{bundle.folder} is of another patient, plan or target than the planning set. {cure}")
+    if not (apart_mm := np.linalg.norm(scene.planned_mm - tracking.planned_mm)) <= MAX_PLANNED_MISMATCH_MM:
+        raise InputError(f"{bundle.folder} has the target {apart_mm:.1f} mm from where the planning set has it. {cure}")
+    if {n: v.shape for n, v in scene.room.items()} != {n: v.geometry.shape for n, v in tracking.views.items()}:
+        raise InputError(f"The room has other views or image sizes than {bundle.folder}. Train again for this room.")
+
+
+def _play(
+    daemon: Daemon,
+    scene: Scene,
+    on_progress: Callable[[str, float], None],
+    name: str,
+    breathing: Breathing,
+    conditions: Conditions,
+) -> Run:
+    """The images are made first, so that making them takes no time from the daemon."""
+    arrivals: list[tuple[Decision, int]] = []
+
+    def note(decision: Decision) -> None:
+        arrivals.append((decision, time.time_ns()))
+        on_progress(name, (1 + 2 * (arrivals[-1][1] - arrivals[0][1]) / 1e9 / conditions.seconds) / 3)
+
+    with tempfile.TemporaryDirectory(prefix="tidaltrack-qa-") as scratch:
+        files = write_session(
+            Path(scratch, "session"), scene, breathing, conditions, lambda share: on_progress(name, share / 3)
+        )
+        session = open_session(files.frame_options, [files.frame_times], [files.markers])
+        live.replay(session, daemon, live.fresh_session(daemon), Path(scratch, "track.csv"), note)
+        history = read_history(Path(scratch, "track.csv"), files.truth)
+    return Run(history, beam_on_s(arrivals, _start_ns(history.track, arrivals)))
+
+
+def _start_ns(track: Track, arrivals: Sequence[tuple[Decision, int]]) -> int:
+    """The wall clock at the session's time 0, from the first exposure that was answered."""
+    first_s = next(
+        time_s for time_s, reasons in zip(track.time_s, track.reasons, strict=True) if NO_DECISION not in reasons
+    )
+    return next(decision.exposure_ns for decision, _ in arrivals if decision.exposure_ns) - round(float(first_s) * 1e9)

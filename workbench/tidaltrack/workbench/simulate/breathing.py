@@ -1,0 +1,132 @@
+"""How the tumour and the chest move during a simulated session: made up, or taken from a recorded trace."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.interpolate import CubicSpline
+
+from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.geometry import Floats
+from tidaltrack.trainer.drr.registration import targets_by_phase
+from tidaltrack.trainer.planning.patient import Patient
+from tidaltrack.workbench.files.traces import read_markers, read_positions
+
+REHEARSAL_S = 180.0
+MAX_TRACE_STEP_S = 1.0
+MAX_TRACE_RANGE_MM = 80.0
+USUAL_BREATH_MM = np.array([1.0, -2.5, -10.0])  # from exhalation to inhalation, along DICOM patient axes
+_STEP_S = 0.04
+
+
+@dataclass(frozen=True)
+class Breathing:
+    """Smooth functions of time. The session starts at 0, and the rehearsal is what comes before."""
+
+    offset_mm: CubicSpline  # of the tumour from its planned position, in the room
+    chest_mm: CubicSpline
+    rehearsal_s: float
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Stroke:
+    """A usual breath, in room millimetres."""
+
+    exhaled_mm: Floats  # from the planned position
+    inhaling_mm: Floats  # from there to inhalation
+    measured: bool = False
+
+
+def usual_stroke(patient: Patient) -> Stroke:
+    return Stroke(np.zeros(3), patient.room_axes @ USUAL_BREATH_MM)
+
+
+def own_stroke(patient: Patient) -> Stroke:
+    """The tumour's path through the 4D-CT, or a usual one where there is only one phase to go by."""
+    usual, targets = usual_stroke(patient), targets_by_phase(patient)
+    centres = {phase: patient.room_from_patient(target.centroid_mm()) for phase, target in targets.items()}
+    if len(centres) < 2:
+        return usual
+    exhaled, *_, inhaled = sorted(centres.values(), key=lambda centre: centre @ usual.inhaling_mm)
+    return Stroke(exhaled - centres[patient.planned_phase], inhaled - exhaled, measured=True)
+
+
+def patient_like(stroke: Stroke, seconds: float, seed: int) -> Breathing:
+    """Breaths of uneven length and depth that rest in exhalation, with a looped path, drift and a heartbeat."""
+    rng, time_s = np.random.default_rng(seed), _times(-REHEARSAL_S, seconds)
+
+    def wander(period_s: float) -> Floats:
+        knots = np.arange(time_s[0], time_s[-1] + 2 * period_s, period_s)
+        return np.asarray(CubicSpline(knots, rng.standard_normal(len(knots)).clip(-2, 2))(time_s))
+
+    breaths = np.cumsum(1 + 0.08 * wander(5)) * _STEP_S / 3.8
+    deepness = 1.05 + 0.1 * wander(5)
+
+    def depth(lag: float) -> Floats:
+        return np.asarray(deepness * np.sin(np.pi * (breaths - lag)) ** 4)
+
+    offset_mm = stroke.exhaled_mm + stroke.inhaling_mm * np.column_stack([depth(-0.02), depth(0), depth(0.04)])
+    offset_mm += 0.25 * np.column_stack([wander(40) for _ in range(3)])
+    offset_mm += np.outer(np.sin(2 * np.pi * 1.15 * time_s), [0.12, 0.05, 0.05])
+    chest_mm = 6 * depth(0.02) + 0.2 * wander(30)
+    source = "as in the 4D-CT" if stroke.measured else "a usual depth, since the CT does not show the motion"
+    note = f"The breathing is made up, with breaths of about {np.linalg.norm(stroke.inhaling_mm):.0f} mm: {source}."
+    return Breathing(CubicSpline(time_s, offset_mm), CubicSpline(time_s, chest_mm), REHEARSAL_S, (note,))
+
+
+def sine(stroke: Stroke, seconds: float, period_s: float) -> Breathing:
+    """As a motion phantom moves."""
+    time_s = _times(0, seconds)
+    depth = np.sin(np.pi * time_s / period_s) ** 2
+    offset_mm = stroke.exhaled_mm + np.outer(depth, stroke.inhaling_mm)
+    return Breathing(CubicSpline(time_s, offset_mm), CubicSpline(time_s, 6 * depth), 0)
+
+
+def still(seconds: float) -> Breathing:
+    return sine(Stroke(np.zeros(3), np.zeros(3)), seconds, np.inf)
+
+
+def recorded(path: Path, stroke: Stroke, seconds: float) -> Breathing:
+    """A trace of x, y and z, with `chest_mm` if it has one, placed so that it exhales where the patient does."""
+    trace = read_positions(path)
+    length_s = trace.time_s[-1] - trace.time_s[0]
+    if length_s < seconds:
+        raise InputError(f"{path} lasts {length_s:.1f} s, less than the session's {seconds:g}. Lower --seconds.")
+    rehearsal_s = min(REHEARSAL_S, length_s - seconds)
+    start_s = trace.time_s[0] + rehearsal_s
+    time_s, position_mm = _used_part(path, trace.time_s - start_s, trace.values, seconds)
+    if (range_mm := np.ptp(position_mm, axis=0).max()) > MAX_TRACE_RANGE_MM:
+        raise InputError(f"{path} moves by {range_mm:.0f} mm, further than a tumour can. Check its units and outliers.")
+
+    # As on a couch, the patient is set up on the last breaths before the session.
+    recent = position_mm[np.abs(time_s) <= 15]
+    outwards = np.linalg.svd(position_mm - position_mm.mean(axis=0), full_matrices=False)[2][0]
+    outwards *= 1 if outwards @ stroke.inhaling_mm >= 0 else -1
+    exhaled_mm = recent[recent @ outwards <= np.quantile(recent @ outwards, 0.2)].mean(axis=0)
+    offset_mm = CubicSpline(time_s, position_mm - exhaled_mm + stroke.exhaled_mm)
+
+    columns = read_markers([path])
+    if "chest_mm" in columns.channels:
+        chest = columns.values[:, columns.channels.index("chest_mm")]
+        known = np.isfinite(chest)
+        chest_mm = CubicSpline(*_used_part(path, columns.time_s[known] - start_s, chest[known], seconds))
+        return Breathing(offset_mm, chest_mm, rehearsal_s, trace.notes)
+    note = f"{path} has no chest_mm, so the chest signal is made from the tumour's motion. That flatters the forecast."
+    chest_mm = CubicSpline(time_s + 0.1, 0.6 * (position_mm - exhaled_mm) @ outwards)
+    return Breathing(offset_mm, chest_mm, rehearsal_s, (*trace.notes, note))
+
+
+def _used_part(path: Path, time_s: Floats, values: ArrayLike, seconds: float) -> tuple[Floats, Floats]:
+    used = time_s <= seconds + MAX_TRACE_STEP_S
+    if (gap_s := np.diff([*time_s[used], seconds]).max(initial=0)) > MAX_TRACE_STEP_S or used.sum() < 2:
+        raise InputError(
+            f"{path} has {gap_s:.1f} s without a sample, and the limit is {MAX_TRACE_STEP_S:g} s. "
+            "Give an unbroken part of the recording."
+        )
+    return time_s[used], np.asarray(values, float)[used]
+
+
+def _times(start_s: float, end_s: float) -> Floats:
+    return np.arange(start_s - 1, end_s + 1, _STEP_S)

@@ -1,0 +1,63 @@
+"""What a user can choose about a simulated treatment day."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.geometry import Floats, Point
+from tidaltrack.workbench.simulate.faults import Fault, Kind, during
+
+
+@dataclass(frozen=True)
+class Posture:
+    """How the body lies around a tumour that has been set up on its planned position. Never quite as in the CT."""
+
+    skeleton_mm: Point = (1.5, -2.0, 1.0)
+    turn_deg: Point = (0.8, -1.0, 0.5)  # about the room's x, y and z, through the tumour
+
+    def __post_init__(self) -> None:
+        if not (np.linalg.norm(self.skeleton_mm) <= 30 and np.linalg.norm(self.turn_deg) <= 15):
+            raise InputError("That is too far from the CT. Keep --bone-shift within 30 mm and --turn within 15°.")
+
+
+@dataclass(frozen=True)
+class Conditions:
+    seconds: float = 30.0
+    frame_rate: float = 15.0
+    dose: float = 1.0
+    shift_mm: Point = (0.0, 0.0, 0.0)  # the set-up error: of the whole patient, in the room
+    faults: tuple[Fault, ...] = ()
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for option, value, low, high in (
+            ("--seconds", self.seconds, 1, 1800),
+            ("--frame-rate", self.frame_rate, 0.5, 60),
+            ("--dose", self.dose, 0.01, 100),
+            ("--shift", math.hypot(*self.shift_mm), 0, 100),
+            ("--seed", self.seed, 0, 2**32),
+        ):
+            if not low <= value <= high:
+                raise InputError(f"{option} is {value:g}. Give from {low:g} to {high:g}.")
+        for fault in self.faults:
+            if fault.start_s >= self.seconds:
+                raise InputError(f"The {fault.kind} fault starts after the session ends. Raise --seconds.")
+        if len(self.frame_times_s) < 2:
+            raise InputError("The session would have fewer than two images. Raise --seconds, or shorten the faults.")
+
+    @property
+    def frame_times_s(self) -> Floats:
+        time_s = sample_times(self.frame_rate, 0, self.seconds)
+        return time_s[~during(self.faults, Kind.NO_IMAGES, time_s)]
+
+    def check_views(self, views: Collection[str]) -> None:
+        for fault in self.faults:
+            if fault.view not in (None, *views):
+                raise InputError(f'The room has no view "{fault.view}". Give a fault one of: {", ".join(views)}.')
+
+
+def sample_times(hz: float, start_s: float, end_s: float) -> Floats:
+    return np.asarray((start_s + np.arange(math.ceil((end_s - start_s) * hz - 1e-6)) / hz).round(4))

@@ -1,0 +1,106 @@
+"""One picture of a tracked session: an exposure in each view, and the motion, the forecast and the gate."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import cv2
+import numpy as np
+import tifffile
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.style import context
+
+from tidaltrack.protocol.decision import Sighting
+from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.geometry import Floats, View
+from tidaltrack.runtime.events import Pixels
+from tidaltrack.runtime.recording.reader import read_recording
+from tidaltrack.workbench.evaluate.history import History
+from tidaltrack.workbench.files.track import Track
+from tidaltrack.workbench.simulate.session import SessionFiles
+
+_PAPER, _INK, _FAINT = "#0e141b", "#e6edf3", "#8493a3"
+_MEASURED, _FORECAST, _BEAM = "#4cc9f0", "#ffb454", "#3fb950"
+_STYLE = {
+    **dict.fromkeys(["figure.facecolor", "axes.facecolor"], _PAPER),
+    **dict.fromkeys(["axes.labelcolor", "xtick.color", "ytick.color"], _FAINT),
+    **dict.fromkeys(["axes.spines.top", "axes.spines.right", "legend.frameon"], False),
+    "text.color": _INK,
+    "axes.edgecolor": "#2d3845",
+    "axes.titlelocation": "left",
+    "axes.titlesize": 11,
+}
+
+
+def draw_session(out: Path, files: SessionFiles, room: Mapping[str, View], history: History, recording: Path) -> None:
+    track = history.track
+    row, sightings = _exposure_to_show(track, recording)
+    with context(_STYLE):
+        figure = Figure(figsize=(10, 7.6), layout="constrained")
+        places = figure.add_gridspec(3, len(room), height_ratios=[4.3, 1.9, 0.75])
+        for index, (name, view) in enumerate(room.items()):
+            axes = figure.add_subplot(places[0, index])
+            _draw_view(axes, tifffile.imread(files.frames(name), key=row), view, sightings[name], track.pixels[name])
+            axes.set_title(f"View {name}, simulated")
+        motion = figure.add_subplot(places[1, :])
+        true = history.tumour_at(track.time_s)
+        _draw_motion(motion, track, true, row)
+        _draw_error(figure.add_subplot(places[2, :], sharex=motion), track, true)
+        figure.savefig(out, dpi=130)
+
+
+def _exposure_to_show(track: Track, recording: Path) -> tuple[int, dict[str, Sighting]]:
+    """The last one that every view believed, with the beam on if it ever was. The outlines are in the recording."""
+    rows = np.flatnonzero(np.isfinite(np.hstack(list(track.pixels.values()))).all(axis=1))
+    for row in sorted(rows.tolist(), key=lambda row: (track.gate[row], row))[-1:]:
+        for published in read_recording(recording).decisions():
+            seen = published.decision.sightings
+            if len(seen) == len(track.pixels) and all(
+                each.pixel and np.allclose(each.pixel, track.pixels[view][row], rtol=0, atol=1e-4)
+                for view, each in seen.items()
+            ):
+                return row, seen
+    raise InputError("The daemon never found the tumour in every view. Try again with more --minutes.")
+
+
+def _draw_view(axes: Axes, frame: Pixels, view: View, sighting: Sighting, path_px: Floats) -> None:
+    """With the edges enhanced, as a fluoroscopy console shows it."""
+    attenuation = cv2.GaussianBlur(-np.log(frame.astype(np.float32)), (0, 0), 0.7)
+    shown = attenuation - 0.6 * cv2.GaussianBlur(attenuation, (0, 0), 18 / view.mm_per_px)
+    low, high = np.percentile(shown[:, shown.shape[1] // 5 :], [0.3, 99.7])
+    axes.imshow(shown, cmap="bone", vmin=low, vmax=high)
+    outline = np.array([*sighting.outline_px, *sighting.outline_px[:1]]).reshape(-1, 2)
+    axes.plot(*path_px.T, color=_FORECAST, linewidth=0.5, alpha=0.7)
+    axes.plot(*outline.T, color=_MEASURED, linewidth=1.4)
+    axes.plot(*np.reshape(sighting.pixel or (), (2, -1)), "+", color=_MEASURED, markersize=9, markeredgewidth=1.4)
+    rows, columns = view.shape
+    bar_px = columns - 20 - np.array([20 / view.mm_per_px, 0])
+    axes.plot(bar_px, [20, 20], color=_INK, linewidth=2)
+    axes.text(bar_px.mean(), 26, "20 mm", ha="center", va="top", fontsize=9)
+    axes.set(xlim=(0, columns - 1), ylim=(rows - 1, 0))
+    axes.set_axis_off()
+
+
+def _draw_motion(axes: Axes, track: Track, true_mm: Floats, row: int) -> None:
+    assert track.setup
+    planned, lead_ms = track.setup.planned_mm[1], track.setup.lead_ms
+    later_s = track.time_s + lead_ms / 1000
+    whole_height = axes.get_xaxis_transform()
+    axes.fill_between(
+        later_s, 0, 1, where=track.gate.tolist(), transform=whole_height, color=_BEAM, alpha=0.2, lw=0, label="Beam on"
+    )
+    axes.plot(track.time_s, true_mm[:, 1] - planned, color=_INK, linewidth=0.8, alpha=0.6, label="Truth")
+    axes.plot(track.time_s, track.position_mm[:, 1] - planned, ".", color=_MEASURED, markersize=3.5, label="Measured")
+    forecast = f"Forecast {lead_ms:g} ms earlier"
+    axes.plot(later_s, track.predicted_mm[:, 1] - planned, color=_FORECAST, linewidth=1, label=forecast)
+    axes.plot(track.time_s[row], track.position_mm[row, 1] - planned, "o", color=_INK, fillstyle="none", markersize=9)
+    axes.legend(ncols=4, loc="lower right", bbox_to_anchor=(1, 0.97), markerscale=2)
+    axes.set(title="Tumour motion", ylabel="Head to foot, mm", xlim=(track.time_s[0], track.time_s[-1]))
+    axes.tick_params(labelbottom=False)
+
+
+def _draw_error(axes: Axes, track: Track, true_mm: Floats) -> None:
+    error_mm = np.linalg.norm(track.position_mm - true_mm, axis=1)
+    axes.axhline(1, color=_FAINT, linewidth=0.6, linestyle="--")
+    axes.plot(track.time_s, error_mm, ".", color=_MEASURED, markersize=2.5)
+    axes.set(xlabel="Time, s", ylabel="3D error, mm", ylim=(0, 1.15 * np.nanmax(error_mm, initial=1)))
