@@ -20,7 +20,6 @@ class Backdrop(msgspec.Struct, frozen=True):
 
     shape: tuple[int, int]
     cell_mm: float
-    planned: Pixel
     window: list[Pixel]
     axes: dict[str, Pixel]  # where a step along each room axis goes, in units of its length
     trackable: bool
@@ -31,7 +30,6 @@ class Picture(msgspec.Struct, frozen=True):
     grey: bytes  # one for each cell
     position: Pixel | None
     outline: list[Pixel]
-    believed: bool
     words: str
 
 
@@ -50,7 +48,7 @@ def backdrop(view: TrainedView, planned_mm: Point, window_mm: float | Point) -> 
         window = cells(window_mm * np.column_stack([np.cos(angles), np.sin(angles)]) @ across)
     steps = _points((cells(np.eye(3)) - planned) * cell_mm)
     axes = {name: step for name, step in zip("xyz", steps, strict=True) if np.hypot(*step) > IN_PLANE}
-    return Backdrop(view.area.shape, cell_mm, _points(planned)[0], _points(window), axes, view.verdict.trackable)
+    return Backdrop(view.area.shape, cell_mm, _points(window), axes, view.verdict.trackable)
 
 
 def picture(view: TrainedView, preview: Preview, sighting: Sighting | None) -> Picture:
@@ -60,9 +58,9 @@ def picture(view: TrainedView, preview: Preview, sighting: Sighting | None) -> P
     grey = (255 * (shown - low) / max(high - low, 1e-6)).clip(0, 255).astype(np.uint8).tobytes()
     time_s = preview.header.time_ns / 1e9
     if sighting is None or sighting.pixel is None:
-        return Picture(time_s, grey, None, [], False, _why_not(sighting))
+        return Picture(time_s, grey, None, [], _why_not(sighting))
     position, *outline = _points(view.area.cell_from_pixel([sighting.pixel, *sighting.outline_px]))
-    return Picture(time_s, grey, position, outline, True, f"Tumour found, confidence {sighting.confidence:.2f}")
+    return Picture(time_s, grey, position, outline, f"Tumour found, confidence {sighting.confidence:.2f}")
 
 
 def _why_not(sighting: Sighting | None) -> str:

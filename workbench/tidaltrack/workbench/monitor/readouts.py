@@ -22,9 +22,9 @@ def readouts(status: Status, decision: Decision, history: History) -> list[Reado
     counters, recent, duty = status.counters, f"last {SPAN_S:.0f} s", history.duty_cycle()
     error_mm = history.forecast_error_mm(status.loaded.lead_ms / 1000) if status.loaded else None
     refused = counters.mistimed + counters.malformed + counters.oversized + counters.unexpected
-    lost = f"{counters.dropped_frames} dropped, {refused} refused"
+    lost = f"{counters.dropped_frames} dropped, {refused} refused so far"
     return [
-        Readout("Frame rate", f"{status.exposures_per_s:.1f} /s", lost, counters.dropped_frames + refused > 0),
+        Readout("Frame rate", f"{status.exposures_per_s:.1f} /s", lost),
         Readout("Latency", _figure(status.latency_ms, "{:.0f} ms"), "exposure to decision"),
         Readout("Duty cycle", _figure(duty, "{:.0%}"), recent),
         Readout("Position from", _MODES[decision.mode], "", decision.mode in (Mode.ONE_VIEW, Mode.MARKERS)),

@@ -29,7 +29,7 @@ _HEADERS = {
 
 def run_monitor(daemon: Daemon, port: int, on_ready: Callable[[str], None]) -> None:
     """Take over this process until it is interrupted. `on_ready` gets the page's address."""
-    os.nice(10)  # the daemon comes first
+    os.nice(5)  # the daemon comes first
     cv2.setNumThreads(1)
     watch = Watch(str(daemon))
     with Feed(daemon, "monitor") as feed, serving(watch, port) as url:
@@ -78,7 +78,7 @@ def serving(watch: Watch, port: int) -> Iterator[str]:
     with server:
         threading.Thread(target=server.serve_forever, args=[0.1], daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}/{secret}/"
+            yield "http://{}:{}/{}/".format(*server.socket.getsockname(), secret)
         finally:
             server.shutdown()
 

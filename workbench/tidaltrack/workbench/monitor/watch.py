@@ -61,7 +61,8 @@ class Watch:
 
     def __init__(self, address: str) -> None:
         self._changed = threading.Condition()
-        self._serial = 0
+        self._serial = 0  # of the latest message
+        self._banner_serial = 0  # of the latest one that a page must not wait for
         self._session = _Session(None)
         self._latest: Published | None = None
         self._heard_ns = 0
@@ -72,27 +73,28 @@ class Watch:
             self._serial += 1
             session = self._session
             if isinstance(message, Published):
-                self._add_decision(message)
+                if message.session != session.name:
+                    self._session = _Session(message.session)
+                self._session.add_decision(self._serial, message.decision)
+                self._set_latest(message)
             elif isinstance(message, Preview):
                 if message.header.session == session.name:
                     session.add_preview(self._serial, message)
             elif self._latest and (message.loaded.session if message.loaded else None) == session.name:
                 session.add_status(self._serial, message, self._latest.decision)
-            self._changed.notify_all()
 
     def add_unreadable(self, cause: str) -> None:
         """It may have been a hold, so the decision before it no longer counts."""
         with self._changed:
             self._serial += 1
-            self._latest = None
             self._why_silent = f"Cannot read the daemon's messages: {cause}. Use the same release of both."
-            self._changed.notify_all()
+            self._set_latest(None)
 
     def news(self, after: int) -> dict[str, Any]:
-        """Waits briefly for a message later than serial number `after`."""
+        """Waits briefly for a decision later than serial number `after`."""
         asked_ns = time.monotonic_ns()
         with self._changed:
-            self._changed.wait_for(lambda: self._serial != after, WAIT_S)
+            self._changed.wait_for(lambda: self._banner_serial > after, WAIT_S)
             session, latest, now_ns, steady_ns = self._session, self._latest, time.time_ns(), time.monotonic_ns()
             loaded = session.loaded
             previews = {view: shown[1:] for view, shown in session.previews.items() if shown[0] > after}
@@ -123,8 +125,6 @@ class Watch:
             news["pictures"] = {view: picture(loaded.views[view], *shown) for view, shown in previews.items()}
         return news
 
-    def _add_decision(self, published: Published) -> None:
-        if published.session != self._session.name:
-            self._session = _Session(published.session)
-        self._latest, self._heard_ns = published, time.monotonic_ns()
-        self._session.add_decision(self._serial, published.decision)
+    def _set_latest(self, published: Published | None) -> None:
+        self._latest, self._heard_ns, self._banner_serial = published, time.monotonic_ns(), self._serial
+        self._changed.notify_all()

@@ -6,7 +6,8 @@ const LEFT = 38, RIGHT = 8, BOTTOM = 20, TITLE = 22, RIBBON = 14;
 const canvas = document.getElementById("charts");
 const pen = canvas.getContext("2d");
 const style = getComputedStyle(document.documentElement);
-const colour = (name) => style.getPropertyValue(`--${name}`);
+const colours = {};
+const colour = (name) => (colours[name] ??= style.getPropertyValue(`--${name}`));
 const signed = (value) => value.toFixed(1).replace(/^-0\.0$/, "0.0").replace("-", "−");
 
 function text(words, x, y, align = "left", fill = "quiet") {
@@ -87,7 +88,9 @@ function drawGate(samples, x, top, right) {
 
 export function drawCharts(setup, samples, nowS, spanS) {
   const { clientWidth: width, clientHeight: height } = canvas, ratio = devicePixelRatio;
-  Object.assign(canvas, { width: Math.round(width * ratio), height: Math.round(height * ratio) });
+  const size = { width: Math.round(width * ratio), height: Math.round(height * ratio) };
+  if (canvas.width !== size.width || canvas.height !== size.height) Object.assign(canvas, size);
+  pen.reset();
   if (!setup) return;
   pen.scale(ratio, ratio);
   Object.assign(pen, { font: "12px system-ui, sans-serif", textBaseline: "middle" });
@@ -106,7 +109,8 @@ export function drawCharts(setup, samples, nowS, spanS) {
   const list = strips(setup.window_mm, [...series.seen, ...series.forecast].map(([, offset]) => offset));
   const pitch = (height - BOTTOM - TITLE - RIBBON) / list.length;
   list.forEach((strip, i) => {
-    drawStrip(strip, series, { x, nowS, top: Math.round(i * pitch + TITLE), height: Math.round(pitch - TITLE - 4), right });
+    const top = Math.round(i * pitch + TITLE);
+    drawStrip(strip, series, { x, nowS, top, height: Math.round(pitch - TITLE - 4), right });
   });
   drawGate(ordered, (timeS) => x(timeS + setup.lead_s), height - BOTTOM - RIBBON, right);
   for (let agoS = 0; agoS <= spanS; agoS += 5) text(agoS ? `−${agoS} s` : "now", x(nowS - agoS), height - 8, "center");

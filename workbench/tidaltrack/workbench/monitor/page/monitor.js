@@ -4,7 +4,7 @@ import { drawCharts } from "./charts.js";
 import { showBanner, showSilence } from "./gate.js";
 import { setViews, showAges, showPicture } from "./views.js";
 
-const REDRAW_MS = 80;
+const REDRAW_MS = 100;
 const STALE_MS = 500; // after the last decision, the figures are dimmed
 const byId = (id) => document.getElementById(id);
 let serial = 0, session, setup, samples = [], spanS = 0, clockOffsetS = 0, liveUntilMs = -Infinity;

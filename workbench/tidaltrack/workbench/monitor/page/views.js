@@ -10,10 +10,10 @@ function shape(parent, tag, attributes, text = "") {
   element.textContent = text;
 }
 
-function drawBackdrop(group, { shape: [rows, columns], cell_mm, window, axes }) {
+function drawBackdrop(group, { shape: [rows, columns], cell_mm, window: corners, axes }) {
   const unit = Math.max(rows, columns) / 100;
   const label = (x, y, text) => shape(group, "text", { x, y, "font-size": 4 * unit }, text);
-  shape(group, "polygon", { class: "window", points: window.join(" ") });
+  shape(group, "polygon", { class: "window", points: corners.join(" ") });
 
   const length = 10 / cell_mm, right = columns - 6 * unit, bottom = rows - 5 * unit;
   shape(group, "path", { class: "ruler", d: `M${right} ${bottom}h${-length}` });

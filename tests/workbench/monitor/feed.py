@@ -1,0 +1,54 @@
+"""Messages as a daemon would publish them, for a view whose geometry is easy to work by hand."""
+
+import time
+
+import numpy as np
+
+from tests.spot import IDENTITY, ROOM
+from tidaltrack.protocol import messages as m
+from tidaltrack.protocol.connection import Preview
+from tidaltrack.protocol.decision import Decision
+from tidaltrack.protocol.manifest import SearchArea, TrainedView, Verdict
+
+# A cell is 0.8 mm at the isocentre, which is at pixel (111.5, 95.5) and so at cell (45.5, 32.5).
+VIEW = TrainedView(ROOM["a"], SearchArea(20, 30, 2, (60, 80)), Verdict(True, 1.0, 0.1, 0.2, 0.0))
+
+
+def published(session="first", identity=IDENTITY, time_ns=None, **fields):
+    decision = Decision(time_ns=time.time_ns() if time_ns is None else time_ns, **fields)
+    return m.Published(
+        sequence=1,
+        session=session,
+        identity=identity,
+        bundle="b0",
+        sent_ns=decision.time_ns,
+        expires_ns=decision.expires_ns,
+        recording=m.Recording.ON,
+        decision=decision,
+    )
+
+
+def status(session="first", problem=""):
+    loaded = m.Loaded(
+        session=session,
+        identity=IDENTITY,
+        bundle="b0",
+        planned_mm=(0, 0, 0),
+        window_mm=3.0,
+        lead_ms=400,
+        views={"a": VIEW},
+    )
+    return m.Status(
+        sent_ns=0,
+        loaded=loaded,
+        recording=m.Recording.ON,
+        counters=m.Counters(),
+        exposures_per_s=15,
+        latency_ms=12,
+        problem=problem,
+    )
+
+
+def preview(time_ns, session="first"):
+    header = m.PreviewHeader(view="a", time_ns=time_ns, rows=120, columns=160, session=session, left_px=20, top_px=30)
+    return Preview(header, np.full((120, 160), 1000, "u2"))

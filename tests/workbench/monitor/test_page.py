@@ -1,0 +1,194 @@
+"""The page in a real browser."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.spot import PLANNED_MM, ROOM, spot_frame, write_spot_bundle
+from tests.workbench.monitor.feed import published, status
+from tidaltrack.protocol.connection import Sender
+from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.manifest import Identity
+from tidaltrack.workbench.live import running_daemon
+from tidaltrack.workbench.monitor.server import serving
+from tidaltrack.workbench.monitor.watch import Watch
+
+expect.set_options(timeout=90_000)
+
+# Each banner is noted as it appears, since one may last less than the time between two looks.
+NOTE_BANNERS = """() => new MutationObserver(() => {
+    const shown = `${gate.dataset.state}: ${decision.innerText.replaceAll("\\n", "|")}`;
+    if (!document.body.dataset.seen?.includes(shown)) document.body.dataset.seen += shown;
+    const durations = decision.getAnimations().map((each) => each.effect.getTiming().duration);
+    window.longestMs = Math.max(window.longestMs ?? 0, ...durations);
+}).observe(gate, { attributes: true })"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium")
+    if not chromium and not os.environ.get("CI"):
+        pytest.skip("needs chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def page(browser):
+    errors = []
+    with browser.new_context(viewport={"width": 1000, "height": 700}) as context:
+        page = context.new_page()
+        page.set_default_timeout(90_000)
+        page.on("pageerror", lambda error: errors.append(error))
+        yield page
+    assert not errors
+
+
+@contextmanager
+def repeating(action, every_s):
+    stop = threading.Event()
+
+    def repeat():
+        while not stop.wait(every_s):
+            action()
+
+    thread = threading.Thread(target=repeat)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+@contextmanager
+def running_monitor(daemon):
+    command = [sys.executable, "-m", "tidaltrack.workbench", "monitor", "--address", daemon.address]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process, process.stdout.readline().split()[1]
+        finally:
+            process.kill()
+
+
+def visit(page, url):
+    page.goto(url)
+    page.evaluate(NOTE_BANNERS)
+
+
+def await_banner(page, pattern):
+    expect(page.locator("body")).to_have_attribute("data-seen", re.compile(pattern))
+
+
+def assert_silent(page, words):
+    expect(page.locator("#silence")).to_contain_text(words)
+    assert page.locator("#decision").evaluate("e => [getComputedStyle(e).opacity, e.innerText.trim()]") == ["0", ""]
+
+
+def test_a_session_on_a_real_daemon(page, tmp_path):
+    rng, requests, point_mm = np.random.default_rng(0), set(), np.add(PLANNED_MM, (0.6, -0.8, 0))
+    page.on("request", lambda request: requests.add(request.url))
+    with running_daemon(None) as daemon, running_monitor(daemon) as (monitor, url), Sender(daemon) as sender:
+
+        def expose():
+            frames, time_ns = {name: spot_frame(view, point_mm, rng) for name, view in ROOM.items()}, time.time_ns()
+            for name, frame in frames.items():
+                sender.send_frame(name, frame, time_ns)
+
+        visit(page, url)
+        await_banner(page, r"held: BEAM HELD\|+No patient is loaded")
+        daemon.load(write_spot_bundle(tmp_path))
+        with repeating(expose, 0.06):
+            await_banner(page, "open: GATE OPEN")
+            expect(page.locator("#identity")).to_contain_text(re.compile("SPOT-1.*GTV.*radius 3 mm.*400 ms"))
+            expect(page.locator("#readouts")).to_contain_text(re.compile(r"rate\d+\.\d /s.*Latency\d+ ms"))
+            # Cells are 0.8 mm, the isocentre is at 39.5, and the spot is at (1.6, 1.2, -1) mm.
+            for view, cell in {"a": (41.5, 38.0), "b": (40.75, 38.0)}.items():
+                cross = page.locator(f"[data-view={view}] .position[d^=M]").get_attribute("d")
+                assert [float(each) for each in re.findall(r"[\d.]+", cross)[:2]] == pytest.approx(cell, abs=0.4)
+                expect(page.locator(f"[data-view={view}] .outline")).to_have_attribute("points", re.compile(r"\d \d"))
+
+            # The daemon goes on while the monitor is frozen, and the page does not.
+            monitor.send_signal(signal.SIGSTOP)
+            frames = daemon.status(60).counters.frames
+            assert_silent(page, "cannot reach")
+            assert daemon.status(60).counters.frames > frames
+            monitor.send_signal(signal.SIGCONT)
+
+            point_mm = None
+            await_banner(page, "fault: BEAM HELD[^:]*The tumour cannot be made out")
+            expect(page.locator("#faults")).to_contain_text("View b: The tumour cannot be made out")
+            expect(page.locator("[data-view=a] .position")).to_have_attribute("d", "")
+        daemon.end()
+        expect(page.locator("body")).not_to_contain_text("SPOT-1")
+        expect(page.locator("figure")).to_have_count(0)
+        daemon.process.kill()
+        assert_silent(page, "The daemon's last decision came")
+    assert all(request.startswith(url) for request in requests)
+
+
+def test_an_open_gate_goes_by_itself_and_a_late_answer_never_shows_it(page):
+    watch, answers = Watch("here"), []
+    with serving(watch, 0) as url, repeating(lambda: watch.add(published(gate=True)), 0.03):
+        visit(page, url)
+        await_banner(page, "open")
+        assert 0 < page.evaluate("longestMs") <= 150
+
+        page.route("**/news*", lambda route: answers.append(route))
+        while not answers:
+            page.wait_for_timeout(20)
+        expect(page.locator("#gate")).to_have_attribute("data-state", "silent")
+        assert_silent(page, "Treat the beam as held")
+        page.evaluate("delete document.body.dataset.seen")
+        late = 0
+        while late < 3:
+            page.wait_for_timeout(20)
+            if answers:
+                route = answers.pop()
+                response = route.fetch()
+                page.wait_for_timeout(160)
+                route.fulfill(response=response)
+                late += response.json()["banner"]["state"] == "open"
+        assert "open" not in page.locator("body").get_attribute("data-seen")
+
+
+def test_text_from_the_daemon_stays_text(page):
+    watch, text = Watch("here"), '<img src="x"> & <b>Müller</b>'
+    watch.add(published(identity=Identity(text, text, text)))
+    watch.add(status(problem=text))
+    with serving(watch, 0) as url:
+        page.goto(url)
+        expect(page.locator("#identity dd").first).to_have_text(text)
+        expect(page.locator("#problem")).to_contain_text(text)
+        expect(page.locator("img")).to_have_count(0)
+
+
+def test_the_server_is_on_loopback_only_reads_and_needs_its_whole_address():
+    with serving(Watch("here"), 0) as url:
+        address = urlsplit(url)
+
+        def ask(method, path):
+            connection = HTTPConnection(address.netloc)
+            connection.request(method, path)
+            with connection.getresponse() as response:
+                connection.close()
+                return response.status
+
+        assert address.hostname == "127.0.0.1"
+        assert ask("GET", address.path) == 200
+        assert ask("POST", address.path) == 501
+        assert {ask("GET", path) for path in ["/", "/other/news?after=0", f"{address.path}../server.py"]} == {404}
+        with pytest.raises(InputError, match="another with --port"), serving(Watch("here"), address.port):
+            pass
