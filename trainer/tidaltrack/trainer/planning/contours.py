@@ -76,8 +76,8 @@ def enclosed(rings: list[Floats], *, exclusive: bool = False) -> shapely.Geometr
     A ring within the area so far is a hole, one that overlaps it adds to it, and a repeated one counts once.
     With `exclusive`, as DICOM's CLOSEDPLANAR_XOR asks, every overlap is cut out.
     """
-    distinct = {ring.tobytes(): ring for ring in rings}.values()
-    polygons = [shapely.make_valid(shapely.Polygon(ring)).buffer(0) for ring in distinct]
+    distinct = dict.fromkeys(shapely.Polygon(ring).normalize() for ring in rings)
+    polygons = [shapely.make_valid(polygon).buffer(0) for polygon in distinct]
     area, *others = sorted(polygons, key=lambda polygon: -polygon.area)
     for polygon in others:
         if exclusive:
@@ -114,7 +114,7 @@ def _slab_bounds_mm(planes_mm: Floats, levels_mm: Floats | None) -> Floats:
     # Contours may be drawn more finely than the CT, or on every other slice throughout.
     gaps, stride = np.diff(places), 1.0
     if (gaps < 1.05).any():
-        stride = float(np.median(gaps[gaps < 1.05]))
+        stride = gaps[gaps < 1.05].max()
     elif len(places) >= 3 and np.diff(planes_mm).min() <= _MAX_STRIDE_MM:
         stride = gaps.min()
     halves = np.r_[stride, np.where(gaps < 1.05 * max(stride, 1), gaps, stride), stride] / 2

@@ -13,7 +13,7 @@ from tidaltrack.trainer.planning.plans import Plan, read_plan
 from tidaltrack.trainer.planning.scans import IMAGE_TAGS, Image, Scan, read_image, sort_into_scans
 from tidaltrack.trainer.planning.structures import Structure, read_structures
 
-_HEADER_TAGS = IMAGE_TAGS + tags("PatientID", "Modality", "SOPClassUID", "NumberOfFrames")
+_HEADER_TAGS = IMAGE_TAGS + tags("PatientID", "Modality", "SOPClassUID")
 _RT_CLASSES = {uid.RTStructureSetStorage: "RTSTRUCT", uid.RTPlanStorage: "RTPLAN", uid.RTIonPlanStorage: "RTPLAN"}
 
 
@@ -39,9 +39,8 @@ def read_folder(folder: Path, patient: str | None) -> Contents:
         if kind := _sort_file(path, by_patient):
             passed_over[kind] += 1
     if not by_patient:
-        others = ", ".join(f"{count} {kind}" for kind, count in passed_over.items()) or "no files"
         raise InputError(
-            f"{folder} has no CT slices, structure set or plan; it has {others}. "
+            f"{folder} has no CT slices, structure set or plan. Its files are: {counted(passed_over) or 'none'}. "
             "Export the planning CT as one DICOM file a slice, with its RTSTRUCT, and unpack any archive."
         )
     patient_id = _choose_patient(sorted(by_patient), patient, folder)
@@ -56,6 +55,10 @@ def read_folder(folder: Path, patient: str | None) -> Contents:
                 structures.setdefault((each.document.uid, each.name, each.digest, each.image_uids), each)
     scans = sort_into_scans(by_patient[patient_id].images)
     return Contents(patient_id, scans, list(structures.values()), list(dict.fromkeys(plans)), dict(passed_over))
+
+
+def counted(kinds: dict[str, int]) -> str:
+    return ", ".join(f"{count} {kind}" for kind, count in kinds.items())
 
 
 def _sort_file(path: Path, by_patient: dict[str, _Files]) -> str | None:
@@ -91,7 +94,9 @@ def _kind(header: Dataset) -> str:
         return "scout"
     if sop_class in (uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage):
         return "multi-frame (enhanced) CT"
-    return "CT" if sop_class in (uid.CTImageStorage, "") else "screen capture or report"
+    if sop_class not in (uid.CTImageStorage, ""):
+        return "screen capture or report"
+    return "CT" if header.get("ImagePositionPatient") else "CT with no position"
 
 
 def _damaged(path: Path) -> str:

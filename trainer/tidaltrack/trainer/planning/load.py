@@ -10,7 +10,7 @@ from tidaltrack.protocol.manifest import Identity
 from tidaltrack.trainer.planning.choices import Choices
 from tidaltrack.trainer.planning.contours import Solid
 from tidaltrack.trainer.planning.envelope import tumour_within
-from tidaltrack.trainer.planning.folder import Contents, read_folder
+from tidaltrack.trainer.planning.folder import Contents, counted, read_folder
 from tidaltrack.trainer.planning.patient import Patient, Phase, Volume
 from tidaltrack.trainer.planning.plans import settle_setup, spelled
 from tidaltrack.trainer.planning.scans import Scan
@@ -34,7 +34,7 @@ def load_patient(folder: Path, target: str, choices: Choices | None = None) -> P
 def patient_from(contents: Contents, target: Target, choices: Choices) -> Patient:
     """Everything that can be refused from the headers is refused before any pixels are read."""
     for scan in target.phases:
-        check_stack(scan)
+        check_stack(scan, target.phases)
     drawn = {target.scan: target.structure, **target.elsewhere}
     solids = {scan: _solid(each, each.drawn_on(contents.scans) or scan) for scan, each in drawn.items()}
     setup = settle_setup(contents.plans, contents.structures, target.scan, choices)
@@ -112,6 +112,10 @@ def _describe(contents: Contents, target: Target, solid: Solid) -> list[str]:
     ]
     if unused := [str(scan) for scan in contents.scans if scan not in target.phases]:
         notes.append(f"Not used: {'; '.join(unused)}.")
+    if contents.passed_over:
+        notes.append(f"Files passed over: {counted(contents.passed_over)}.")
+    if np.ptp(steps_mm := np.diff(target.scan.levels_mm)) > 0.2:
+        notes.append(f"The slices are {steps_mm.min():.3g} to {steps_mm.max():.3g} mm apart, and are resampled evenly.")
     notes.append(
         f'Target: "{structure.name}" in {structure.document}, {solid.volume_cc:.3g} cc at '
         f"{spelled(solid.centroid_mm)} mm (DICOM patient). The gate is centred on {target.scan}."

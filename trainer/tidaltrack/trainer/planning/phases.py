@@ -20,9 +20,11 @@ PHASE_TAGS = tags(
 
 _NUMBER = r"(?<![\d.])(\d{1,3}(?:[.,]\d{1,2})?)"
 _BLEND_WORD = re.compile(
-    r"(?<![a-z])(averaged?|avg|ave|(?:avg|ave|a|t?max|t?min|t?m)ip|mean|untagged|m(?:ax|in)imum int)(?![a-df-z])", re.I
+    r"average|avg|untagged|m(ax|in)(imum)?[ _-]?(ip|intensity)"
+    r"|(?<![a-z])(d?ct|d|t)?(ave|aveip|aip|mip|mean)(ct)?(?![a-z])",
+    re.I,
 )
-_RANGE = re.compile(r"(?<![\w.])\d{1,2}(\.\d)?\s*%?\s*(-|–|->|to|\.\.)\s*\d{2,3}(\.\d)?\s*%", re.I)
+_RANGE = re.compile(r"(?<![\w.])(\d\d-|(0+(\.0)?|\d\d?(\.\d)?\s*%)\s*(-|–|->|to|\.\.)\s*)\d{2,3}(\.\d)?\s*%", re.I)
 _TARGET_PHASE = re.compile(rf"\bT\s*=\s*{_NUMBER}\s*%", re.I)
 _NOT_BREATHING = re.compile(r"(asir(-?v)?|safire|dose)\W*\d+\s*%", re.I)
 _PERCENT = re.compile(rf"{_NUMBER}\s*%(?:[ _]*(in|ex)(?:hale|halation|sp|p|spiration|piration)?(?![a-z]))?", re.I)
@@ -50,10 +52,9 @@ def breathing_of(image: Dataset) -> Bin | Blend | None:
     for holder in (image, *items(image, "RespiratorySynchronizationSequence")):
         if (percent := number(holder, "NominalPercentageOfRespiratoryPhase")) is not None:
             return _phase(percent)
-    if _BLEND_WORD.search(descriptions[1]):
-        return Blend()
-    # A comment belongs to one image, so it can tell apart the phases within one series.
-    for description in reversed(descriptions):
+    for description in descriptions:
+        if _BLEND_WORD.search(description):
+            return Blend()
         if found := bin_in(description):
             return found
     index, count = number(image, "TemporalPositionIdentifier"), number(image, "NumberOfTemporalPositions")

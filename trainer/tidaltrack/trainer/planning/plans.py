@@ -101,7 +101,7 @@ def settle_setup(plans: list[Plan], structures: list[Structure], scan: Scan, cho
     fitting = [p for p in in_play if (p.frame == scan.series.frame if p.frame else p.structure_set_uids & sets_here)]
     if in_play and not fitting and (choices.plan is not None or choices.isocentre_mm is None):
         raise InputError(
-            f"The plan {in_play[0].document} was made on another CT than {scan}: its frame of reference differs. "
+            f"The plan {in_play[0].document} does not share a frame of reference with {scan}. "
             "Export the plan that belongs to this CT, or pass --isocentre X,Y,Z and no --plan."
         )
     isocentre_mm = choices.isocentre_mm or _only_isocentre_mm(fitting, plans)

@@ -12,7 +12,8 @@ MAX_GAP_MM = 10.0
 _STRAY_MM = 0.1  # how far a pixel may lie from its place in an upright stack
 
 
-def check_stack(scan: Scan) -> None:
+def check_stack(scan: Scan, phases: list[Scan]) -> None:
+    """`phases` is the 4D set that the scan is one of."""
     rows, columns = scan.images[0].shape
     if max(rows, columns) > MAX_PIXELS or rows * columns * len(scan.slices) > MAX_VOXELS:
         raise InputError(
@@ -23,6 +24,13 @@ def check_stack(scan: Scan) -> None:
         raise InputError(f"There are fewer than three slices in {scan}. Export the whole series.")
     _check_upright(scan)
     _check_complete(scan)
+    ends_mm = np.array([phase.levels_mm[[0, -1]] for phase in phases])
+    lowest_mm, highest_mm = ends_mm.min(), ends_mm.max()
+    if max(scan.levels_mm[0] - lowest_mm, highest_mm - scan.levels_mm[-1]) > MAX_GAP_MM:
+        raise InputError(
+            f"Slices are missing from an end of {scan}: it covers z = {scan.levels_mm[0]:g} to {scan.levels_mm[-1]:g} "
+            f"mm, and other phases reach {lowest_mm:g} and {highest_mm:g}. Export the whole series again."
+        )
 
 
 def _check_upright(scan: Scan) -> None:
@@ -57,7 +65,8 @@ def _check_complete(scan: Scan) -> None:
     gaps_mm = np.diff(scan.levels_mm)
     usual_mm = ndimage.median_filter(gaps_mm, 5, mode="constant", cval=np.quantile(gaps_mm, 0.5, method="lower"))
     thickness_mm = np.array([copies[0].thickness_mm for copies in scan.slices])
-    thicker = np.maximum(thickness_mm[1:], thickness_mm[:-1]) > 1.5 * thickness_mm.min()
+    beside_mm = np.maximum(thickness_mm[1:], thickness_mm[:-1])
+    thicker = (beside_mm > 1.5 * thickness_mm.min()) & (gaps_mm < 1.25 * beside_mm)
     lost = (gaps_mm > MAX_GAP_MM + _STRAY_MM) | ((gaps_mm > 1.8 * usual_mm) & ~thicker)
     if lost.any():
         below_mm, above_mm = scan.levels_mm[lost.argmax() :][:2]

@@ -16,7 +16,7 @@ from tidaltrack.trainer.planning.contours import Solid, solid_from
 from tidaltrack.trainer.planning.files import items, number, text
 from tidaltrack.trainer.planning.scans import SAME_PLANE_MM, Scan
 
-_ENVELOPE = re.compile(r"(?<![a-z])(i[_-]?[gc]?tv|ptv)|(?<![a-z])(mip|avg|ave|average|union|sum)(?![a-z])", re.I)
+_ENVELOPE = re.compile(r"itv|ptv|(?<![a-z])(i[_-]?[gc]tv|(mip|avg|ave|average|union|sum|all|4d)(?![a-z]))", re.I)
 _TUMOUR = re.compile(r"gtv|tumou?r|lesion", re.I)
 
 

@@ -18,7 +18,7 @@ from tidaltrack.trainer.planning.scans import Scan, phases_with
 from tidaltrack.trainer.planning.stack import check_stack
 from tidaltrack.trainer.planning.structures import Structure
 from tidaltrack.trainer.planning.target import Target, choose_target, structures_in_play
-from tidaltrack.trainer.planning.voxels import read_volume
+from tidaltrack.trainer.planning.voxels import binning_for, read_volume
 
 
 @dataclass(frozen=True)
@@ -80,8 +80,8 @@ def survey_folder(folder: Path, target_name: str | None, choices: Choices) -> Su
         # Loading stops at the first obstacle. Look for the others too, so that one new export mends them all.
         for scan in used:
             with _noted_in(ct_faults):
-                check_stack(scan)
-                read_volume(scan)
+                check_stack(scan, used)
+                read_volume(scan, binning_for([scan]))
         if used:
             with _noted_in(missing):
                 settle_setup(contents.plans, contents.structures, target.scan if target else used[0], choices)

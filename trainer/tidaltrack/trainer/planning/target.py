@@ -27,7 +27,10 @@ def choose_target(contents: Contents, name: str, choices: Choices) -> Target:
     scans = [scan for scan in contents.scans if scan.series.frame == structure.frame]
     if not scans:
         cause = "its frame of reference matches no CT here" if contents.scans else "the folder has no CT slices"
-        raise InputError(f'"{structure.name}" cannot be placed: {cause}. Export the CT that it was drawn on.')
+        raise InputError(
+            f'"{structure.name}" cannot be placed: {cause}. '
+            "Export the CT that it was drawn on, with one file a slice rather than as multi-frame CT."
+        )
     drawn_on = structure.drawn_on(scans)
     doubt = _doubt(structure, drawn_on, scans)
     scan = _named_phase(structure, scans, wanted, doubt) if doubt else drawn_on or scans[0]
@@ -38,7 +41,7 @@ def choose_target(contents: Contents, name: str, choices: Choices) -> Target:
         )
     phases = phases_with(scan, scans)
     # Clinics copy "GTV_50" to the average CT. Its name and --phase then agree on where it came from.
-    borrowed = bool(doubt) and (structure.is_envelope or _unnumbered(structure.name, scan) == structure.name.casefold())
+    borrowed = bool(doubt) and (structure.is_envelope or not _is_named_for(structure, scan))
     return Target(structure, scan, phases, borrowed, {} if doubt else _elsewhere(structure, scan, phases, contents))
 
 
@@ -103,9 +106,21 @@ def _doubt(structure: Structure, drawn_on: Scan | None, scans: list[Scan]) -> st
         return "is drawn on a CT series that is not here, or does not say on which; that may be the average CT"
     if drawn_on.is_blend:
         return f"is drawn on {drawn_on}, so its centre is where the tumour is fastest"
-    if drawn_on.bin and (claimed := bin_in(structure.name)) and claimed != drawn_on.bin:
-        return f"is named for the {claimed.label} phase, but attached to {drawn_on}"
+    phases = [scan for scan in scans if scan.bin]
+    if phases and not drawn_on.bin:
+        return (
+            f"is drawn on {drawn_on}, which is no phase of the 4D-CT here and may be its average "
+            "(if it is a breath-hold, move the 4D-CT out of the folder)"
+        )
+    if drawn_on.bin and not _is_named_for(structure, drawn_on):
+        claims = [bin_in(structure.name), *(scan.bin for scan in phases if _is_named_for(structure, scan))]
+        if claimed := next(filter(None, claims), None):
+            return f"seems named for the {claimed.label} phase, but is attached to {drawn_on}"
     return None
+
+
+def _is_named_for(structure: Structure, scan: Scan) -> bool:
+    return bin_in(structure.name) == scan.bin or _unnumbered(structure.name, scan) != structure.name.casefold()
 
 
 def _named_phase(structure: Structure, scans: list[Scan], wanted: Bin | None, doubt: str) -> Scan:

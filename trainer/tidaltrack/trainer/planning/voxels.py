@@ -15,6 +15,7 @@ from tidaltrack.trainer.planning.scans import SAME_PLANE_MM, Image, Scan
 Pixels = NDArray[np.float32]
 
 VOXEL_BUDGET = 550_000_000  # of all phases together: 2.2 GB, which holds ten of 512 × 512 × 200
+_FEWEST_SHARES = 7  # no phase gets more than a seventh of that, since training makes working copies of one
 _METAL_HU = 3000
 _PIXEL_TAGS = tags(
     "SamplesPerPixel",
@@ -34,7 +35,8 @@ _PIXEL_TAGS = tags(
 
 def binning_for(scans: list[Scan]) -> tuple[int, int]:
     """How many pixels a side, and how many slices, to average so that these scans fit the memory budget."""
-    voxels = sum(np.prod(scan.images[0].shape) * len(_even_levels_mm(scan)) for scan in scans)
+    sizes = [np.prod(scan.images[0].shape) * len(_even_levels_mm(scan)) for scan in scans]
+    voxels = max(sum(sizes), _FEWEST_SHARES * max(sizes))
     pixel_mm, slice_mm = np.abs(scans[0].images[0].steps_mm).max(), np.diff(_even_levels_mm(scans[0]))[0]
     across, along = 1, 1
     while voxels / (across**2 * along) > VOXEL_BUDGET:
@@ -45,7 +47,7 @@ def binning_for(scans: list[Scan]) -> tuple[int, int]:
     return across, along
 
 
-def read_volume(scan: Scan, binning: tuple[int, int] = (1, 1)) -> Volume:
+def read_volume(scan: Scan, binning: tuple[int, int]) -> Volume:
     """The scan must have passed `check_stack`."""
     first, (across, along) = scan.images[0], binning
     slices = [_binned(_along_patient_axes(_one_of(copies, scan), first), across) for copies in scan.slices]

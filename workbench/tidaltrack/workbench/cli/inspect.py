@@ -60,7 +60,7 @@ def _print_found(survey: "Survey") -> None:
         ]
         _print_table("Plans", ["Label", "Isocentre, DICOM mm", "Couch", "File"], rows)
     if survey.passed_over:
-        print(f"\nFiles passed over: {', '.join(f'{count} {kind}' for kind, count in survey.passed_over.items())}.")
+        _print_table("Passed over", ["Files", "Kind"], [[str(n), kind] for kind, n in survey.passed_over.items()])
 
 
 def _print_verdict(survey: "Survey") -> None:

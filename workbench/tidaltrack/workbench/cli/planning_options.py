@@ -1,14 +1,12 @@
 """The options of every command that reads planning DICOM."""
 
-import math
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.protocol.geometry import Point
+from tidaltrack.workbench.files.options import typed_point
 
 if TYPE_CHECKING:
     from tidaltrack.trainer.planning.choices import Choices
@@ -41,16 +39,5 @@ def planning_choices(
 
     if couch_angle is not None and not abs(couch_angle) <= 360:
         raise InputError(f"--couch-angle is {couch_angle}. Give degrees, from 0 to 360.")
-    return Choices(
-        None if isocentre is None else _point_mm(isocentre), phase, structure_set, plan, patient, couch_angle
-    )
-
-
-def _point_mm(typed: str) -> Point:
-    try:
-        x, y, z = map(float, re.split(r"\s*[,;\\]\s*|\s+", typed.replace("−", "-").strip(" ()[]\r\n")))
-        if math.isfinite(x + y + z):
-            return x, y, z
-    except ValueError:
-        pass
-    raise InputError(f'Cannot read --isocentre "{typed}". Give three numbers with decimal points: 12.5,-40,103.2')
+    isocentre_mm = None if isocentre is None else typed_point("--isocentre", isocentre)
+    return Choices(isocentre_mm, phase, structure_set, plan, patient, couch_angle)

@@ -1,0 +1,112 @@
+import pytest
+from pydicom import uid
+
+from tests.trainer.planning.clinic import ISOCENTRE, beam, centroid, item
+from tidaltrack.protocol.errors import InputError
+
+
+def in_room(patient):
+    return patient.room_from_patient(centroid(patient))
+
+
+# The target is 2 mm to the patient's left, 3 mm to the front and 5 mm towards the head.
+@pytest.mark.parametrize(
+    ("position", "room_mm"), [("HFS", (2, 5, 3)), ("HFP", (-2, 5, -3)), ("FFS", (-2, -5, 3)), ("FFP", (2, -5, -3))]
+)
+def test_each_patient_position(clinic, position, room_mm):
+    clinic.whole(clinic.ct(PatientPosition=position))
+    patient = clinic.load()
+    assert in_room(patient) == pytest.approx(room_mm)
+    assert patient.patient_from_room(room_mm) == pytest.approx(centroid(patient))
+
+
+@pytest.mark.parametrize(
+    ("scanned", "planned", "cause"),
+    [("HFDL", "HFDL", "position is HFDL"), ("HFS", "FFS", "disagree.*FFS and HFS"), ("", "", "Neither")],
+)
+def test_positions_that_are_refused(clinic, scanned, planned, cause):
+    clinic.structures(clinic.ct(PatientPosition=scanned))
+    clinic.plan(PatientSetupSequence=[item(PatientPosition=planned)])
+    with pytest.raises(InputError, match=cause):
+        clinic.load()
+
+
+@pytest.fixture
+def contoured(clinic):
+    clinic.structures(clinic.ct())
+    return clinic
+
+
+def test_with_no_plan_the_isocentre_must_be_given(contoured):
+    with pytest.raises(InputError, match=r"no RTPLAN.*--isocentre"):
+        contoured.load()
+    patient = contoured.load(isocentre_mm=(0, 0, 0))
+    assert (patient.identity.plan, in_room(patient)) == ("", pytest.approx([1, -42.5, -24.5]))
+    with pytest.raises(InputError, match="is 300 mm from"):
+        contoured.load(isocentre_mm=(1, 24.5, 257.5))
+
+
+def test_an_isocentre_that_overrides_the_plan_says_so(contoured):
+    contoured.plan()
+    patient = contoured.load(isocentre_mm=(1, 24.5, -41.5))
+    assert in_room(patient) == pytest.approx([0, -1, 0], abs=1e-6)
+    assert "not the isocentre of a plan" in " ".join(patient.notes)
+
+
+def test_set_up_beams_and_rejected_plans_do_not_count(contoured):
+    contoured.plan(beam((9, 9, 9), "SETUP", PatientSupportAngle=90), beam(), beam(PatientSupportAngle=360))
+    contoured.plan(beam((8, 8, 8)), label="Old", ApprovalStatus="REJECTED")
+    assert in_room(contoured.load()) == pytest.approx([2, 5, 3])
+
+
+def test_an_ion_plan(contoured):
+    beams = [item(IonControlPointSequence=[item(IsocenterPosition=ISOCENTRE)])]
+    contoured.add("RTPLAN", uid.RTIonPlanStorage, IonBeamSequence=beams)
+    assert in_room(contoured.load()) == pytest.approx([2, 5, 3])
+
+
+def test_plans_with_different_isocentres_need_a_choice(contoured):
+    contoured.plan(label="Left")
+    contoured.plan(beam((0, 24.5, -42.5)), label="Right")
+    with pytest.raises(InputError, match=r"several isocentres.*--plan NAME") as refusal:
+        contoured.load()
+    assert "at -1,27.5,-47.5" in str(refusal.value)
+    for choice in ({"plan": "right"}, {"isocentre_mm": (0, 24.5, -42.5)}):
+        patient = contoured.load(**choice)
+        assert (patient.identity.plan, in_room(patient)) == ("Right", pytest.approx([1, 0, 0], abs=1e-6))
+    with pytest.raises(InputError, match='No plan is called "Boost"'):
+        contoured.load(plan="Boost")
+
+
+def test_plans_with_one_isocentre_need_none(contoured):
+    contoured.plan(label="B")
+    contoured.plan(label="A")
+    assert contoured.load().identity.plan == "A + B"
+
+
+def test_two_isocentres_in_one_plan(contoured):
+    contoured.plan(beam(), beam((0, 24.5, -42.5)))
+    with pytest.raises(InputError, match=r"-1,27.5,-47.5 and 0,24.5,-42.5. Choose one with --isocentre"):
+        contoured.load()
+
+
+def test_a_plan_for_another_ct_is_not_used(contoured):
+    contoured.plan(FrameOfReferenceUID="1.2.4")
+    with pytest.raises(InputError, match="does not share a frame of reference"):
+        contoured.load()
+
+
+def test_a_couch_rotation_must_be_named_and_then_turns_the_patient_anticlockwise(contoured):
+    contoured.plan(beam(), beam(PatientSupportAngle=90), beam(PatientSupportAngle=270))
+    for choice in ({}, {"isocentre_mm": (0, 0, 0)}, {"couch_deg": 45}):
+        with pytest.raises(InputError, match=r"couch rotation of 270°, 0°, 90°.*--couch-angle"):
+            contoured.load(**choice)
+    assert in_room(contoured.load(couch_deg=0)) == pytest.approx([2, 5, 3])
+    assert in_room(contoured.load(couch_deg=90)) == pytest.approx([-5, 2, 3])
+    assert in_room(contoured.load(couch_deg=-90)) == pytest.approx([5, -2, 3])
+
+
+def test_a_pitched_couch_is_refused(contoured):
+    contoured.plan(beam(TableTopPitchAngle=358.0))
+    with pytest.raises(InputError, match="pitch, roll or eccentric rotation of 2°"):
+        contoured.load()
