@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from tidaltrack.protocol.decision import Hold
 from tidaltrack.runtime.settings import Margin, Settings
 
+MIN_HOLD_S = 0.15  # a tick and a late exposure may judge one moment differently; the beam must not flicker
 FAULT_MEMORY_S = 1.5  # a fault is named during recovery if it was this close to the last one
 
 
@@ -32,6 +33,7 @@ class Gate:
     reasons: tuple[Hold, ...] = (Hold.STALE_IMAGE,)
     faults_s: Mapping[Hold, float] = field(default_factory=dict)  # not yet recovered from: when each was last present
     good_since_s: float = math.inf  # the first stereo position that was exposed after them
+    closed_s: float = -math.inf  # when the forecast last left the window
 
     @property
     def open(self) -> bool:
@@ -64,8 +66,10 @@ def step(gate: Gate, evidence: Evidence, settings: Settings) -> Gate:
     if not gate.open:
         needed_mm += settings.margin.hysteresis_mm
     if not evidence.outlook.clearance_mm >= needed_mm:
-        return Gate((Hold.OUTSIDE_WINDOW,))
-    return Gate(() if evidence.fresh else gate.reasons)
+        return Gate((Hold.OUTSIDE_WINDOW,), closed_s=evidence.time_s if gate.open else gate.closed_s)
+    if evidence.fresh and evidence.time_s - gate.closed_s >= MIN_HOLD_S:
+        return Gate(())
+    return Gate(gate.reasons, closed_s=gate.closed_s)
 
 
 def _in_order(reasons: Set[Hold]) -> tuple[Hold, ...]:

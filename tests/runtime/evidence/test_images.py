@@ -1,0 +1,135 @@
+import math
+
+import numpy as np
+import pytest
+
+from tests.runtime import scene as s
+from tests.spot import PLANNED_MM, ROOM
+from tidaltrack.protocol.decision import Hold, Mode, Sighting
+from tidaltrack.protocol.geometry import View
+from tidaltrack.runtime.events import Frame
+from tidaltrack.runtime.settings import Limits, Settings
+
+OBLIQUE = View.from_vectors([600, 0, 800], [-300, 0, -400], [0.8, 0, -0.6], [0, -1, 0], 0.6, (192, 224))
+OPPOSED = View.from_vectors([0, 0, -1000], [0, 0, 500], [-1, 0, 0], [0, -1, 0], 0.6, (192, 224))
+FAULTS = [Hold.FROZEN_IMAGE, Hold.BLANK_IMAGE, Hold.SATURATED_IMAGE, Hold.WRONG_ANATOMY, Hold.LOW_CONFIDENCE]
+
+
+def shifted(by_mm):
+    return lambda time_s: s.shallow(time_s) + by_mm
+
+
+def pixels(decisions):
+    return [sighting.pixel for decision in decisions for sighting in decision.sightings.values() if sighting.pixel]
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_bad_image_holds_at_once_and_good_ones_reopen(fault):
+    decisions = s.play(s.warm_tracker(), s.faulty(12, 13, fault), s.frames(13, 17))
+    assert s.held_for(fault, s.between(decisions, 12, 13.5))
+    assert all(decision.position_mm is None is decision.predicted_mm for decision in s.between(decisions, 12, 13))
+    assert s.worst_error_mm(s.between(decisions, 13, 17), s.shallow) < 0.5
+    assert s.all_open(s.between(decisions, 16, 17))
+
+
+@pytest.mark.parametrize("fault", sorted(set(FAULTS) - {Hold.BLANK_IMAGE}))
+def test_a_fault_in_one_view_holds_unless_it_is_merely_blocked(fault):
+    assert s.held_for(fault, s.play(s.warm_tracker(), s.frames(12, 14, views="a"), s.faulty(12, 14, fault, "b")))
+
+
+@pytest.mark.parametrize("b", [s.faulty(12, 20, Hold.BLANK_IMAGE, "b"), []], ids=["blocked", "silent"])
+def test_one_view_gives_depth_from_the_motion_learned(b):
+    decisions = s.between(s.play(s.warm_tracker(s.breathing), s.frames(12, 20, s.breathing, "a"), b), 12.2, 20)
+    assert {decision.mode for decision in decisions} == {Mode.ONE_VIEW}
+    assert s.worst_error_mm(decisions, s.breathing) < 0.8  # of 3 mm along view a's ray
+    assert s.all_open(s.between(decisions, 15.4, 16))
+
+
+def test_one_view_has_a_time_limit():
+    tracker = s.new_tracker(Settings(limits=Limits(one_view_s=2)))
+    decisions = s.play(tracker, s.frames(0, 15, views="a"), s.frames(0, 8, views="b"), s.frames(11, 15, views="b"))
+    assert s.all_open(s.between(decisions, 8, 9.9))
+    expired = s.between(decisions, 10.2, 11)
+    assert s.held_for(Hold.MODE_EXPIRED, expired)
+    assert {decision.position_mm for decision in expired} == {None}
+    assert decisions[-1].gate
+
+
+def test_one_view_from_the_start_gives_pixels_but_no_position():
+    decisions = s.play(s.new_tracker(), s.frames(0, 7, views="a"), s.faulty(0, 7, Hold.BLANK_IMAGE, "b"))
+    assert len(pixels(decisions)) == len(decisions)
+    assert {decision.position_mm for decision in decisions} == {None}
+    assert s.held_for(Hold.MODE_EXPIRED, decisions)
+    assert s.held_for(Hold.BLANK_IMAGE, decisions)
+
+
+def test_one_view_cannot_end_a_fault():
+    decisions = s.play(s.warm_tracker(), s.faulty(12, 12.1, Hold.BLANK_IMAGE), s.frames(12.2, 17, views="a"))
+    assert not any(decision.gate for decision in decisions)
+
+
+def test_one_view_cannot_find_a_tumour_that_the_other_does_not_see():
+    lost = s.faulty(12, 14, Hold.LOW_CONFIDENCE, "b") + s.faulty(12, 13, Hold.LOW_CONFIDENCE, "a")
+    assert not pixels(s.play(s.warm_tracker(), lost, s.frames(13, 14, views="a")))
+
+
+def test_views_that_disagree_give_no_position_and_no_pixels():
+    decisions = s.play(s.warm_tracker(), s.frames(12, 13, views="a"), s.frames(12, 13, shifted([0, 3.5, 0]), "b"))
+    assert s.held_for(Hold.VIEWS_DISAGREE, decisions)
+    assert not pixels(decisions)
+    assert {decision.position_mm for decision in decisions} == {None}
+
+
+@pytest.mark.parametrize("views", ["ab", "a"])
+def test_an_impossible_jump_is_not_believed(views):
+    jump = s.frames(13, 13.1, shifted([0, 20, 0]), views)
+    decisions = s.play(s.warm_tracker(), s.frames(12, 13, views=views), jump, s.frames(13 + 2 / 15, 15))
+    assert s.held_for(Hold.JUMP, s.between(decisions, 13, 13.6))
+    assert {decision.position_mm for decision in s.between(decisions, 13, 13.1)} == {None}
+    assert s.all_open(s.between(decisions, 13.8, 15))
+
+
+def test_a_real_move_is_followed_once_a_tumour_could_have_made_it():
+    decisions = s.play(s.warm_tracker(), s.frames(12, 13, shifted([0, 20, 0])))
+    assert s.worst_error_mm(s.between(decisions, 12.3, 13), shifted([0, 20, 0])) < 0.5
+    assert not any(decision.gate for decision in decisions)
+
+
+def test_a_cough_in_the_images_holds_though_the_tumour_is_back_in_the_window():
+    def coughing(time_s):
+        return s.shallow(time_s) + np.array([0, 5, 0]) * np.exp(-(((time_s - 12.5) / 0.1) ** 2))
+
+    decisions = s.play(s.warm_tracker(), s.frames(12, 20, coughing))
+    assert s.held_for(Hold.COUGH, s.between(decisions, 12.5, 14))
+    assert decisions[-1].gate
+
+
+@pytest.mark.parametrize("sighting", [Sighting(pixel=(math.nan, 5.0)), Sighting(pixel=(5.0, 5.0), confidence=math.inf)])
+def test_nan_from_a_network_holds(sighting):
+    [decision] = s.play(s.warm_tracker(), [Frame(s.ns(12), "a", sighting), s.sighted(12, "b", PLANNED_MM)])
+    assert decision.reasons == (Hold.NOT_A_NUMBER,)
+    assert decision.sightings["a"] == Sighting(fault=Hold.NOT_A_NUMBER)
+
+
+@pytest.mark.parametrize(("rate_hz", "lag_s"), [(15, 1 / 30), (15, 0.005), (7.5, 1 / 15), (5, 0.1)])
+def test_views_need_not_be_simultaneous(rate_hz, lag_s):
+    a, b = s.frames(0, 17, s.breathing, "a", rate_hz), s.frames(lag_s, 17, s.breathing, "b", rate_hz)
+    decisions = s.play(s.new_tracker(), a, b)
+    assert [decision.exposure_ns for decision in decisions] == sorted(frame.time_ns for frame in a + b)
+    assert {decision.mode for decision in decisions[3:]} == {Mode.STEREO}
+    assert s.worst_error_mm(decisions[3:], s.breathing) < 0.7
+    assert s.all_open(s.between(decisions, 15.4, 16))
+
+
+def test_of_three_views_any_two_will_do():
+    room = ROOM | {"c": OBLIQUE}
+    a = s.frames(0, 8, views="a") + s.faulty(8, 9, Hold.LOW_CONFIDENCE, "a")
+    decisions = s.play(s.new_tracker(room=room), a, s.frames(0, 12, views="bc", room=room))
+    assert {decision.mode for decision in decisions} == {Mode.STEREO}
+    assert s.all_open(s.between(decisions, 7, 12))
+
+
+def test_opposed_views_are_not_stereo():
+    room = ROOM | {"c": OPPOSED}
+    decisions = s.play(s.new_tracker(room=room), s.frames(0, 1, views="ac", room=room))
+    assert {decision.position_mm for decision in decisions} == {None}

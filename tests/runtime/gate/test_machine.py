@@ -1,0 +1,67 @@
+import math
+
+import pytest
+
+from tidaltrack.protocol.decision import Hold
+from tidaltrack.runtime.gate.machine import Evidence, Gate, Outlook, margin_mm, step
+from tidaltrack.runtime.settings import Margin, Settings
+
+SETTINGS = Settings(margin=Margin(share_of_bound=0.25, max_overshoot_mm=2, hysteresis_mm=0.2))
+OPEN = Gate(())
+
+
+def evidence(time_s=0.0, clearance_mm=3.0, bound95_mm=2.0, faults=(), fresh=True, stereo_s=None):
+    stereo_s = time_s if stereo_s is None else stereo_s
+    outlook = Outlook(clearance_mm, bound95_mm)
+    return Evidence(time_s=time_s, faults=set(faults), stereo_s=stereo_s, fresh=fresh, outlook=outlook)
+
+
+def gates(gate, *evidences):
+    return [gate := step(gate, each, SETTINGS) for each in evidences]
+
+
+def test_the_margin_is_a_share_of_a_small_bound_and_most_of_a_large_one():
+    assert margin_mm(2.0, SETTINGS.margin) == 0.5
+    assert margin_mm(4.5, SETTINGS.margin) == 2.5
+
+
+def test_hysteresis_stops_chatter_and_never_eats_the_margin():
+    clearances_mm = [0.6, 0.69, 0.71, 0.6, 0.51, 0.49, 0.6]
+    states = gates(Gate(), *(evidence(clearance_mm=each) for each in clearances_mm))
+    assert [state.open for state in states] == [False, False, True, True, True, False, False]
+
+
+def test_once_closed_it_stays_closed_for_150_ms():
+    states = gates(OPEN, evidence(1.0, clearance_mm=0), *map(evidence, (1.01, 1.14, 1.16)))
+    assert [state.open for state in states] == [False, False, False, True]
+
+
+def test_an_uncertain_forecast_holds_even_at_the_centre():
+    assert step(OPEN, evidence(bound95_mm=5.1), SETTINGS).reasons == (Hold.OUTSIDE_WINDOW,)
+
+
+@pytest.mark.parametrize("field", ["clearance_mm", "bound95_mm"])
+def test_nan_holds(field):
+    assert not step(OPEN, evidence(**{field: math.nan}), SETTINGS).open
+
+
+def test_without_a_measurement_it_may_stay_open_or_close_but_not_open():
+    assert step(OPEN, evidence(fresh=False), SETTINGS).open
+    assert not step(OPEN, evidence(fresh=False, clearance_mm=0), SETTINGS).open
+    assert not step(Gate((Hold.OUTSIDE_WINDOW,)), evidence(fresh=False), SETTINGS).open
+
+
+def test_recovery_counts_from_the_first_stereo_position_after_the_fault():
+    fault, old_image, first, early, recovered = gates(
+        OPEN, evidence(1.0, faults=[Hold.JUMP]), evidence(5.0, stereo_s=0.9), *map(evidence, (6.0, 6.49, 6.5))
+    )
+    assert fault.reasons == (Hold.JUMP,)
+    assert old_image.reasons == first.reasons == early.reasons == (Hold.JUMP, Hold.RECOVERING)
+    assert recovered.open
+
+
+def test_a_second_fault_starts_recovery_again():
+    states = gates(
+        OPEN, evidence(1.0, faults=[Hold.JUMP]), evidence(1.1), evidence(1.5, faults=[Hold.COUGH]), evidence(1.7)
+    )
+    assert states[-1].reasons == (Hold.JUMP, Hold.COUGH, Hold.RECOVERING)

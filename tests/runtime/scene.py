@@ -1,0 +1,119 @@
+"""Sessions for the core without images: each frame carries the sighting that a perfect reader would make of it."""
+
+import copy
+from functools import cache
+
+import numpy as np
+
+from tests.spot import IDENTITY, PLANNED_MM, ROOM
+from tidaltrack.protocol import manifest as m
+from tidaltrack.protocol.decision import Sighting
+from tidaltrack.runtime.events import Frame, MarkerSample, Tick
+from tidaltrack.runtime.forecast.forecaster import Forecaster
+from tidaltrack.runtime.settings import Settings
+from tidaltrack.runtime.tracker import Tracker
+
+START_NS = 1_800_000_000 * 10**9
+WARM_S = 12  # an end of exhalation; the tumour is in the window from 0.8 s before to 0.8 s after
+
+
+def ns(time_s):
+    return START_NS + round(time_s * 1e9)
+
+
+def seconds(decision):
+    return (decision.time_ns - START_NS) / 1e9
+
+
+def depth(time_s):
+    return np.sin(np.pi * time_s / 4) ** 4
+
+
+def breathing(time_s):
+    return np.add(PLANNED_MM, np.array([1.0, -10, 3]) * depth(time_s))
+
+
+def shallow(time_s):
+    """Always well inside the window, so that only a fault can hold the beam."""
+    return np.add(PLANNED_MM, np.array([0.2, -1.2, 0.3]) * depth(time_s))
+
+
+def new_tracker(settings=None, room=ROOM, forecaster=None, **tracking):
+    settings = settings or Settings()
+    area, verdict = m.SearchArea(0, 0, 1, (8, 8)), m.Verdict(True, 1.0, 0.1, 0.2, 0.0)
+    views = {name: m.TrainedView(view, area, verdict) for name, view in room.items()}
+    tracking = m.Tracking(IDENTITY, PLANNED_MM, "default", views, **tracking)
+    return Tracker(tracking, _read_frames, forecaster or Forecaster(settings.lead_ms / 1000), settings)
+
+
+def warm_tracker(path=shallow, with_markers=False):
+    """A tracker that has followed `path` until WARM_S."""
+    return copy.deepcopy(_warm_tracker(path, with_markers))
+
+
+def sighted(time_s, name, point_mm, room=ROOM):
+    noise_mm = np.random.default_rng([ns(time_s), ord(name)]).normal(0, 0.08, 2)
+    u, v = room[name].pixel_from_room(point_mm) + noise_mm / room[name].mm_per_px
+    return Frame(ns(time_s), name, Sighting(pixel=(float(u), float(v)), confidence=0.99))
+
+
+def frames(start_s, end_s, path=shallow, views="ab", rate_hz=15, room=ROOM):
+    return [sighted(at_s, name, path(at_s), room) for at_s in _times(start_s, end_s, rate_hz) for name in views]
+
+
+def faulty(start_s, end_s, fault, views="ab"):
+    return [Frame(ns(at_s), name, Sighting(fault=fault)) for at_s in _times(start_s, end_s, 15) for name in views]
+
+
+def markers(start_s, end_s, chest=depth, noise=0.02, digits=6):
+    def value(at_s):
+        return round(float(40 + 6 * chest(at_s) + np.random.default_rng(ns(at_s)).normal(0, noise)), digits)
+
+    return [MarkerSample(ns(at_s), {"chest": value(at_s)}) for at_s in _times(start_s, end_s, 25)]
+
+
+def ticks(start_s, end_s):
+    return [Tick(ns(at_s)) for at_s in _times(start_s + 0.021, end_s, 20)]
+
+
+def play(tracker, *streams):
+    """The decisions for these streams, merged in time order."""
+    events = sorted((event for stream in streams for event in stream), key=lambda event: event.time_ns)
+    return feed(tracker, events)
+
+
+def feed(tracker, events):
+    return [decision for event in events for decision in tracker.handle(event)] + tracker.finish()
+
+
+def between(decisions, start_s, end_s):
+    chosen = [decision for decision in decisions if start_s - 1e-6 <= seconds(decision) < end_s - 1e-6]
+    assert chosen
+    return chosen
+
+
+def held_for(reason, decisions):
+    return all(not decision.gate and reason in decision.reasons for decision in decisions)
+
+
+def all_open(decisions):
+    return all(decision.gate and not decision.reasons for decision in decisions)
+
+
+def worst_error_mm(decisions, path):
+    return max(np.linalg.norm(decision.position_mm - path(seconds(decision))) for decision in decisions)
+
+
+def _read_frames(frames):
+    return {frame.view: frame.pixels for frame in frames}
+
+
+def _times(start_s, end_s, rate_hz):
+    return start_s + np.arange(np.ceil((end_s - start_s) * rate_hz - 1e-6)) / rate_hz
+
+
+@cache
+def _warm_tracker(path, with_markers):
+    tracker = new_tracker()
+    assert play(tracker, frames(0, WARM_S, path), markers(0, WARM_S) if with_markers else [])[-1].gate
+    return tracker

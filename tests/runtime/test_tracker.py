@@ -1,0 +1,146 @@
+import numpy as np
+import pytest
+
+from tests.runtime import scene as s
+from tests.spot import PLANNED_MM, spot_frame, write_spot_bundle
+from tidaltrack.protocol.decision import Hold, Mode
+from tidaltrack.protocol.store import open_bundle
+from tidaltrack.runtime.events import ClockOff, CouchMoved, Frame, Tick
+from tidaltrack.runtime.forecast.forecaster import Forecast, Forecaster
+from tidaltrack.runtime.settings import Settings, Window
+from tidaltrack.runtime.tracker import open_tracker
+
+
+def test_a_real_bundle_gives_a_position_from_the_first_frame(tmp_path):
+    bundle, rng = open_bundle(write_spot_bundle(tmp_path / "bundle")), np.random.default_rng(0)
+    frames = [
+        Frame(s.ns(0), name, spot_frame(view.geometry, [4, -7, 2], rng)[view.area.window])
+        for name, view in bundle.manifest.tracking.views.items()
+    ]
+    with open_tracker(bundle, Settings()) as tracker:
+        [decision] = s.feed(tracker, frames)
+    assert decision.position_mm == pytest.approx((4, -7, 2), abs=0.4)
+    assert (decision.exposure_ns, decision.mode, decision.gate) == (s.ns(0), Mode.STEREO, False)
+    assert decision.reasons == (Hold.LEARNING,)
+
+
+@pytest.mark.parametrize("lead_ms", [100, 400, 1000])
+def test_the_gate_is_for_where_the_tumour_will_be(lead_ms):
+    decisions = s.play(s.new_tracker(Settings(lead_ms=lead_ms)), s.frames(0, 24, s.breathing), s.markers(0, 24))
+    decisions = s.between(decisions, 16, 24)
+    off_plan_mm = np.array([np.linalg.norm(s.breathing(s.seconds(d) + lead_ms / 1000) - PLANNED_MM) for d in decisions])
+    gate = np.array([decision.gate for decision in decisions])
+    assert off_plan_mm[gate].max() < 3.3
+    assert gate[off_plan_mm < 3].mean() > 0.8
+
+
+@pytest.mark.parametrize(("half_widths_mm", "opens"), [((2, 8, 2), True), ((8, 2, 2), False)])
+def test_a_box_window(half_widths_mm, opens):
+    tracker = s.new_tracker(Settings(window=Window(half_widths_mm=half_widths_mm)))
+    assert s.play(tracker, s.frames(0, 8, lambda at_s: s.shallow(at_s) - [0, 5, 0]))[-1].gate == opens
+
+
+def test_with_no_input_it_holds():
+    assert s.held_for(Hold.STALE_IMAGE, s.play(s.new_tracker(), s.ticks(0, 1)))
+
+
+def test_when_images_stop_it_holds_however_good_the_markers():
+    decisions = s.play(s.warm_tracker(with_markers=True), s.markers(12, 14), s.ticks(12, 14))
+    assert s.all_open(s.between(decisions, 12, 12.2))
+    assert s.held_for(Hold.STALE_IMAGE, s.between(decisions, 12.25, 14))
+
+
+@pytest.mark.parametrize("ticks", [[], s.ticks(12, 45)], ids=["from files", "live"])
+def test_after_a_pause_it_finds_the_tumour_again(ticks):
+    decisions = s.between(s.play(s.warm_tracker(s.breathing), s.frames(38, 45, s.breathing), ticks), 38, 45)
+    assert decisions[0].position_mm == pytest.approx(s.breathing(38), abs=0.4)
+    assert s.held_for(Hold.STALE_IMAGE, s.between(decisions, 38, 38.5))
+    assert s.all_open(s.between(decisions, 43.4, 44))
+
+
+def arriving_late(delay_s):
+    arrivals = [(frame.time_ns + delay_s * 1e9, frame) for frame in s.frames(12, 20, s.breathing)]
+    arrivals += [(tick.time_ns, tick) for tick in s.ticks(12, 20)]
+    return s.feed(s.warm_tracker(s.breathing), [event for _, event in sorted(arrivals, key=lambda each: each[0])])
+
+
+def test_frames_that_arrive_behind_the_ticks_give_the_same_gate_without_chatter():
+    decisions = arriving_late(0.09)
+    on_time = s.play(s.warm_tracker(s.breathing), s.frames(12, 20, s.breathing))
+    answers = [decision for decision in decisions if decision.exposure_ns]
+    assert [(d.position_mm, d.predicted_mm) for d in answers] == [(d.position_mm, d.predicted_mm) for d in on_time]
+    assert np.count_nonzero(np.diff([decision.gate for decision in decisions])) == 4
+    assert np.diff([decision.time_ns for decision in decisions]).min() >= 0
+
+
+def test_frames_that_arrive_too_late_hold():
+    assert s.held_for(Hold.STALE_IMAGE, s.between(arriving_late(0.4), 12.3, 20))
+
+
+@pytest.mark.parametrize("at_s", [11.0, 12 - 1 / 15], ids=["earlier", "repeated"])
+def test_a_frame_from_the_past_holds_and_is_not_used(at_s):
+    decisions = s.feed(s.warm_tracker(), s.frames(at_s, at_s + 0.01) + s.frames(12, 13))
+    assert (decisions[0].exposure_ns, decisions[0].reasons) == (None, (Hold.TIME_BACKWARDS,))
+    assert s.held_for(Hold.TIME_BACKWARDS, s.between(decisions, 12, 12.5))
+    assert decisions[-1].gate
+
+
+@pytest.mark.parametrize("step_s", [0.01, 3600])
+def test_a_clock_that_is_set_back_holds_and_then_tracking_goes_on(step_s):
+    tracker, at_s = s.warm_tracker(), 12 - step_s
+    before, after = s.feed(tracker, [Tick(s.ns(12)), Tick(s.ns(at_s))])
+    assert before.gate
+    assert s.held_for(Hold.TIME_BACKWARDS, [after])
+    assert after.time_ns == s.ns(at_s)
+    assert s.play(tracker, s.frames(at_s + 0.1, at_s + 6))[-1].gate
+
+
+def test_a_senders_wrong_clock_holds_at_once():
+    assert [decision.reasons for decision in s.warm_tracker().handle(ClockOff(s.ns(12)))] == [(Hold.CLOCK_OFF,)]
+
+
+def test_a_forecast_that_is_not_a_number_holds_and_is_not_published():
+    class Broken(Forecaster):
+        def forecast(self, time_s):
+            return Forecast(np.array(PLANNED_MM), np.array(PLANNED_MM), np.nan, False)
+
+    [decision] = s.play(s.new_tracker(forecaster=Broken(0.4)), s.frames(0, 0.01))
+    assert (decision.reasons, decision.uncertainty_mm) == ((Hold.NOT_A_NUMBER,), None)
+
+
+def misaligned(time_s):
+    return s.breathing(time_s) + np.array([8, -5, 11])
+
+
+def test_a_misaligned_patient_gets_no_beam_and_a_signed_correction():
+    decisions = s.play(s.new_tracker(), s.frames(0, 12, misaligned))
+    assert not any(decision.gate for decision in decisions)
+    assert s.between(decisions, 3, 4)[0].couch_correction_mm is None
+    assert decisions[-1].couch_correction_mm == pytest.approx((-8, 5, -11), abs=0.2)
+
+
+def test_a_couch_move_holds_and_restarts_the_history():
+    tracker = s.new_tracker()
+    s.play(tracker, s.frames(0, 12, misaligned))
+    exposed_before = s.frames(12, 12.01, misaligned)
+    decisions = s.feed(tracker, [CouchMoved(s.ns(12.05)), *exposed_before, *s.frames(12.1, 24, s.breathing)])
+    assert s.held_for(Hold.COUCH_MOVED, s.between(decisions, 12, 12.6))
+    assert {(d.position_mm, d.couch_correction_mm) for d in decisions[:2]} == {(None, None)}
+    assert not any({Hold.JUMP, Hold.COUGH} & set(decision.reasons) for decision in decisions)
+    assert decisions[-1].couch_correction_mm == pytest.approx((0, 0, 0), abs=0.2)
+    assert decisions[-1].gate
+
+
+def test_cutting_the_inputs_short_changes_no_earlier_decision():
+    streams = s.frames(12, 15, s.breathing, "a"), s.frames(12, 13, s.breathing, "b"), s.markers(12.005, 15)
+    whole = s.play(s.warm_tracker(s.breathing, with_markers=True), *streams)
+    for cut_s in (12.4, 13.6, 14.0):
+        short = ([event for event in stream if event.time_ns <= s.ns(cut_s)] for stream in streams)
+        assert s.play(s.warm_tracker(s.breathing, with_markers=True), *short) == s.between(whole, 12, cut_s + 0.001)
+
+
+def test_a_late_partner_is_evidence_but_gets_no_second_answer():
+    a, b = s.frames(0, 0.01)
+    alone, _, joined = s.feed(s.new_tracker(), [a, Tick(s.ns(0.03)), b])
+    assert (alone.exposure_ns, alone.position_mm) == (s.ns(0), None)
+    assert (joined.exposure_ns, joined.mode) == (None, Mode.STEREO)
