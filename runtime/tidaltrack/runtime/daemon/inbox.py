@@ -8,7 +8,8 @@ from tidaltrack.runtime.events import Event, Frame, MarkerSample
 from tidaltrack.runtime.pairing import SAME_EXPOSURE_NS
 
 PARTNER_WAIT_NS = 40_000_000  # from arrival, so an imager's own delay does not use it up
-BACKLOG = 4  # exposures: a hiccup loses nothing, and overload adds a few frames of delay at most
+BACKLOG = 4  # exposures that may wait behind another, so that a hiccup loses nothing
+OVERLOAD_NS = 500_000_000  # for this long after a drop, none may
 
 
 @dataclass
@@ -24,6 +25,7 @@ class Inbox:
         self._views = views
         self._waiting: deque[_Exposure | Event] = deque()
         self._latest_ns: dict[str, int] = {}
+        self._dropped_at_ns = -OVERLOAD_NS
 
     def add(self, event: Event, now_ns: int) -> None:
         if not isinstance(event, Frame):
@@ -47,6 +49,7 @@ class Inbox:
                 events.append(first)
             elif self._superseded(first, now_ns):
                 dropped += len(first.frames)
+                self._dropped_at_ns = now_ns
             else:
                 if self._ready(first, now_ns):
                     events.extend(first.frames.values())
@@ -74,7 +77,8 @@ class Inbox:
         return sum(view in other.frames and other.time_ns > exposure.time_ns for other in self._exposures())
 
     def _superseded(self, exposure: _Exposure, now_ns: int) -> bool:
-        enough = 1 if now_ns - exposure.time_ns > LIFETIME_NS else BACKLOG
+        behind = now_ns - exposure.time_ns > LIFETIME_NS or now_ns - self._dropped_at_ns < OVERLOAD_NS
+        enough = 1 if behind else BACKLOG + 1
         return all(self._newer(exposure, view) >= enough for view in exposure.frames)
 
     def _ready(self, exposure: _Exposure, now_ns: int) -> bool:

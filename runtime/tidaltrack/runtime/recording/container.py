@@ -3,6 +3,7 @@
 The library's own writer completes a file only when it is closed, and keeps an index in memory until then.
 """
 
+import itertools
 import os
 import struct
 import zlib
@@ -12,9 +13,9 @@ from typing import NamedTuple
 
 import zstandard
 from mcap.data_stream import RecordBuilder
-from mcap.exceptions import EndOfFile, McapError
+from mcap.exceptions import McapError
 from mcap.records import Channel, Chunk, DataEnd, Footer, Header, McapRecord, Message
-from mcap.stream_reader import StreamReader
+from mcap.stream_reader import StreamReader, breakup_chunk
 from mcap.writer import MCAP0_MAGIC
 
 from tidaltrack.protocol.errors import InputError
@@ -40,14 +41,14 @@ _ENDING = _pack([DataEnd(0), Footer(0, 0, 0)]) + MCAP0_MAGIC
 
 
 class GrowingFile:
-    def __init__(self, path: Path, topics: Sequence[str]) -> None:
+    def __init__(self, path: Path, topics: Sequence[str], first: Entry) -> None:
         self._ids = {topic: number for number, topic in enumerate(topics, 1)}
         self._compressor = zstandard.ZstdCompressor(level=1)
         self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o640)
-        self._ending_at = 0
+        self._ending_at, self._numbers = 0, itertools.count()
         channels = [Channel(number, topic, ENCODING, {}, 0) for topic, number in self._ids.items()]
         try:
-            self._write(MCAP0_MAGIC + _pack([Header("", "tidaltrack"), *channels]))
+            self._write(MCAP0_MAGIC + _pack([Header("", "tidaltrack"), *channels, self._chunk([first])]))
         except OSError:
             os.close(self._file)
             path.unlink()
@@ -55,17 +56,8 @@ class GrowingFile:
 
     def append(self, entries: Sequence[Entry]) -> None:
         """Write all of them. After an OSError the file holds none of them, and is still complete."""
-        records = _pack(Message(self._ids[topic], time_ns, data, time_ns, 0) for topic, time_ns, data in entries)
-        chunk = Chunk(
-            compression="zstd",
-            data=self._compressor.compress(records),
-            message_start_time=min(entry.time_ns for entry in entries),
-            message_end_time=max(entry.time_ns for entry in entries),
-            uncompressed_crc=zlib.crc32(records),
-            uncompressed_size=len(records),
-        )
         try:
-            self._write(_pack([chunk]))
+            self._write(_pack([self._chunk(entries)]))
         except OSError:
             # The old ending's space is still the file's own, so this works on a full disk.
             os.ftruncate(self._file, self._ending_at + len(_ENDING))
@@ -78,6 +70,19 @@ class GrowingFile:
         finally:
             os.close(self._file)
 
+    def _chunk(self, entries: Sequence[Entry]) -> Chunk:
+        records = _pack(
+            Message(self._ids[topic], time_ns, data, time_ns, next(self._numbers)) for topic, time_ns, data in entries
+        )
+        return Chunk(
+            compression="zstd",
+            data=self._compressor.compress(records),
+            message_start_time=min(entry.time_ns for entry in entries),
+            message_end_time=max(entry.time_ns for entry in entries),
+            uncompressed_crc=zlib.crc32(records),
+            uncompressed_size=len(records),
+        )
+
     def _write(self, records: bytes) -> None:
         data, done = memoryview(records + _ENDING), 0
         while done < len(data):
@@ -86,22 +91,27 @@ class GrowingFile:
 
 
 def read_entries(path: Path) -> Generator[Entry, None, None]:
-    """In the order written. A file that was cut off in the middle of a write ends at its last whole chunk."""
+    """In the order written, up to the last chunk that was whole when the reading began."""
     topics: dict[int, str] = {}
     with path.open("rb") as file:
         if file.read(len(MCAP0_MAGIC)) != MCAP0_MAGIC:
             raise InputError(f"{path} is not a recording. Name an .mcap file that `tidaltrack serve` wrote.")
+        ending_at = file.seek(max(0, file.seek(0, os.SEEK_END) - len(_ENDING)))
+        complete = file.read() == _ENDING
         file.seek(0)
+        numbers = itertools.count()
         try:
-            for record in StreamReader(file, validate_crcs=True, record_size_limit=MAX_RECORD_BYTES).records:
+            for record in StreamReader(file, emit_chunks=True, record_size_limit=MAX_RECORD_BYTES).records:
                 if isinstance(record, Channel):
                     topics[record.id] = record.topic
-                elif isinstance(record, Message):
-                    yield Entry(topics[record.channel_id], record.log_time, record.data)
-        except EndOfFile:
-            return
+                for message in breakup_chunk(record, validate_crc=True) if isinstance(record, Chunk) else []:
+                    if not isinstance(message, Message) or message.sequence != next(numbers):
+                        raise ValueError("a message is missing")
+                    yield Entry(topics[message.channel_id], message.log_time, message.data)
+                if complete and file.tell() == ending_at:
+                    return
+            raise ValueError("it is not laid out as a recording is")
         except (McapError, zstandard.ZstdError, ValueError, KeyError, struct.error, MemoryError) as error:
-            stopped_at = file.tell()
-            file.seek(-len(_ENDING), os.SEEK_END)
-            if file.read() == _ENDING or stopped_at < file.tell():
-                raise InputError(f"The recording {path} is damaged before byte {stopped_at}. Copy it again.") from error
+            if complete or file.tell() < ending_at:
+                cure = "Copy it again as `tidaltrack serve` wrote it."
+                raise InputError(f"The recording {path} is damaged before byte {file.tell()}. {cure}") from error

@@ -28,10 +28,9 @@ class Recorder:
         self._added_bytes = self._taken_bytes = 0  # one writer each, so neither needs a lock
         self._wake, self._closing = threading.Event(), False
         self._thread: threading.Thread | None = None
-        self.add(opening)
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            file = GrowingFile(path, list(TOPICS))
+            file = GrowingFile(path, list(TOPICS), _entry(time.time_ns(), opening))
         except OSError as error:
             self._fail(f"{path.parent}: {error.strerror}")
             return
@@ -76,14 +75,18 @@ class Recorder:
         entries, limit = [], self._taken_bytes + CHUNK_BYTES
         while self._waiting and self._taken_bytes < limit:
             time_ns, item = self._waiting.popleft()
-            topic, data = pack(item)
-            entries.append(Entry(topic, time_ns, data))
+            entries.append(_entry(time_ns, item))
             self._taken_bytes += _size(item)
         return entries
 
     def _fail(self, why: str) -> None:
         self.failure = f"The recording has stopped: {why}. Tracking goes on."
         log.error(self.failure)
+
+
+def _entry(time_ns: int, item: Item) -> Entry:
+    topic, data = pack(item)
+    return Entry(topic, time_ns, data)
 
 
 def _size(item: Item) -> int:

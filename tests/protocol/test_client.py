@@ -1,0 +1,88 @@
+import tempfile
+import time
+
+import numpy as np
+import pytest
+import zmq
+from msgspec.structs import replace
+
+from tests.live import until
+from tidaltrack.protocol import messages as m
+from tidaltrack.protocol.client import Client, judge
+from tidaltrack.protocol.decision import Decision, Hold
+from tidaltrack.protocol.manifest import Identity
+
+MS = 1_000_000
+OPEN = m.Published(
+    sequence=1,
+    session="s",
+    identity=Identity("P1", "Plan", "GTV"),
+    bundle="b",
+    sent_ns=1010 * MS,
+    expires_ns=1150 * MS,
+    recording=m.Recording.ON,
+    decision=Decision(time_ns=1000 * MS, gate=True),
+)
+
+
+def test_a_fresh_open_decision_for_this_patient_permits_the_beam():
+    assert judge(OPEN, "P1", "gtv", 1149 * MS).beam_on
+
+
+@pytest.mark.parametrize(
+    ("published", "patient", "target", "now_ms", "reason"),
+    [
+        (None, "P1", "GTV", 1020, "silence"),
+        (OPEN, "P1", "GTV", 1150, "expired"),
+        (OPEN, "P1", "GTV", 980, "clock_off"),
+        (OPEN, "P2", "GTV", 1020, "wrong_patient"),
+        (OPEN, "P1", "GTV2", 1020, "wrong_target"),
+        (replace(OPEN, identity=None), "P1", "GTV", 1020, "no_bundle"),
+    ],
+)
+def test_anything_else_is_a_hold_and_shows_no_position(published, patient, target, now_ms, reason):
+    permit = judge(published, patient, target, now_ms * MS)
+    assert (bool(permit), permit.reasons, permit.published) == (False, (reason,), None)
+
+
+def test_the_daemons_reasons_come_through():
+    held = replace(OPEN, decision=Decision(time_ns=1000 * MS, reasons=(Hold.COUGH,)))
+    permit = judge(held, "P1", "GTV", 1020 * MS)
+    assert (permit.beam_on, permit.reasons) == (False, ("cough",))
+
+
+@pytest.fixture
+def client_and_publisher():
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder, zmq.Context.instance().socket(zmq.PUB) as publisher:
+        publisher.bind(f"ipc://{folder}/decisions")
+        with Client("P1", "GTV", f"ipc://{folder}", wait_s=0) as client:
+            yield client, publisher
+
+
+def open_for_an_hour(client, publisher):
+    publisher.send(m.encode(replace(OPEN, sent_ns=time.time_ns(), expires_ns=time.time_ns() + 3_600_000 * MS)))
+    return client.permit(0.05)
+
+
+def test_silence_holds_even_if_the_wall_clock_says_that_the_decision_is_good(client_and_publisher):
+    until(lambda: open_for_an_hour(*client_and_publisher))
+    client = client_and_publisher[0]
+    assert until(lambda: client.permit().reasons) == ("silence",)
+
+
+def test_a_message_that_cannot_be_read_cancels_the_last_decision(client_and_publisher, monkeypatch):
+    monkeypatch.setattr("tidaltrack.protocol.client.LIFETIME_NS", 3_600_000 * MS)
+    client, publisher = client_and_publisher
+    until(lambda: open_for_an_hour(client, publisher))
+    publisher.send(b'{"type":"decision","version":2}')
+    assert until(lambda: client.permit().reasons) == ("silence",)
+
+
+def test_without_a_daemon_sending_says_so_and_never_blocks(client_and_publisher):
+    assert not client_and_publisher[0].send_frame("a", np.zeros((4, 4), np.uint8), 1)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int16, np.uint32])
+def test_pixels_that_would_wrap_or_round_are_refused(client_and_publisher, dtype):
+    with pytest.raises(ValueError, match="uint16"):
+        client_and_publisher[0].send_frame("a", np.zeros((4, 4), dtype), 1)

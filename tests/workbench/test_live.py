@@ -1,0 +1,126 @@
+import csv
+import os
+import threading
+
+import numpy as np
+import pytest
+
+from tests.live import connected, send_exposure, tidaltrack, until
+from tests.spot import ROOM, spot_frame, write_spot_bundle
+from tidaltrack.protocol.errors import InputError
+from tidaltrack.workbench import live
+from tidaltrack.workbench.files.session import open_session
+
+TIMES = [f"{100 + number / 15:.4f}" for number in range(12)]
+FILES = ["--frames", "a=a.npy", "--frames", "b=b.npy", "--frame-times", "times.csv", "--markers", "markers.csv"]
+SEEN = ["a_u_px", "a_v_px", "b_u_px", "b_v_px", "x_mm", "y_mm", "z_mm"]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder, rng = tmp_path_factory.mktemp("session"), np.random.default_rng(0)
+    write_spot_bundle(folder / "bundle")
+    for name, view in ROOM.items():
+        np.save(folder / f"{name}.npy", [spot_frame(view, (3, 0.3 * step, -2), rng) for step in range(len(TIMES))])
+    np.save(folder / "small.npy", np.ones((len(TIMES), 64, 64), np.uint16))
+    (folder / "times.csv").write_text("\n".join(["time_s", *TIMES]))
+    (folder / "markers.csv").write_text("\n".join(["time_s,chest", *(f"{100 + n / 25},{n}" for n in range(20))]))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def started():
+    with live.running_daemon(None) as daemon:
+        yield daemon
+
+
+@pytest.fixture
+def daemon(started, folder):
+    started.load(folder / "bundle")
+    return started
+
+
+def rows(path):
+    with path.open() as file:
+        return list(csv.DictReader(file))
+
+
+def replay(daemon, folder, out, files=FILES):
+    return tidaltrack(
+        "replay", *files, "--out", out, cwd=folder, env=os.environ | {"TIDALTRACK_ADDRESS": daemon.address}
+    )
+
+
+def test_replay_gives_every_frame_the_pixels_that_track_does_and_again_a_second_time(daemon, folder, tmp_path):
+    assert tidaltrack("track", "bundle", *FILES, "--out", tmp_path / "track.csv", cwd=folder).returncode == 0
+    tracked = rows(tmp_path / "track.csv")
+    assert [float(row["y_mm"]) for row in tracked] == pytest.approx(0.3 * np.arange(12), abs=0.3)
+
+    def undisturbed_replay():
+        """A busy machine may stall the sender or the daemon, and frames are then rightly lost."""
+        result = replay(daemon, folder, tmp_path / "live.csv")
+        counters = daemon.status().counters
+        if counters.dropped_frames or counters.mistimed:
+            return None
+        assert result.returncode == 0, result.stderr
+        replayed = rows(tmp_path / "live.csv")
+        return all(float(row["latency_ms"]) < 40 or row["mode"] == "stereo" for row in replayed) and replayed
+
+    for _ in range(2):
+        replayed = until(undisturbed_replay)
+        assert [row["time_s"] for row in replayed] == TIMES
+        assert [[row[name] for name in SEEN] for row in replayed] == [[row[name] for name in SEEN] for row in tracked]
+
+
+def test_frames_of_the_wrong_size_are_refused_before_anything_is_sent(daemon, folder, tmp_path):
+    result = replay(daemon, folder, tmp_path / "live.csv", ["--frames", "a=small.npy", "--frame-times", "times.csv"])
+    assert result.returncode == 1
+    assert "64 rows" in result.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_track_never_writes_over_an_input(folder):
+    result = tidaltrack("track", "bundle", *FILES, "--out", "markers.csv", cwd=folder)
+    assert "one of the inputs" in result.stderr
+    assert (folder / "markers.csv").read_text().startswith("time_s,chest")
+
+
+def test_a_daemon_without_a_bundle_is_named(daemon):
+    daemon.end()
+    with pytest.raises(InputError, match="tidaltrack load"):
+        live.await_loaded(daemon)
+
+
+def test_an_absent_daemon_is_named(started):
+    with pytest.raises(InputError, match="tidaltrack serve"):
+        live.Daemon(f"{started.address}/absent").status(timeout_s=0.1)
+
+
+def test_a_session_that_ends_under_a_replay_leaves_no_track(daemon, folder, tmp_path):
+    session = open_session([f"a={folder}/a.npy"], [folder / "times.csv"])
+    with pytest.raises(InputError, match="ended during the replay"):
+        live.replay(session, daemon, live.fresh_session(daemon), tmp_path / "live.csv", lambda _: daemon.end())
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_replay_does_not_take_over_a_daemon_in_use(daemon):
+    done = threading.Event()
+
+    def imager():
+        with connected(daemon) as (sender, _):
+            while not done.wait(0.05):
+                send_exposure(sender)
+
+    threading.Thread(target=imager).start()
+    try:
+        session = until(lambda: (status := daemon.status()).exposures_per_s and status.loaded.session)
+        with pytest.raises(InputError, match="another sender"):
+            live.fresh_session(daemon)
+    finally:
+        done.set()
+    assert daemon.status().loaded.session == session
+
+
+def test_a_daemon_that_cannot_start_says_why(tmp_path):
+    with pytest.raises(InputError, match="is not a bundle"):
+        live.running_daemon(tmp_path).__enter__()
