@@ -45,10 +45,12 @@ def test_a_bundle_holds_all_that_the_daemon_needs_and_no_training_images(model, 
     assert (agreements["a"].mean_mm > 1e-6) == (precision != "fp32")
 
 
-def test_the_motion_model_travels_under_the_seal(model, tmp_path):
+def test_the_motion_model_travels_under_the_seal_and_one_copied_in_is_refused(model, tmp_path):
     manifest = open_model(model)
     (model / MOTION).mkdir()
     (model / MOTION / "rehearsal.npz").write_bytes(b"breaths")
+    with pytest.raises(InputError, match="not made for this model"):
+        export_bundle(model, tmp_path / "bundle", Build())
     seal(model, manifest)
     bundle, _ = export_bundle(model, tmp_path / "bundle", Build())
     assert "motion/rehearsal.npz" in bundle.manifest.sha256

@@ -1,4 +1,4 @@
-"""The trainer's own network, in every form that export gives it."""
+"""The trainer's own networks, in every form that export gives them."""
 
 import numpy as np
 import onnx
@@ -10,6 +10,9 @@ from tests import fake_gpu
 from tidaltrack.export.precision import convert
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.runtime.backends.cpu import cpu_session, segment
+from tidaltrack.trainer.motion.examples import Examples
+from tidaltrack.trainer.motion.fit import Predictor
+from tidaltrack.trainer.motion.networks import TCN
 from tidaltrack.trainer.segmenter.network import Segmenter, write_onnx
 
 IMAGES = np.random.default_rng(0).standard_normal((8, 48, 64), "f4")
@@ -36,11 +39,14 @@ def build_plan():
 
 
 @pytest.mark.parametrize("backend", ["cpu", "tensorrt"])
-@pytest.mark.parametrize(("precision", "stored", "limit"), [("fp16", "FLOAT16", 0.003), ("int8", "INT8", 0.08)])
-def test_the_weights_have_the_precision_and_the_scores_stay_close(graph, precision, stored, limit, backend):
+@pytest.mark.parametrize(
+    ("precision", "stored", "kept", "limit"),
+    [("fp16", onnx.TensorProto.FLOAT16, 0, 0.003), ("int8", onnx.TensorProto.INT8, 2, 0.08)],
+)
+def test_the_weights_have_the_precision_and_the_scores_stay_close(graph, precision, stored, kept, limit, backend):
     converted = convert(graph, precision, backend, IMAGES)
     weights = [each for each in onnx.load_from_string(converted).graph.initializer if len(each.dims) == 4]
-    assert {onnx.TensorProto.DataType.Name(each.data_type) for each in weights} == {stored}
+    assert sum(each.data_type == stored for each in weights) == len(weights) - kept > 0
     before, after = (segment(cpu_session(each), IMAGES[0]) for each in (graph, converted))
     assert after.dtype == np.float32
     assert 0 < (after - before).std() / before.std() < limit
@@ -49,6 +55,11 @@ def test_the_weights_have_the_precision_and_the_scores_stay_close(graph, precisi
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
 def test_tensorrt_rtx_builds_the_segmenter(graph, build_plan, precision):
     assert len(build_plan(convert(graph, precision, "tensorrt", IMAGES))) > 50_000
+
+
+def test_tensorrt_rtx_builds_the_motion_model(build_plan):
+    examples = Examples(np.arange(8.0), IMAGES[:, :3, :20].astype(float), IMAGES[:, 0, :3].astype(float))
+    assert len(build_plan(Predictor(TCN, examples).to_onnx())) > 10_000
 
 
 def test_a_graph_that_tensorrt_rejects_is_refused_with_its_reason(graph, build_plan):

@@ -16,8 +16,8 @@ from tidaltrack.protocol.manifest import (
     SEGMENTER,
     BackendName,
     BundleManifest,
+    ModelManifest,
     Precision,
-    Tracking,
     view_folder,
 )
 from tidaltrack.protocol.output import whole_folder
@@ -41,12 +41,12 @@ class Build:
 def export_bundle(
     model: Path, out: Path, build: Build, *, replace: bool = False
 ) -> tuple[Bundle, dict[str, Agreement]]:
-    tracking = open_model(model).tracking
+    manifest = open_model(model)
     _check_target(out, replace)
     with whole_folder(out, replace=replace) as draft:
         # The check runs the sealed files through the daemon's own backend, so what is checked is what is served.
-        with closing(open_backend(write_bundle(model, tracking, draft, build), build.gpus)) as backend:
-            agreements = compare(model, tracking, backend)
+        with closing(open_backend(write_bundle(model, manifest, draft, build), build.gpus)) as backend:
+            agreements = compare(model, manifest.tracking, backend)
         if faults := faults_by_view(agreements):
             raise InputError(
                 f"The {build.precision} export does not track like the trained model: {'; '.join(faults)}. "
@@ -60,9 +60,9 @@ def export_bundle(
     return open_bundle(out), agreements
 
 
-def write_bundle(model: Path, tracking: Tracking, folder: Path, build: Build) -> Bundle:
+def write_bundle(model: Path, manifest: ModelManifest, folder: Path, build: Build) -> Bundle:
     """Fill an empty folder and seal it, unchecked."""
-    engines = {}
+    tracking, engines = manifest.tracking, {}
     for view, gpu in assign_gpus(build.backend, tracking.views, build.gpus).items():
         source, target = view_folder(model, view), view_folder(folder, view)
         target.mkdir(parents=True)
@@ -76,6 +76,11 @@ def write_bundle(model: Path, tracking: Tracking, folder: Path, build: Build) ->
     if engines:
         (folder / MODEL_PATH).write_bytes(bytes(model.resolve()))
     if (model / MOTION).is_dir():
+        if not any(Path(name).is_relative_to(MOTION) for name in manifest.sha256):
+            raise InputError(
+                f"{model / MOTION} was not made for this model, and may be another patient's. "
+                "Remove it, or run `tidaltrack train-motion`."
+            )
         shutil.copytree(model / MOTION, folder / MOTION)
     seal(folder, BundleManifest(tracking=tracking, backend=build.backend, precision=build.precision, engines=engines))
     return open_bundle(folder)

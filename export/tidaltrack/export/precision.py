@@ -34,10 +34,11 @@ class _Reader:
 
 
 def _quantise(model: onnx.ModelProto, backend: BackendName, calibration: Image) -> onnx.ModelProto:
-    """Every convolution takes 8 bits. The last gives floats: positions lie in small differences between scores."""
+    """The first and the last convolution stay in FP32: they cost little, and rounding them moves positions most."""
     for number, node in enumerate(model.graph.node):
         node.name = f"{node.op_type}_{number}"
-    last = max(number for number, node in enumerate(model.graph.node) if node.op_type == "Conv")
+    convolutions = [number for number, node in enumerate(model.graph.node) if node.op_type == "Conv"]
+    inner = model.graph.node[convolutions[0] + 1 : convolutions[-1]] if len(convolutions) > 2 else model.graph.node
     signed = backend == "tensorrt"  # it takes neither zero points nor integer biases
     with tempfile.TemporaryDirectory() as scratch:
         quantization.quantize_static(
@@ -47,7 +48,7 @@ def _quantise(model: onnx.ModelProto, backend: BackendName, calibration: Image) 
             per_channel=True,
             op_types_to_quantize=["Conv", "Relu", "Add", "DepthToSpace"],
             activation_type=quantization.QuantType.QInt8 if signed else quantization.QuantType.QUInt8,
-            nodes_to_exclude=[node.name for node in model.graph.node[last + 1 :]],
+            nodes_to_quantize=[node.name for node in inner],
             extra_options={
                 "ActivationSymmetric": signed,
                 "WeightSymmetric": True,

@@ -28,10 +28,11 @@ class Trial:
 
 
 def run_trial(model: Path, build: Build) -> Trial:
-    tracking = open_model(model).tracking
+    manifest = open_model(model)
+    tracking = manifest.tracking
     images = {view: load_images(view_folder(model, view) / HELD_OUT_IMAGES) for view in tracking.views}
     with tempfile.TemporaryDirectory() as scratch:
-        bundle = write_bundle(model, tracking, Path(scratch), build)
+        bundle = write_bundle(model, manifest, Path(scratch), build)
         with closing(open_backend(bundle, build.gpus)) as backend:
             agreements = compare(model, tracking, backend)
             times_ms, repeatable = _run_together(backend, images)

@@ -57,7 +57,7 @@ def selftest(
     from tidaltrack.export.selftest import run_trial
 
     failed = []
-    for each in [precision] if precision else get_args(Precision):
+    for each in [precision] if precision else reversed(get_args(Precision)):
         print(f"{each} on the {backend} backend:", flush=True)
         trial = run_trial(model, Build(each, backend, _parse_gpus(gpus)))
         _print_views(trial.agreements, trial.engines)
@@ -66,7 +66,7 @@ def selftest(
         if trial.faults:
             failed.append(each)
     if failed:
-        raise InputError(f"The self-test failed in {' and '.join(failed)}. Do not use that on this workstation.")
+        raise InputError(f"The self-test failed in {' and '.join(failed)}. Do not use that for this model here.")
 
 
 def _parse_gpus(options: list[str] | None) -> dict[str, int]:

@@ -4,9 +4,8 @@ from typing import Literal
 
 import msgspec
 
-from tidaltrack.protocol.client import MAX_AHEAD_NS
 from tidaltrack.protocol.decision import LIFETIME_NS, Hold
-from tidaltrack.protocol.messages import Published
+from tidaltrack.protocol.messages import MAX_AHEAD_NS, Published
 
 # Holds that come with every session. Any other is a fault.
 ROUTINE = frozenset({Hold.NO_BUNDLE, Hold.LEARNING, Hold.RECOVERING, Hold.COUCH_MOVED, Hold.OUTSIDE_WINDOW})
