@@ -85,7 +85,7 @@ class Chart:
     def y_ticks(self) -> list[tuple[float, str]]:
         if self.lanes:
             return [(self.top + LANE * (index + 0.5), name) for index, name in enumerate(self.lanes)]
-        return [(float(self.down(at)), _label(at)) for at in _ticks(self.y_range, self.plot_height / 24)]
+        return [(float(self.down(at)), _label(at)) for at in _ticks(self.y_range, self.plot_height / 14)]
 
     def across(self, x: ArrayLike) -> Floats:
         return np.asarray(np.interp(np.asarray(x, float), self.x_range, (self.left, self.right)).round(1))

@@ -28,6 +28,7 @@ UNIX_TIME_S = 1e9  # later times are dates, and the report counts from the first
 class History:
     track: Track
     timeline: Timeline
+    outlooks_mm: Floats  # of each of the timeline's decisions: the forecast's x, y and z, and the margin
     settings: Settings  # of a track, only the lead and the window are known; the rest are the defaults
     planned_mm: Point | None
     origin_s: float = 0.0  # what was taken off the file's times
@@ -70,13 +71,15 @@ def _from_first_exposure(track: Track) -> tuple[Track, float]:
 
 def _of_track(path: Path) -> History:
     track, origin_s = _from_first_exposure(read_track(path))
-    timeline = Timeline.of_track(track)
+    timeline, outlooks_mm = Timeline.of_track(track), np.column_stack([track.predicted_mm, track.margin_mm])
     if (setup := track.setup) is None:
         note = "This track does not give its settings, so the report takes the default lead and window."
-        return History(track, timeline, Settings(), None, origin_s, notes=(note,))
+        return History(track, timeline, outlooks_mm, Settings(), None, origin_s, notes=(note,))
     size = setup.window_mm
     window = Window(half_widths_mm=size) if isinstance(size, tuple) else Window(radius_mm=size)
-    return History(track, timeline, Settings(lead_ms=setup.lead_ms, window=window), setup.planned_mm, origin_s)
+    return History(
+        track, timeline, outlooks_mm, Settings(lead_ms=setup.lead_ms, window=window), setup.planned_mm, origin_s
+    )
 
 
 def _of_recording(path: Path) -> History:
@@ -84,13 +87,14 @@ def _of_recording(path: Path) -> History:
     tracking, settings = recording.opening.tracking, recording.opening.settings
     rows = io.StringIO()
     writer = TrackWriter(rows, list(tracking.views), None, Setup.of(recording.opening.loaded()))
-    decided_s, gates, reasons = array("d"), [], []
+    decided_s, outlooks_mm, gates, reasons = array("d"), array("d"), [], []
     beams, couch_moves_s, counters = [], [], None
     for item in recording.items(["decision", "beam", "couch_moved", "closing"]):
         if isinstance(item, Published):
             decision = item.decision
             writer.add(decision, (item.sent_ns - (decision.exposure_ns or 0)) / 1e6)
             decided_s.append(decision.time_ns / 1e9)
+            outlooks_mm.extend([*(decision.predicted_mm or [np.nan] * 3), decision.margin_mm or 0])
             gates.append(decision.gate)
             reasons.append(tuple(map(str, decision.reasons)))
         elif isinstance(item, Beam):
@@ -113,6 +117,7 @@ def _of_recording(path: Path) -> History:
     return History(
         track,
         timeline,
+        np.reshape(outlooks_mm, (-1, 4))[during],
         settings,
         tracking.planned_mm,
         origin_s,

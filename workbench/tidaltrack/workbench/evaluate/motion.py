@@ -44,7 +44,7 @@ def baseline(time_s: Floats, position_mm: Floats) -> Baseline | None:
     if len(time_s) < 2 or time_s[-1] - time_s[0] <= BASELINE_S:
         return None
     half_s = BASELINE_S / 2
-    stands_s = np.minimum(np.gradient(time_s), 2 * np.median(np.diff(time_s)))
+    stands_s = np.minimum(np.gradient(time_s), max(0.25, 2 * np.median(np.diff(time_s))))
     moments, means = [], []
     for centre_s in np.linspace(time_s[0] + half_s, time_s[-1] - half_s, 400):
         near = slice(*np.searchsorted(time_s, [centre_s - half_s, centre_s + half_s]))

@@ -24,13 +24,15 @@ class Timeline:
     duration_s: Floats
     gate: NDArray[np.bool_]
     reasons: list[tuple[str, ...]]
+    decision: NDArray[np.int64]  # the number of the latest decision
 
     @classmethod
     def of_track(cls, track: Track) -> Self:
         """A row stands until the next. A track says nothing about a pause in imaging, which counts as held."""
         steps = np.diff(track.time_s)
-        around = np.pad(steps, 1)
-        usual = np.maximum(around[:-2], around[2:]) if len(steps) > 1 else steps
+        # Two steps each way, because views that take turns make long and short steps alternate.
+        around = np.pad(steps, 2)
+        usual = np.max([around[:-4], around[1:-3], around[3:-1], around[4:]], axis=0) if len(steps) > 1 else steps
         paused = (steps > PAUSE_STEPS * usual) | (steps > MAX_STEP_S)
         lasts = np.where(paused, np.minimum(usual, MAX_STEP_S), steps)
         return cls.of_decisions(track.time_s, np.append(lasts, lasts[-1:].sum()), track.gate, track.reasons, PAUSE)
@@ -46,13 +48,16 @@ class Timeline:
     ) -> Self:
         """Each decision stands for `lasts_s` at most. The time from then to the next is held, for `silence`."""
         until_s = np.append(time_s[1:], time_s[-1] + lasts_s[-1])
-        stretches: list[tuple[float, bool, tuple[str, ...]]] = []
-        for start, lasts, until, on, why in zip(time_s, lasts_s, until_s, np.asarray(gate), reasons, strict=True):
-            stretches.append((start, on, () if on else why or (UNNAMED,)))
+        stretches: list[tuple[float, bool, tuple[str, ...], int]] = []
+        decisions = zip(time_s, lasts_s, until_s, np.asarray(gate), reasons, strict=True)
+        for number, (start, lasts, until, on, why) in enumerate(decisions):
+            stretches.append((start, on, () if on else why or (UNNAMED,), number))
             if start + lasts < until - 1e-6:
-                stretches.append((start + lasts, False, (silence,)))
-        starts, gates, whys = zip(*stretches, strict=True)
-        return cls(np.array(starts), np.diff([*starts, until_s[-1]]), np.array(gates, bool), list(whys))
+                stretches.append((start + lasts, False, (silence,), number))
+        starts, gates, whys, numbers = zip(*stretches, strict=True)
+        return cls(
+            np.array(starts), np.diff([*starts, until_s[-1]]), np.array(gates, bool), list(whys), np.array(numbers)
+        )
 
     @property
     def span_s(self) -> tuple[float, float]:

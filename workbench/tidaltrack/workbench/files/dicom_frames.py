@@ -2,8 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from datetime import UTC
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
@@ -12,13 +11,11 @@ import numpy as np
 import pydicom
 from pydicom import uid
 from pydicom.pixels import as_pixel_options, get_decoder, iter_pixels
-from pydicom.valuerep import DT
 
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.workbench.files.frames import Frames, Stored, check_count, reading
+from tidaltrack.workbench.files.dicom_times import TimedFile, copy_key, in_order, timed_file
+from tidaltrack.workbench.files.frames import Frames, Stored, reading
 
-# Where a file may keep the time of its first frame, best first: the date, and the time of day.
-CLOCKS = [("AcquisitionDateTime", ""), ("AcquisitionDate", "AcquisitionTime"), ("ContentDate", "ContentTime")]
 SCALES: dict[str, Literal["raw", "log"]] = {"LIN": "raw", "LOG": "log"}
 
 
@@ -34,15 +31,6 @@ class _Kind:
     photometric: str
 
 
-@dataclass(frozen=True, slots=True)
-class _File:
-    path: Path
-    count: int
-    instance: int | None
-    starts_ns: tuple[int | None, ...]  # by each of CLOCKS
-    offsets_ns: Sequence[int] | None  # of each frame from the start
-
-
 def is_dicom(path: Path) -> bool:
     """Older systems leave out the preamble, and begin with an element of group 2 or 8."""
     with path.open("rb") as file:
@@ -52,14 +40,16 @@ def is_dicom(path: Path) -> bool:
 
 def open_dicom(source: Path, paths: Sequence[Path]) -> Frames:
     """`paths` come in the order of their names, which counts only where times and instance numbers do not."""
-    files: dict[str, _File] = {}
+    files: dict[str, TimedFile] = {}
     kinds: dict[_Kind, Path] = {}
+    notes: tuple[str, ...] = ()
     for path in paths:
         with reading(path), path.open("rb") as file, warnings.catch_warnings(action="ignore"):
             header = _header(file)
             if "Rows" in header and header.get("Modality") not in ("CT", "MR", "PT", "RTDOSE"):
                 kinds.setdefault(_kind(header), path)
-                files.setdefault(str(header.get("SOPInstanceUID") or path) + _when(header), _file(path, header))
+                notes = notes if files else tuple(f"{source} {remark}." for remark in _remarks(header))
+                files.setdefault(str(header.get("SOPInstanceUID") or path) + copy_key(header), timed_file(path, header))
     if not kinds:
         raise InputError(f"{source} has DICOM, but no X-ray frames. Name the RT Image or XA files of one view.")
     (kind, first), *others = kinds.items()
@@ -69,21 +59,18 @@ def open_dicom(source: Path, paths: Sequence[Path]) -> Frames:
             f"{first} and {others[0][1]} differ in {' and '.join(differing).replace('_', ' ')}. "
             "Keep one view of one patient's session in a folder."
         )
-    ordered, times_ns = _in_order(list(files.values()))
-    count = sum(file.count for file in ordered)
-    frames = Frames(source, count, kind.shape, partial(_pixels, [file.path for file in ordered]), times_ns)
-    notes = []
-    if kind.photometric == "MONOCHROME1" and not kind.sign:
-        notes.append(f"{source} asks to be shown inverted (MONOCHROME1). Its stored values are used.")
-    if kind.relationship == "DISP":
-        notes.append(f"{source} was processed for display (DISP). Unprocessed frames are closer to those of training.")
-    return replace(
-        frames,
+    ordered, times_ns = in_order(list(files.values()))
+    return Frames(
+        source,
+        sum(file.count for file in ordered),
+        kind.shape,
+        partial(_pixels, [file.path for file in ordered]),
+        times_ns,
         patient_id=kind.patient_id,
         scale=SCALES.get(kind.relationship),
         bright=None if not kind.sign else "air" if kind.sign > 0 else "dense",
         full_scale=kind.full_scale,
-        notes=tuple(notes),
+        notes=notes,
     )
 
 
@@ -104,79 +91,44 @@ def _find(header: pydicom.Dataset, keyword: str) -> Any:
 def _rescale(header: pydicom.Dataset) -> tuple[int, int]:
     """The sign and offset that put the rescale's zero at zero. Its gain changes no position and would cost bits."""
     slope = float(_find(header, "RescaleSlope") or 1)
-    return 1 if slope > 0 else -1, round(float(_find(header, "RescaleIntercept") or 0) / abs(slope))
+    direction, offset = 1 if slope > 0 else -1, round(float(_find(header, "RescaleIntercept") or 0) / abs(slope))
+    if not header.PixelRepresentation and offset + direction * _highest(header) / 2 < 1:
+        # Half of the range or more would be negative, so that zero is no dark level: the range is kept from 0 up.
+        return direction, 0 if direction > 0 else _highest(header)
+    return direction, offset
+
+
+def _highest(header: pydicom.Dataset) -> int:
+    return int(2 ** (header.BitsStored - header.PixelRepresentation) - 1)
+
+
+def _remarks(header: pydicom.Dataset) -> Iterator[str]:
+    """Whatever else the file says about its values, so that nothing is applied or passed over in silence."""
+    direction, offset = _rescale(header)
+    if (direction, offset) != (1, 0):
+        yield f"has a rescale, so each value is read as {offset} {'+' if direction > 0 else '-'} the stored one"
+    elif float(_find(header, "RescaleIntercept") or 0) <= -1:
+        yield "has a rescale that would make its values negative. Its stored values are used"
+    if "ModalityLUTSequence" in header:
+        yield "has a modality look-up table, which is not applied"
+    if header.PhotometricInterpretation == "MONOCHROME1" and not _find(header, "PixelIntensityRelationshipSign"):
+        yield "asks to be shown inverted (MONOCHROME1), which does not say whether air is bright. It is not inverted"
+    if _find(header, "PixelIntensityRelationship") == "DISP":
+        yield "was processed for display (DISP). Unprocessed frames are closer to those of training"
 
 
 def _kind(header: pydicom.Dataset) -> _Kind:
     direction, offset = _rescale(header)
-    highest = 2 ** (header.BitsStored - header.PixelRepresentation) - 1
+    if header.PhotometricInterpretation == "PALETTE COLOR":
+        raise ValueError("it holds indices into a palette, not grey values")
     return _Kind(
         str(header.get("PatientID") or "").strip(),
         (header.Rows, header.Columns),
         str(_find(header, "PixelIntensityRelationship") or "").upper(),
         direction * int(_find(header, "PixelIntensityRelationshipSign") or 0),
-        min(max(direction * highest, 0) + offset, 65535),
+        min(max(direction * _highest(header), 0) + offset, 65535),
         header.PhotometricInterpretation,
     )
-
-
-def _when(header: pydicom.Dataset) -> str:
-    """Careless exporters give every frame one UID, so a copy must have the same time and number too."""
-    return str(
-        [header.get(keyword) for keyword in ("AcquisitionDateTime", "AcquisitionTime", "ContentTime", "InstanceNumber")]
-    )
-
-
-def _instant_ns(text: str) -> int:
-    moment = DT(text)
-    whole_s = moment.replace(microsecond=0, tzinfo=UTC).timestamp()
-    return int(whole_s) * 10**9 + moment.microsecond * 1000
-
-
-def _start_ns(header: pydicom.Dataset, date: str, time: str) -> int | None:
-    if not header.get(time or date):
-        return None
-    day = header.get(date) or header.get("StudyDate") or "19700101"
-    return _instant_ns(f"{day}{header.get(time) if time else ''}".replace(":", ""))
-
-
-def _file(path: Path, header: pydicom.Dataset) -> _File:
-    count = int(header.get("NumberOfFrames") or 1)
-    check_count(path, count)
-    starts_ns = tuple(_start_ns(header, date, time) for date, time in CLOCKS)
-    contents = [
-        group.get("FrameContentSequence") or [{}] for group in header.get("PerFrameFunctionalGroupsSequence", [])
-    ]
-    stamps = [each[0].get("FrameReferenceDateTime") or each[0].get("FrameAcquisitionDateTime") for each in contents]
-    steps_ms = np.atleast_1d(np.array(header.get("FrameTimeVector", []), float))
-    offsets_ns: Sequence[int] | None = None
-    if len(stamps) == count and all(stamps):
-        starts_ns, offsets_ns = (0,) * len(CLOCKS), [_instant_ns(str(stamp)) for stamp in stamps]
-    elif len(steps_ms) == count or header.get("FrameTime") or count == 1:
-        frame_ms = float(header.get("FrameTime") or 0)
-        offsets_ms = np.cumsum(steps_ms) if len(steps_ms) == count else np.arange(count) * frame_ms
-        offsets_ns = np.rint((offsets_ms + float(header.get("FrameDelay") or 0)) * 1e6).astype(int).tolist()
-    return _File(path, count, header.get("InstanceNumber"), starts_ns, offsets_ns)
-
-
-def _in_order(files: list[_File]) -> tuple[list[_File], Stored | None]:
-    """The files in order of exposure, and each frame's time if some clock tells them all apart."""
-    for clock in range(len(CLOCKS)):
-        timed = [
-            (np.add(file.offsets_ns, start), file)
-            for file in files
-            if file.offsets_ns is not None and (start := file.starts_ns[clock]) is not None
-        ]
-        if len(timed) == len(files):
-            timed.sort(key=lambda pair: pair[0][0])
-            times_ns = np.concatenate([times for times, _ in timed])
-            if (np.diff(times_ns) > 0).all():
-                return [file for _, file in timed], times_ns
-    if len(files) == 1 and files[0].offsets_ns is not None and (np.diff(files[0].offsets_ns) > 0).all():
-        return files, np.array(files[0].offsets_ns)
-    if len({file.instance for file in files} - {None, ""}) == len(files):
-        files.sort(key=lambda file: int(file.instance or 0))
-    return files, None
 
 
 def _pixels(paths: list[Path]) -> Iterator[Stored]:

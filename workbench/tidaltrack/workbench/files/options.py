@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from tidaltrack.protocol.errors import InputError
@@ -14,6 +15,13 @@ def named_path(option: str | Path) -> tuple[str, Path]:
     if not sign or "/" in name or Path(option).exists():
         return "", Path(option)
     return name.strip(), Path(rest.strip()).expanduser()
+
+
+def paths_by_view(option: str, values: Sequence[str | Path]) -> dict[str, Path]:
+    paths = dict(map(named_path, values))
+    if not paths or "" in paths or len(paths) < len(values):
+        raise InputError(f"Give {option} once for each view, as VIEW=FILE: {option} a=FILE {option} b=FILE.")
+    return paths
 
 
 def typed_point(option: str, typed: str) -> Point:

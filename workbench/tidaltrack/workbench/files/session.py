@@ -14,7 +14,7 @@ from tidaltrack.protocol.messages import Loaded
 from tidaltrack.runtime.events import MarkerSample, Pixels
 from tidaltrack.workbench.files.frame_times import FrameTimes, read_frame_times
 from tidaltrack.workbench.files.frames import Frames
-from tidaltrack.workbench.files.options import named_path
+from tidaltrack.workbench.files.options import named_path, paths_by_view
 from tidaltrack.workbench.files.sources import open_frames
 from tidaltrack.workbench.files.traces import Trace, read_markers
 
@@ -91,7 +91,7 @@ def open_session(
     marker_offset_s: float = 0.0,
 ) -> Session:
     """Check all that can be checked before the first frame. The arguments are the command's options as typed."""
-    paths = _by_view("--frames", frames)
+    paths = paths_by_view("--frames", frames)
     if tracking and (unknown := paths.keys() - tracking.views.keys()):
         raise InputError(
             f'The bundle has no view "{min(unknown)}". It has: {", ".join(tracking.views)}. Use those in --frames.'
@@ -117,13 +117,6 @@ def _nanoseconds(time_s: float) -> int:
 
 def _exposures(times: FrameTimes, shift_ns: int) -> Iterator[Exposure]:
     return (Exposure(int(time_ns) + shift_ns, times.text(index)) for index, time_ns in enumerate(times.time_ns))
-
-
-def _by_view(option: str, values: Sequence[str | Path]) -> dict[str, Path]:
-    paths = dict(map(named_path, values))
-    if not paths or "" in paths or len(paths) < len(values):
-        raise InputError(f"Give {option} once for each view, as VIEW=FILE: {option} a=FILE {option} b=FILE.")
-    return paths
 
 
 def _as_trained(view: str, source: Frames, tracking: Tracking | Loaded) -> Frames:
@@ -158,7 +151,7 @@ def _as_trained(view: str, source: Frames, tracking: Tracking | Loaded) -> Frame
 
 def _given_times(options: Sequence[str | Path], sources: dict[str, Frames]) -> dict[str, FrameTimes]:
     name, path = named_path(options[0])
-    paths = dict.fromkeys(sources, path) if len(options) == 1 and not name else _by_view("--frame-times", options)
+    paths = dict.fromkeys(sources, path) if len(options) == 1 and not name else paths_by_view("--frame-times", options)
     if paths.keys() != sources.keys():
         raise InputError(
             f"--frame-times names {', '.join(paths)}, but --frames names {', '.join(sources)}. "
@@ -168,8 +161,8 @@ def _given_times(options: Sequence[str | Path], sources: dict[str, Frames]) -> d
     for view, path in paths.items():
         if (count := len(read[path].time_ns)) != sources[view].count:
             raise InputError(
-                f"{sources[view].path} has {sources[view].count} frames, but {path} has {count} times. Each frame needs "
-                "its own: look for a lost frame or a cut file, or give --frame-times VIEW=FILE for each view."
+                f"{sources[view].path} has {sources[view].count} frames, but {path} has {count} times. "
+                "Each frame needs its own: look for a lost frame or a cut file, or give --frame-times VIEW=FILE."
             )
     return {view: read[paths[view]] for view in sources}
 
@@ -182,7 +175,8 @@ def _own_times(sources: dict[str, Frames]) -> dict[str, FrameTimes]:
             raise InputError(f"{source.path} does not give each frame a time of its own. Give them with --frame-times.")
         times[view] = source.times_ns
     first_ns = min(each[0] for each in times.values())
-    return {view: FrameTimes(each - first_ns) for view, each in times.items()}
+    notes = ("The frames carry their own times, which are counted from the first frame.",)
+    return {view: FrameTimes(each - first_ns, notes=notes) for view, each in times.items()}
 
 
 def _span_s(times: dict[str, FrameTimes]) -> tuple[float, float]:
@@ -205,11 +199,17 @@ def _span_s(times: dict[str, FrameTimes]) -> tuple[float, float]:
 
 
 def _during(markers: Trace, first_s: float, last_s: float, offset_s: float) -> Trace | None:
+    spans = (
+        f"The markers run from {markers.time_s[0]:.2f} to {markers.time_s[-1]:.2f} s, "
+        f"and the frames from {first_s:.2f} to {last_s:.2f} s"
+    )
     if markers.time_s[-1] < first_s or markers.time_s[0] > last_s + 1:
         raise InputError(
-            f"The markers run from {markers.time_s[0]:.2f} to {markers.time_s[-1]:.2f} s, but the frames from "
-            f"{first_s:.2f} to {last_s:.2f} s. Give this session's markers, or shift their clock: if both began "
-            f"together, --marker-offset-s {offset_s + first_s - markers.time_s[0]:.3f}."
+            f"{spans}. Give this session's markers, or shift their clock: if both began together, "
+            f"--marker-offset-s {offset_s + first_s - markers.time_s[0]:.3f}."
         )
+    if markers.time_s[0] > first_s + 1 or markers.time_s[-1] < last_s - 1:
+        note = f"{spans}. If their clocks differ, give --marker-offset-s."
+        markers = replace(markers, notes=(*markers.notes, note))
     kept = (markers.time_s >= first_s - MARKER_LEAD_IN_S) & (markers.time_s <= last_s + 1e-6)
     return replace(markers, time_s=markers.time_s[kept], values=markers.values[kept]) if kept.any() else None

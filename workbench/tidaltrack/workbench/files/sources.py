@@ -57,6 +57,8 @@ def _listing(folder: Path) -> list[Path]:
 def _check_numbering(folder: Path, images: list[Path]) -> None:
     """A second series, or a stray picture, would put frames at the wrong times."""
     names = [str(image.relative_to(folder).with_suffix("")).lower() for image in images]
+    if re.search(r"\d\.\d", " ".join(names)) and names != natsorted(names, alg=ns.FLOAT):
+        raise InputError(f"The names in {folder} hold decimals, which could be in either order. Number them 1, 2, 3.")
     for (name, image), (next_name, next_image) in pairwise(zip(names, images, strict=True)):
         same_number = list(map(int, re.findall(r"\d+", name))) == list(map(int, re.findall(r"\d+", next_name)))
         if same_number or re.sub(r"\d+", "0", name) != re.sub(r"\d+", "0", next_name):

@@ -22,15 +22,19 @@ def open_tiff(path: Path) -> Frames:
         shape = (page.imagelength, page.imagewidth)
         if page.photometric == tifffile.PHOTOMETRIC.PALETTE and not tiff.is_imagej:
             raise InputError(f"{path} holds indices into a palette. Export the detector's grey values.")
+        claimed = (tiff.imagej_metadata or {}).get("images", 0)
+        if claimed * page.nbytes > path.stat().st_size and page.compression == tifffile.COMPRESSION.NONE:
+            raise InputError(f"{path} is too short for its {claimed} frames. Copy it again.")
         inverted = page.photometric == tifffile.PHOTOMETRIC.MINISWHITE
         notes = (f"{path} asks to be shown inverted (WhiteIsZero). Its stored values are used.",) if inverted else ()
         # A large ImageJ stack has a directory for its first frame only, and so do some stacks of a few frames.
         if count == 1 and (series := tiff.series[0]).shape[:-2] and series.shape[-2:] == shape:
             count = math.prod(series.shape[:-2])
-            if series.dataoffset is not None:
-                dtype = series.dtype.newbyteorder(tiff.byteorder)
-                read = partial(_mapped, path, series.dataoffset, dtype, (count, *shape))
-                return Frames(path, count, shape, read, notes=notes)
+            if series.dataoffset is None:
+                return Frames(path, count, shape, lambda: iter(tifffile.imread(path).reshape(-1, *shape)), notes=notes)
+            dtype = series.dtype.newbyteorder(tiff.byteorder)
+            read = partial(_mapped, path, series.dataoffset, dtype, (count, *shape))
+            return Frames(path, count, shape, read, notes=notes)
     return Frames(path, count, shape, partial(_pages, path), notes=notes)
 
 
@@ -59,10 +63,8 @@ def open_picture(path: Path) -> Frames:
 def _pages(path: Path) -> Iterator[Stored]:
     with tifffile.TiffFile(path) as tiff:
         for page in tiff.pages:
-            shape = (page.keyframe.imagelength, page.keyframe.imagewidth)
-            check_shape(path, shape)
-            pixels = page.asarray(maxworkers=1)
-            yield from pixels.reshape(-1, *shape) if pixels.shape[-2:] == shape else [pixels]
+            check_shape(path, (page.keyframe.imagelength, page.keyframe.imagewidth))
+            yield page.asarray(maxworkers=1)
 
 
 def _mapped(

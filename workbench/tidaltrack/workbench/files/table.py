@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from tidaltrack.protocol.errors import InputError
@@ -21,9 +21,11 @@ TIME_UNITS = {
     **dict.fromkeys(["us", "microseconds"], -6),
     **dict.fromkeys(["ns", "nanoseconds"], -9),
 }
+MM_PER_UNIT = {"mm": 1.0, "cm": 10.0, "m": 1000.0}
 _TIME = re.compile(rf"(?:t|(?:frame_?|elapsed_?)?time(?:_?stamp)?)(?:_in)?(?:_?({'|'.join(TIME_UNITS)}))?")
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d{1,3})?", re.IGNORECASE | re.ASCII)
-_NO_VALUE = {"", "nan", "-nan", "na", "n/a", "#n/a", "null", "none", "inf", "-inf", "+inf"}
+_COMMENT = re.compile(r"#(?!#+$|[A-Z/0]+[!?]?$)")  # but not a spreadsheet's #### or #VALUE!
+_NO_VALUE = {"", "nan", "-nan", "na", "n/a", "#n/a", "#nv", "null", "none", "inf", "-inf", "+inf"}
 # Steps of a clock that has no unit in its header. Anything else could be either, or a counter.
 _STEP_OF_SECONDS, _STEP_OF_MILLISECONDS = (0.002, 0.6), (4, 1500)
 
@@ -31,6 +33,10 @@ _STEP_OF_SECONDS, _STEP_OF_MILLISECONDS = (0.002, 0.6), (4, 1500)
 def column_name(text: str) -> str:
     """`Time (s)`, `TIME [S]` and `time_s` are one name."""
     return re.sub(r"[\W_]+", "_", text.casefold()).strip("_")
+
+
+def is_remark(cell: str) -> bool:
+    return cell[:1].isalpha() and cell.lower() not in _NO_VALUE
 
 
 def check_size(path: Path) -> None:
@@ -43,10 +49,16 @@ class Table:
 
     def __init__(self, path: Path, lines: Iterator[str]) -> None:
         self.path = path
-        self._above, delimiter, self._headings = _find_header(path, lines)
+        self._above, delimiter, self.headings = _find_header(path, lines)
         self._reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=False)
         self._decimal_marks: dict[str, int] = {}
-        self.names = [column_name(heading) for heading in self._headings]
+        self._rows = self._filled_rows()
+        self.names = [column_name(heading) for heading in self.headings]
+        if first := next(self._rows, None):
+            if any(column_name(cell) in TIME_UNITS for cell in first) and not any(map(_NUMBER.fullmatch, first)):
+                self.names = [self._with_unit(name, unit) for name, unit in zip(self.names, first, strict=True)]
+            else:
+                self._rows = chain([first], self._rows)
         if twice := next((name for name in self.names if name and self.names.count(name) > 1), None):
             raise InputError(f'{path} has two columns named "{twice}". Give each its own name.')
         clocks = {column: match[1] for column, name in enumerate(self.names) if (match := _TIME.fullmatch(name))}
@@ -63,11 +75,23 @@ class Table:
 
     def rows(self) -> Iterator[list[str]]:
         """Each row that is not empty or a comment, with one cell for each name."""
-        width = len(self.names)
-        named = max(column for column, name in enumerate(self.names) if name) + 1
+        return self._rows
+
+    def _with_unit(self, name: str, cell: str) -> str:
+        """Some instruments write the units in a row of their own."""
+        unit, own = column_name(cell), name.rpartition("_")[2]
+        if not unit or not name or unit == own:
+            return name
+        if own in {*TIME_UNITS, *MM_PER_UNIT}:
+            raise self.error(f'it gives "{cell}" as the unit of {name}. Make the two agree, or remove the row.')
+        return f"{name}_{unit}"
+
+    def _filled_rows(self) -> Iterator[list[str]]:
+        width = len(self.headings)
+        named = max(column for column, heading in enumerate(self.headings) if heading) + 1
         for cells in self._reader:
             cells = [cell.strip() for cell in cells]
-            if not any(cells) or cells[0].startswith("#") or cells == self._headings:
+            if not any(cells) or _COMMENT.match(cells[0]) or cells == self.headings:
                 continue
             if len(cells) < named or any(cells[named:]):
                 raise self.error(
@@ -83,7 +107,7 @@ class Table:
             return "nan"
         if not _NUMBER.fullmatch(cell) or not math.isfinite(float(cell.replace(",", "."))):
             raise self.error(
-                f'"{cell[:40]}" under {self._headings[column]} is not a plain number. '
+                f'"{cell[:40]}" under {self.headings[column]} is not a plain number. '
                 "Write it without units or thousands separators, or remove it."
             )
         if mark := "," if "," in cell else "." if "." in cell else "":
@@ -102,7 +126,7 @@ class Table:
         """The power of ten that takes the time column to seconds, given its usual step, and a note if inferred."""
         if self._time_unit:
             return TIME_UNITS[self._time_unit], []
-        heading = self._headings[self.time_column]
+        heading = self.headings[self.time_column]
         for unit, (low, high) in {"seconds": _STEP_OF_SECONDS, "milliseconds": _STEP_OF_MILLISECONDS}.items():
             if low <= step <= high:
                 return TIME_UNITS[unit], [f'{self.path}: "{heading}" steps by {step:g}, so it is read as {unit}.']

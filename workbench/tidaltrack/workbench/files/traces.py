@@ -14,14 +14,14 @@ from tidaltrack.protocol.geometry import Floats
 from tidaltrack.protocol.messages import MAX_CHANNELS
 from tidaltrack.workbench.files.options import named_path
 from tidaltrack.workbench.files.rpm import is_rpm, read_rpm
-from tidaltrack.workbench.files.table import Table, column_name, open_table
+from tidaltrack.workbench.files.table import MM_PER_UNIT, Table, column_name, is_remark, open_table
 
 AXES = ("x_mm", "y_mm", "z_mm")
 MAX_MISPLACED_ROWS = 5  # in a row; more is a clock that restarted, not a glitch
 MAX_STEP_S = 2.5
-GAP_STEPS = 2.5  # a longer silence than this many usual steps is not interpolated across
+# A straight line bridges one missing sample, or any gap up to the first of these, but none past the second.
+BRIDGED_S = (0.25, 0.55)
 COUNTERS = {"", "frame", "frame_number", "frame_no", "index", "sample", "sample_number", "row", "no", "unnamed_0"}
-_MM_PER_UNIT = {"mm": 1.0, "cm": 10.0, "m": 1000.0}
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Trace:
         after = np.searchsorted(self.time_s, wanted)
         edges = np.concatenate([[-np.inf], self.time_s, [np.inf]])
         since, until = wanted - edges[after], edges[after + 1] - wanted
-        known = (since + until <= GAP_STEPS * self.step_s) | (np.minimum(since, until) <= 0.002)
+        known = (since + until <= np.clip(2.5 * self.step_s, *BRIDGED_S)) | (np.minimum(since, until) <= 0.002)
         return np.where(known[:, None], values, np.nan)
 
 
@@ -112,21 +112,32 @@ def _read_marker_file(path: Path) -> Trace:
     if not used.any():
         raise InputError(f"{path} has no marker values. Export the recording again.")
     channels = tuple(name for name, keep in zip(trace.channels, used, strict=True) if keep)
-    notes = [f"{path}: column {name} has no values and is left out." for name in trace.channels if name not in channels]
+    notes = [
+        f"{path}: column {name} has no numbers and is left out." for name in trace.channels if name not in channels
+    ]
     return Trace(trace.time_s, trace.values[:, used], channels, (*trace.notes, *notes))
 
 
 def _in_millimetres(name: str) -> tuple[str, float]:
     stem, _, unit = name.rpartition("_")
-    return (f"{stem}_mm", _MM_PER_UNIT[unit]) if stem and unit in _MM_PER_UNIT else (name, 1.0)
+    return (f"{stem}_mm", MM_PER_UNIT[unit]) if stem and unit in MM_PER_UNIT else (name, 1.0)
 
 
 def _read_columns(table: Table, columns: list[int]) -> Trace:
     numbers = array("d")
+    remarks: dict[int, InputError] = {}
     for cells in table.rows():
+        for column in columns:
+            if is_remark(cells[column]):
+                problem = f'"{cells[column][:40]}" stands among the numbers of {table.headings[column]}. Remove it.'
+                remarks.setdefault(column, table.error(problem))
+                cells[column] = ""
         if any(cells[column] for column in columns):
             numbers.extend([table.line, *(table.number(cells, column) for column in [table.time_column, *columns])])
     rows = np.frombuffer(numbers).reshape(-1, 2 + len(columns))
+    for column, error in remarks.items():
+        if np.isfinite(rows[:, 2 + columns.index(column)]).any():
+            raise error
     _require_samples(table.path, len(rows))
     exponent, notes = table.time_exponent(usual_step(rows[:, 1]))
     channels, gains = zip(*(_in_millimetres(table.names[column]) for column in columns), strict=True)

@@ -22,7 +22,7 @@ from tidaltrack.protocol.messages import Loaded
 from tidaltrack.protocol.output import whole_file
 from tidaltrack.workbench.files.frame_times import seconds_text
 from tidaltrack.workbench.files.session import SAME_EXPOSURE_NS, Exposure
-from tidaltrack.workbench.files.table import Table, open_table
+from tidaltrack.workbench.files.table import Table, column_name, open_table
 
 VERSION = 1
 NO_DECISION = "no_decision"  # the reason for an exposure that the daemon never answered
@@ -163,7 +163,7 @@ def read_track(path: Path) -> Track:
 
 def track_from_table(table: Table) -> Track:
     columns = _Columns(table)
-    views = [name.removesuffix("_u_px") for name in table.names if name.endswith("_u_px")]
+    views = [heading[:-5] for heading, name in zip(table.headings, table.names, strict=True) if name.endswith("_u_px")]
     reasons = {text: tuple(filter(None, re.split(r"[|;,\s]+", text))) for text in set(columns.words("reasons"))}
     return Track(
         time_s=columns.floats("time_s")[:, 0],
@@ -214,10 +214,10 @@ class _Columns:
             raise InputError(f"{table.path} has no exposures. Name a session that had frames.")
 
     def floats(self, *names: str) -> Floats:
-        return np.column_stack([self._numbers.get(name, np.full(self._count, np.nan)) for name in names])
+        return np.column_stack([self._numbers.get(column_name(name), np.full(self._count, np.nan)) for name in names])
 
     def words(self, name: str) -> list[str]:
-        return self._texts.get(name, [""] * self._count)
+        return self._texts.get(column_name(name), [""] * self._count)
 
 
 def _read_setup(path: Path, columns: _Columns) -> Setup:

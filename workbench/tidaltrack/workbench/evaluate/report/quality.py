@@ -12,7 +12,6 @@ from tidaltrack.workbench.evaluate.history import History
 from tidaltrack.workbench.evaluate.motion import ForecastErrors
 from tidaltrack.workbench.evaluate.page import UNKNOWN, Part, Section, Table, Text, Tile, Tiles, figure, percent
 from tidaltrack.workbench.evaluate.report.words import AXIS_NAMES, TIME, reference, short_name
-from tidaltrack.workbench.files.traces import usual_step
 
 MODES = {
     Mode.STEREO: "from two views",
@@ -50,7 +49,7 @@ def against_truth(history: History) -> Section:
     true_mm = history.truth.at(track.time_s)
     found = accuracy(track.position_mm, true_mm)
     tiles = [
-        Tile("Coverage", percent(found.coverage), f"of the {found.count:,} exposures with a truth have a position"),
+        Tile("Coverage", percent(found.coverage), f"of {found.count:,} exposures have a position"),
         Tile("Within 1 mm", percent(found.within_1mm), "in 3D; no position is a miss"),
         Tile("Within 2 mm", percent(found.within_2mm), "in 3D; no position is a miss"),
     ]
@@ -70,11 +69,11 @@ def against_truth(history: History) -> Section:
 
 def exposures(history: History) -> Section:
     track = history.track
-    count, step_s = len(track.time_s), usual_step(track.time_s)
+    count, total_s = len(track.time_s), history.timeline.total_s
     located = np.isfinite(track.position_mm).all(axis=1)
     modes = Counter(mode for mode, known in zip(track.mode, located, strict=True) if known)
     kinds = ", ".join(f"{modes[mode]:,} {words}" for mode, words in MODES.items() if modes[mode])
-    rate = f", usually {figure(1 / step_s, digits=1)} a second" if step_s else ""
+    rate = f", {figure(count / total_s, digits=1)} a second on average" if total_s else ""
     words = f"There were {count:,} exposures{rate}. {located.sum():,} gave a position{': ' if kinds else ''}{kinds}."
     rows = []
     for view, pixels in track.pixels.items():

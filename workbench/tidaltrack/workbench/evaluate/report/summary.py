@@ -54,9 +54,9 @@ def _facts(history: History) -> dict[str, str]:
         who = setup.identity
         facts = {"Patient": who.patient_id, "Plan": who.plan, "Target": who.target, "Bundle": setup.bundle}
     facts |= {
-        "Session": f"{duration(history.timeline.total_s)}, {len(history.track.time_s):,} exposures",
+        "Duration": duration(history.timeline.total_s),
         "Planned x, y, z (mm)": ", ".join(figure(each, digits=1) for each in history.planned_mm or ()),
-        "Window": history.settings.window.words,
+        "Window": history.settings.window.words.removeprefix("a ").capitalize(),
         "Lead": f"{history.settings.lead_ms:g} ms",
     }
     return {name: value or UNKNOWN for name, value in facts.items()}
@@ -69,7 +69,7 @@ def _tiles(history: History, delivery: Delivery | None, errors: ForecastErrors, 
 
     label = "Beam time outside the window"
     if delivery and np.isfinite(delivery.outside):
-        farthest = f"at most {figure(delivery.distance_mm.worst, 'mm', 1)} from the planned position"
+        farthest = f"at most {figure(delivery.distance_mm.worst, 'mm', 1)} from the plan"
         tone = "bad" if delivery.far_outside_s else "warn" if delivery.outside > NOTABLE_OUTSIDE else "plain"
         tiles.append(Tile(label, percent(delivery.outside), farthest, tone))
     else:

@@ -1,0 +1,29 @@
+import numpy as np
+import pytest
+
+from tidaltrack.workbench.evaluate.charts import Series, line_chart
+from tidaltrack.workbench.evaluate.motion import baseline, breath_period_s
+
+TIME_S = np.arange(0, 140.01, 0.1)
+
+
+def test_a_drift_shows_through_deep_breathing():
+    position_mm = np.outer(TIME_S / 60, [0, -1.5, 0.5]) + np.outer(np.sin(2 * np.pi * TIME_S / 3.7), [1, 10, 2])
+    line = baseline(TIME_S, position_mm)
+    assert line.slope_mm_per_min == pytest.approx([0, -1.5, 0.5], abs=0.01)
+    assert line.change_mm == pytest.approx([0, -3, 1], abs=0.06)  # from 10 s to 130 s
+    assert breath_period_s(TIME_S, position_mm) == pytest.approx(3.7, abs=0.05)
+
+
+def test_noise_alone_is_no_breathing_and_a_short_session_has_no_baseline():
+    noise_mm = np.random.default_rng(0).normal(0, 0.2, (len(TIME_S), 3))
+    assert np.isnan(breath_period_s(TIME_S, noise_mm))
+    assert baseline(TIME_S[:150], noise_mm[:150]) is None
+
+
+def test_a_long_line_is_thinned_without_losing_one_spike():
+    y = np.zeros(100_000)
+    y[54_321] = 10
+    chart = line_chart([Series("", np.arange(len(y)), y)], "", "", y_range=(0, 10))
+    assert chart.marks[0].path.count("L") < 2 * chart.width
+    assert chart.marks[0].path.count(f" {chart.top}L") == 1

@@ -1,0 +1,32 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from tidaltrack.workbench.evaluate.timeline import Timeline, time_outside
+
+
+def timeline(time_s, reasons=None):
+    reasons = reasons or [()] * len(time_s)
+    gate = np.array([not each for each in reasons])
+    return Timeline.of_track(SimpleNamespace(time_s=np.array(time_s, float), gate=gate, reasons=reasons))
+
+
+def test_a_pause_in_imaging_is_no_beam_time():
+    line = timeline([0, 0.1, 0.2, 2.0, 2.1, 2.2], [(), ("jump",), (), ("jump", "cough"), ("jump",), ()])
+    assert (line.total_s, line.open_s) == pytest.approx((2.3, 0.3))
+    holds = line.holds()
+    assert list(holds) == ["imaging_paused", "jump", "cough"]
+    assert holds["imaging_paused"] == pytest.approx(np.array([[0.3, 2.0]]))
+    assert holds["jump"] == pytest.approx(np.array([[0.1, 0.2], [2.0, 2.2]]))
+
+
+def test_a_lower_frame_rate_and_views_that_take_turns_are_no_pauses():
+    assert timeline([0, 0.1, 0.2, 1.2, 2.2, 3.2]).open_s == pytest.approx(4.2)
+    assert timeline([0, 0.005, 0.1, 0.105, 0.2, 0.205]).holds() == {}
+
+
+def test_time_outside_overlapping_spans():
+    allowed = np.array([[1, 3], [2.5, 4], [6, 7]])
+    assert time_outside(np.array([[0, 2], [3.5, 6.5]]), allowed) == pytest.approx(1 + 2)
+    assert time_outside(np.array([[0, 2]]), np.empty((0, 2))) == 2

@@ -1,0 +1,170 @@
+import lzma
+import shutil
+import tracemalloc
+
+import numpy as np
+import pytest
+from pydicom import Dataset, uid
+
+from tests.spot import write_spot_bundle
+from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.store import open_bundle
+from tidaltrack.workbench.files.session import open_session
+from tidaltrack.workbench.files.sources import open_frames
+
+STACK = np.fromfunction(lambda n, r, c: 1000 * n + 10 * r + c, (3, 5, 8)).astype("u2")
+
+
+def dataset(**attributes):
+    made = Dataset()
+    made.update(attributes)
+    return made
+
+
+def write(path, pixels, syntax=uid.ExplicitVRLittleEndian, bits=12, **attributes):
+    """With `syntax` None, as old systems do: no preamble and no file meta."""
+    image = dataset(SOPClassUID=uid.XRayAngiographicImageStorage, Modality="XA", PatientID="SPOT-1")
+    image.set_pixel_data(pixels, "MONOCHROME2", bits)
+    image.update(attributes)
+    path.parent.mkdir(exist_ok=True)
+    if syntax is None:
+        del image.file_meta
+        image.save_as(path, implicit_vr=True, little_endian=True)
+        return path
+    if syntax.is_compressed:
+        image.compress(syntax)
+    image.file_meta.TransferSyntaxUID = syntax
+    image.save_as(path, enforce_file_format=True)
+    return path
+
+
+def steps_ms(frames):
+    return (np.diff(frames.times_ns) / 1e6).tolist()
+
+
+@pytest.mark.parametrize(
+    "syntax",
+    [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian, uid.DeflatedExplicitVRLittleEndian, uid.RLELossless, None],
+)
+def test_a_multi_frame_file_in_any_encoding(tmp_path, syntax):
+    frames = open_frames(write(tmp_path / "IM0", STACK, syntax, FrameTime=66.7))
+    np.testing.assert_array_equal(list(frames), STACK)
+    assert steps_ms(frames) == [66.7, 66.7]
+
+
+def test_a_frame_time_vector_holds_steps(tmp_path):
+    assert steps_ms(open_frames(write(tmp_path / "a", STACK, FrameTimeVector=[0, 60, 75]))) == [60, 75]
+
+
+def test_an_enhanced_file_times_each_frame_and_states_its_polarity_in_a_group(tmp_path):
+    stamps = ["20260101235959.95", "20260102000000.01", "20260102000000.09"]
+    each = [dataset(FrameContentSequence=[dataset(FrameAcquisitionDateTime=stamp)]) for stamp in stamps]
+    values = dataset(PixelIntensityRelationship="LOG", PixelIntensityRelationshipSign=-1)
+    groups = [dataset(FramePixelDataPropertiesSequence=[values])]
+    path = write(tmp_path / "a", STACK, PerFrameFunctionalGroupsSequence=each, SharedFunctionalGroupsSequence=groups)
+    frames = open_frames(path)
+    assert (steps_ms(frames), frames.scale, frames.bright) == ([60, 80], "log", "dense")
+
+
+def test_single_frames_go_by_the_clock_that_tells_them_apart_and_a_copy_counts_once(tmp_path):
+    for name, frame, time in zip("cab", STACK, ["101459.9", "101500", "101500.25"], strict=True):
+        write(tmp_path / name, frame, Modality="RTIMAGE", AcquisitionTime="101459", ContentTime=time, InstanceNumber=1)
+    shutil.copy(tmp_path / "a", tmp_path / "a copy")
+    write(tmp_path / "slice", STACK[0].T, Modality="CT")
+    (tmp_path / "README").write_text("not DICOM")
+    frames = open_frames(tmp_path)
+    np.testing.assert_array_equal(list(frames), STACK)
+    assert steps_ms(frames) == [100, 250]
+
+
+def test_without_fine_times_the_instance_numbers_order_them_and_times_are_asked_for(tmp_path):
+    for name, frame, number in zip("cab", STACK, [2, 9, 10], strict=True):
+        write(tmp_path / name, frame, ContentTime="101500", InstanceNumber=number)
+    np.testing.assert_array_equal(list(open_frames(tmp_path)), STACK)
+    with pytest.raises(InputError, match="--frame-times"):
+        open_session([f"a={tmp_path}"])
+
+
+def test_two_views_keep_their_offset_and_count_from_the_first_frame(tmp_path):
+    a = write(tmp_path / "a", STACK, FrameTime=100, AcquisitionDateTime="20260101101500.03")
+    b = write(tmp_path / "b", STACK, FrameTime=100, AcquisitionDate="20260101", AcquisitionTime="101500")
+    exposures = open_session([f"a={a}", f"b={b}"]).exposures(0)
+    assert [each.time_s for each in exposures] == ["0", "0.03", "0.1", "0.13", "0.2", "0.23"]
+
+
+@pytest.mark.parametrize(
+    ("stored", "slope", "intercept", "read", "note"),
+    [
+        (np.int16(-32000), 1, 32768, 768, "32768 + the stored"),
+        (np.uint16(600), 2, -200, 500, "-100 + the stored"),
+        (np.uint16(600), -1, 65535, 64935, "65535 - the stored"),
+        (np.uint16(600), -0.5, 0, 64935, "65535 - the stored"),
+        (np.uint16(600), 1, -32768, 600, "stored values are used"),
+    ],
+)
+def test_a_rescale_sets_the_zero_and_the_direction(tmp_path, stored, slope, intercept, read, note):
+    tags = {"RescaleSlope": slope, "RescaleIntercept": intercept, "PixelIntensityRelationshipSign": 1}
+    frames = open_frames(write(tmp_path / "a", np.full((2, 2), stored), bits=16, **tags))
+    assert next(iter(frames))[0, 0] == read
+    assert frames.bright == ("air" if slope > 0 else "dense")
+    assert note in frames.notes[0]
+
+
+def test_monochrome1_is_told_and_changes_no_value(tmp_path):
+    frames = open_frames(write(tmp_path / "a", STACK, PhotometricInterpretation="MONOCHROME1"))
+    np.testing.assert_array_equal(list(frames), STACK)
+    assert frames.bright is None
+    assert "MONOCHROME1" in frames.notes[0]
+
+
+@pytest.fixture(scope="module")
+def tracking(tmp_path_factory):
+    return open_bundle(write_spot_bundle(tmp_path_factory.mktemp("bundle"))).manifest.tracking
+
+
+def test_a_stated_polarity_is_turned_to_the_views_and_told(tmp_path, tracking):
+    path = write(tmp_path / "a", np.full((192, 224), 95, "u2"), PixelIntensityRelationshipSign=-1)
+    session = open_session([f"a={path}"], tracking=tracking)
+    assert next(session.events(0)).pixels[0, 0] == 4095 - 95
+    assert "dense is bright. It is inverted" in session.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("attributes", "message"),
+    [({"PixelIntensityRelationship": "LOG"}, 'scale = "log"'), ({"PatientID": "OTHER"}, '"OTHER".*"SPOT-1"')],
+)
+def test_frames_that_contradict_the_bundle_are_refused(tmp_path, tracking, attributes, message):
+    path = write(tmp_path / "a", np.ones((192, 224), "u2"), **attributes)
+    with pytest.raises(InputError, match=message):
+        open_session([f"a={path}"], tracking=tracking)
+
+
+def test_two_patients_in_a_folder_are_refused(tmp_path):
+    write(tmp_path / "1", STACK[0])
+    write(tmp_path / "2", STACK[1], PatientID="OTHER")
+    with pytest.raises(InputError, match="differ in patient id"):
+        open_frames(tmp_path)
+
+
+def test_a_file_cut_short_is_refused(tmp_path):
+    path = write(tmp_path / "a", STACK)
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(InputError, match="frame 3 of"):
+        list(open_frames(path))
+
+
+@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, None])
+def test_a_long_file_is_streamed(tmp_path, syntax):
+    path = write(tmp_path / "a", np.ones((40, 512, 512), "u2"), syntax)
+    tracemalloc.start()
+    assert sum(int(frame[0, 0]) for frame in open_frames(path)) == 40
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < path.stat().st_size / 5
+
+
+def test_the_real_rt_image_without_a_preamble(tmp_path, shared):
+    (tmp_path / "leeds").write_bytes(lzma.decompress((shared / "data/rt-image/leeds.dcm.xz").read_bytes()))
+    (frame,) = open_frames(tmp_path / "leeds")
+    assert frame.shape == (768, 1024)
+    assert (frame[96, 128], frame[192, 512]) == (63570, 65519)

@@ -1,0 +1,85 @@
+import csv
+
+import numpy as np
+import pytest
+
+from tidaltrack.protocol.decision import Decision, Hold, Mode, Sighting
+from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.manifest import Identity
+from tidaltrack.workbench.files.session import Exposure
+from tidaltrack.workbench.files.track import Setup, read_track, write_track
+
+SETUP = Setup(Identity("=1+1", 'Plan "A"; 2, Ü', "GTV"), "0012e4", (1.0, 2.0, -3.0), 400.0, (2.0, 4.0, 3.0))
+EXPOSURES = [Exposure(0, "0.0000"), Exposure(66_700_000, "0.0667"), Exposure(133_300_000, "0.1333")]
+SEEN = Decision(
+    time_ns=1_000_000,
+    exposure_ns=1_000_000,
+    sightings={"kV-1": Sighting(pixel=(10.5, 20.25), confidence=0.9), "b": Sighting(fault=Hold.JUMP, hint="flipped")},
+    mode=Mode.ONE_VIEW,
+    position_mm=(1, -2, 3),
+    predicted_mm=(4, 5, np.nan),
+    gate=True,
+)
+HELD = Decision(time_ns=133_300_000, exposure_ns=133_300_000, reasons=(Hold.COUGH, Hold.JUMP))
+
+
+@pytest.fixture
+def path(tmp_path):
+    with write_track(tmp_path / "track.csv", ["kV-1", "b"], EXPOSURES, SETUP) as track:
+        for decision in [Decision(time_ns=0), SEEN, SEEN, HELD]:
+            track.add(decision, latency_ms=7.5)
+    return tmp_path / "track.csv"
+
+
+def test_each_exposure_has_one_row_with_the_fixed_columns_first(path):
+    assert [",".join(row[:13]) for row in csv.reader(path.read_text().splitlines())] == [
+        "time_s,kV-1_u_px,kV-1_v_px,b_u_px,b_v_px,x_mm,y_mm,z_mm,"
+        "predicted_x_mm,predicted_y_mm,predicted_z_mm,gate,reasons",
+        "0.0000,10.5000,20.2500,,,1.0000,-2.0000,3.0000,4.0000,5.0000,,1,",
+        "0.0667,,,,,,,,,,,0,no_decision",
+        "0.1333,,,,,,,,,,,0,cough|jump",
+    ]
+
+
+def test_a_name_is_no_formula_in_a_spreadsheet_and_reads_back_whole(path):
+    assert next(csv.DictReader(path.read_text().splitlines()))["patient_id"] == "'=1+1"
+    assert read_track(path).setup == SETUP
+
+
+def test_a_track_reads_back(path):
+    track = read_track(path)
+    assert track.gate.tolist() == [True, False, False]
+    assert track.reasons == [(), ("no_decision",), ("cough", "jump")]
+    assert track.pixels["kV-1"][0].tolist() == [10.5, 20.25]
+    assert (track.faults["b"][0], track.hints) == ("jump", ["View b: flipped"])
+    np.testing.assert_array_equal(track.latency_ms, [7.5, np.nan, 7.5])
+
+
+def test_a_recording_gives_unix_seconds(tmp_path):
+    with write_track(tmp_path / "track.csv", ["a"], None, SETUP) as track:
+        track.add(Decision(time_ns=0, exposure_ns=1_798_700_000_066_700_001))
+    assert (tmp_path / "track.csv").read_text().splitlines()[1].startswith("1798700000.066700001,")
+
+
+def test_a_failure_leaves_the_earlier_file_as_it_was(path):
+    before = path.read_bytes()
+    with pytest.raises(KeyboardInterrupt), write_track(path, ["a"], EXPOSURES, SETUP):
+        raise KeyboardInterrupt
+    assert list(path.parent.iterdir()) == [path]
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (",gate,", ",beam,", "no gate"),
+        (",0,cough", ",2,cough", "line 4: the gate"),
+        ("0.1333", "0.0667", "line 4: the time"),
+        ("0012e4,1", "0012e4,2", "later tidaltrack"),
+        ("0012e4", "other", "one patient, bundle"),
+    ],
+)
+def test_an_altered_track_is_refused(path, old, new, message):
+    path.write_text(path.read_text().replace(old, new, 1))
+    with pytest.raises(InputError, match=message):
+        read_track(path)
