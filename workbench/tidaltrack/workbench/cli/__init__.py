@@ -1,5 +1,6 @@
 """The `tidaltrack` command. Each module here holds options and printing, and imports its extra only when run."""
 
+import signal
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -52,6 +53,8 @@ def _root(
 
 
 def main() -> None:
+    # Unwind on `kill` as on Ctrl-C, which removes half-written output and stops any private daemon.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app()
     except InputError as error:
