@@ -7,6 +7,7 @@ import tensorrt_rtx
 import torch
 
 from tests import fake_gpu
+from tidaltrack.export.equalise import equalise
 from tidaltrack.export.precision import convert
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.runtime.backends.cpu import cpu_session, segment
@@ -50,6 +51,14 @@ def test_the_weights_have_the_precision_and_the_scores_stay_close(graph, precisi
     before, after = (segment(cpu_session(each), IMAGES[0]) for each in (graph, converted))
     assert after.dtype == np.float32
     assert 0 < (after - before).std() / before.std() < limit
+
+
+def test_equalising_changes_the_weights_and_not_the_scores(graph):
+    model = onnx.load(graph)
+    equalise(model, IMAGES)
+    assert model != onnx.load(graph)
+    before, after = (segment(cpu_session(each), IMAGES[0]) for each in (graph, model.SerializeToString()))
+    np.testing.assert_allclose(after, before, atol=1e-4)
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])

@@ -8,6 +8,7 @@ import onnx
 from onnxruntime import quantization
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
+from tidaltrack.export.equalise import equalise
 from tidaltrack.protocol.manifest import BackendName, Precision
 from tidaltrack.runtime.backends import Image
 
@@ -35,6 +36,7 @@ class _Reader:
 
 def _quantise(model: onnx.ModelProto, backend: BackendName, calibration: Image) -> onnx.ModelProto:
     """The first and the last convolution stay in FP32: they cost little, and rounding them moves positions most."""
+    equalise(model, calibration)
     for number, node in enumerate(model.graph.node):
         node.name = f"{node.op_type}_{number}"
     convolutions = [number for number, node in enumerate(model.graph.node) if node.op_type == "Conv"]
