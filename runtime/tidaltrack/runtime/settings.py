@@ -56,7 +56,7 @@ class Window(Section, frozen=True):
 class Margin(Section, frozen=True):
     """How far inside the window the forecast must be."""
 
-    share_of_bound: Annotated[float, Meta(ge=0.1, le=2)] = 0.3
+    share_of_bound: Annotated[float, Meta(ge=0.1, le=2)] = 0.25
     max_overshoot_mm: Annotated[float, Meta(ge=0, le=5)] = 2.0
     hysteresis_mm: Annotated[float, Meta(ge=0, le=2)] = 0.2
 

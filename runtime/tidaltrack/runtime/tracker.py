@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from tidaltrack.protocol.decision import Decision, Hold, Mode, Sighting
-from tidaltrack.protocol.geometry import as_point
+from tidaltrack.protocol.geometry import Point, as_point
 from tidaltrack.protocol.manifest import Tracking
 from tidaltrack.protocol.store import Bundle
 from tidaltrack.runtime.backends import open_backend
@@ -18,7 +18,8 @@ from tidaltrack.runtime.events import ClockOff, CouchMoved, Event, Frame, Marker
 from tidaltrack.runtime.evidence.images import ImageWatch
 from tidaltrack.runtime.evidence.markers import MarkerWatch
 from tidaltrack.runtime.forecast.forecaster import Forecast, Forecaster, open_forecaster
-from tidaltrack.runtime.gate.machine import Evidence, Gate, Outlook, margin_mm, step
+from tidaltrack.runtime.gate.machine import Evidence, Gate, margin_mm, step
+from tidaltrack.runtime.gate.outlook import Lookout
 from tidaltrack.runtime.imaging.locate import Locator
 from tidaltrack.runtime.pairing import SAME_EXPOSURE_NS, Exposure, Pairing, Step
 from tidaltrack.runtime.settings import Settings
@@ -33,7 +34,7 @@ class Tracker:
     def __init__(self, tracking: Tracking, locate: Locate, forecaster: Forecaster, settings: Settings) -> None:
         self.resources = ExitStack()  # closed with the tracker
         self._locate, self._forecaster, self._settings = locate, forecaster, settings
-        self._planned_mm = np.array(tracking.planned_mm)
+        self._lookout = Lookout(tracking.planned_mm, settings.window)
         views = {name: view.geometry for name, view in tracking.views.items()}
         self._pairing, self._time, self._gate = Pairing(len(views)), Timeline(), Gate()
         self._images = ImageWatch(views, forecaster, settings.limits)
@@ -126,33 +127,17 @@ class Tracker:
         return not (fix and time_s - fix.time_s <= life_s and self._delay_s <= image_age_s)
 
     def _decide(self, measured: bool = False) -> Decision:
-        now_s, fix = self._time.now_s, self._images.fix
-        faults = self._mishaps | self._images.faults(now_s) | self._markers.faults(now_s)
-        if self._forecaster.markers_disagree:
-            faults.add(Hold.MARKERS_DISAGREE)
-        if stale := self._stale(now_s):
-            faults.add(Hold.STALE_IMAGE)
-
-        mode, position_mm, forecast = Mode.NONE, None, None
-        if fix and (measured or not (stale or self._images.lost(now_s))):
-            # The lead already holds the images' delay, so a tick looks no further ahead than an exposure would.
-            forecast = self._forecaster.forecast(fix.time_s if measured else max(fix.time_s, now_s - self._delay_s))
-            if forecast and not _finite(forecast):
-                faults.add(Hold.NOT_A_NUMBER)
-                forecast = None
-            if measured or now_s - fix.time_s <= self._settings.limits.image_age_s:
-                mode = fix.mode
-                position_mm = as_point(forecast.position_mm) if forecast and not measured else fix.position_mm
-            elif forecast and forecast.uses_markers:
-                mode, position_mm = Mode.MARKERS, as_point(forecast.position_mm)
-            else:
-                forecast = None
+        """`measured` says that the latest fix is new."""
+        now_s, faults = self._time.now_s, self._faults()
+        mode, position_mm, forecast, for_s = self._estimate(measured)
+        if forecast and not _finite(forecast):
+            faults.add(Hold.NOT_A_NUMBER)
+            forecast, position_mm = None, position_mm if measured else None
 
         sparse = self._images.image_life_s > self._settings.limits.image_age_s
         fresh = measured or bool(sparse and self._new_markers and forecast and forecast.uses_markers)
-        evidence = Evidence(
-            time_s=now_s, faults=faults, stereo_s=self._images.stereo_s, fresh=fresh, outlook=self._outlook(forecast)
-        )
+        outlook = self._lookout.outlook(for_s, forecast, measured) if forecast else None
+        evidence = Evidence(time_s=now_s, faults=faults, stereo_s=self._images.stereo_s, fresh=fresh, outlook=outlook)
         self._gate = step(self._gate, evidence, self._settings)
         self._mishaps, self._new_markers = set(), False
         return Decision(
@@ -167,11 +152,30 @@ class Tracker:
             reasons=self._gate.reasons,
         )
 
-    def _outlook(self, forecast: Forecast | None) -> Outlook | None:
-        if forecast is None:
-            return None
-        clearance_mm = self._settings.window.clearance_mm(forecast.predicted_mm - self._planned_mm)
-        return Outlook(clearance_mm, forecast.bound95_mm)
+    def _faults(self) -> set[Hold]:
+        now_s = self._time.now_s
+        faults = self._mishaps | self._images.faults(now_s) | self._markers.faults(now_s)
+        if self._forecaster.markers_disagree:
+            faults.add(Hold.MARKERS_DISAGREE)
+        if self._stale(now_s):
+            faults.add(Hold.STALE_IMAGE)
+        return faults
+
+    def _estimate(self, measured: bool) -> tuple[Mode, Point | None, Forecast | None, float]:
+        """The mode, the position, the forecast, and the time that the last two are for."""
+        now_s, fix = self._time.now_s, self._images.fix
+        if fix and measured:
+            return fix.mode, fix.position_mm, self._forecaster.forecast(fix.time_s), fix.time_s
+        if fix and not self._stale(now_s) and not self._images.lost(now_s):
+            # The lead already holds the images' delay, so a tick looks no further ahead than an exposure would.
+            for_s = max(fix.time_s, now_s - self._delay_s)
+            forecast = self._forecaster.forecast(for_s)
+            recent = now_s - fix.time_s <= self._settings.limits.image_age_s
+            if forecast and (recent or forecast.uses_markers):
+                return fix.mode if recent else Mode.MARKERS, as_point(forecast.position_mm), forecast, for_s
+            if recent:
+                return fix.mode, None, None, for_s
+        return Mode.NONE, None, None, now_s
 
 
 def _finite(forecast: Forecast) -> bool:

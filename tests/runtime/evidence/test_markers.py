@@ -69,7 +69,7 @@ def test_a_cough_in_the_markers_holds_before_the_next_image():
     ("sample", "reason"),
     [
         (MarkerSample(s.ns(11.99), {"chest": math.nan}), Hold.NOT_A_NUMBER),
-        (MarkerSample(s.ns(11.99), {"chest": math.inf}), Hold.NOT_A_NUMBER),
+        (MarkerSample(s.ns(11.99), {"chest": 3.4e38}), Hold.NOT_A_NUMBER),
         (MarkerSample(s.ns(11.5), {"chest": 40.0}), Hold.TIME_BACKWARDS),
     ],
 )

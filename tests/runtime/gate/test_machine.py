@@ -3,7 +3,8 @@ import math
 import pytest
 
 from tidaltrack.protocol.decision import Hold
-from tidaltrack.runtime.gate.machine import Evidence, Gate, Outlook, margin_mm, step
+from tidaltrack.runtime.gate.machine import Evidence, Gate, margin_mm, step
+from tidaltrack.runtime.gate.outlook import Outlook
 from tidaltrack.runtime.settings import Margin, Settings
 
 SETTINGS = Settings(margin=Margin(share_of_bound=0.25, max_overshoot_mm=2, hysteresis_mm=0.2))

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 from tidaltrack.protocol.decision import Hold
 from tidaltrack.protocol.geometry import Point
+from tidaltrack.protocol.messages import MAX_CHANNELS
 from tidaltrack.runtime.evidence.jolts import Jolts
 
+MAX_VALUE = 1e12  # some devices send the largest float for "no reading"
 FROZEN_S = 0.25
 MIN_CHANGES = 25
 MAX_REPEAT_SHARE = 0.02
@@ -63,13 +65,13 @@ class MarkerWatch:
         self._left_behind = False
 
     def refusal(self, time_s: float, values: Mapping[str, float]) -> Hold | None:
-        if not all(map(math.isfinite, values.values())):
+        if not all(abs(value) <= MAX_VALUE for value in values.values()):
             return Hold.NOT_A_NUMBER
         return Hold.TIME_BACKWARDS if time_s < self._latest_s(values) else None
 
     def add(self, time_s: float, values: Mapping[str, float]) -> bool:
         """Whether the sample is a new measurement."""
-        if not values or time_s == self._latest_s(values):
+        if not values or time_s == self._latest_s(values) or len(self._channels.keys() | values) > MAX_CHANNELS:
             return False
         for name, value in values.items():
             if name not in self._channels:

@@ -5,18 +5,11 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 
 from tidaltrack.protocol.decision import Hold
+from tidaltrack.runtime.gate.outlook import Outlook
 from tidaltrack.runtime.settings import Margin, Settings
 
 MIN_HOLD_S = 0.15  # a tick and a late exposure may judge one moment differently; the beam must not flicker
 FAULT_MEMORY_S = 1.5  # a fault is named during recovery if it was this close to the last one
-
-
-@dataclass(frozen=True)
-class Outlook:
-    """The forecast, as the gate sees it."""
-
-    clearance_mm: float  # how far inside the window
-    bound95_mm: float
 
 
 @dataclass(frozen=True, kw_only=True)
