@@ -10,7 +10,8 @@ from typing import Any, BinaryIO, Literal
 import numpy as np
 import pydicom
 from pydicom import uid
-from pydicom.pixels import as_pixel_options, get_decoder, iter_pixels
+from pydicom.pixels.decoders.base import get_decoder
+from pydicom.pixels.utils import as_pixel_options, iter_pixels
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.workbench.files.dicom_times import TimedFile, copy_key, in_order, timed_file

@@ -66,7 +66,7 @@ def check_count(path: Path, count: int) -> None:
 def check_shape(path: Path, shape: tuple[int, ...]) -> None:
     if not all(0 < side <= MAX_SIDE_PX for side in shape):
         raise InputError(
-            f"{path} has frames of {shape[0]}×{shape[1]} pixels. The limit is {MAX_SIDE_PX} a side: bin them."
+            f"{path} has frames of {'×'.join(map(str, shape))} pixels. The limit is {MAX_SIDE_PX} a side: bin them."
         )
 
 

@@ -12,13 +12,13 @@ from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.manifest import Tracking
 from tidaltrack.protocol.messages import Loaded
 from tidaltrack.runtime.events import MarkerSample, Pixels
+from tidaltrack.runtime.pairing import SAME_EXPOSURE_NS
 from tidaltrack.workbench.files.frame_times import FrameTimes, read_frame_times
 from tidaltrack.workbench.files.frames import Frames
 from tidaltrack.workbench.files.options import named_path, paths_by_view
 from tidaltrack.workbench.files.sources import open_frames
 from tidaltrack.workbench.files.traces import Trace, read_markers
 
-SAME_EXPOSURE_NS = 2_000_000
 MARKER_LEAD_IN_S = 10.0  # older marker samples are not sent: `replay` would only wait through them
 MAX_SESSION_S = 12 * 3600
 MAX_FRAME_STEP_S = 10.0

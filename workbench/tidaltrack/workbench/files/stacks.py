@@ -63,7 +63,7 @@ def open_picture(path: Path) -> Frames:
 def _pages(path: Path) -> Iterator[Stored]:
     with tifffile.TiffFile(path) as tiff:
         for page in tiff.pages:
-            check_shape(path, (page.keyframe.imagelength, page.keyframe.imagewidth))
+            check_shape(path, page.shape)
             yield page.asarray(maxworkers=1)
 
 

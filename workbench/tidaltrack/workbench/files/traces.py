@@ -111,7 +111,7 @@ def _read_marker_file(path: Path) -> Trace:
     used = np.isfinite(trace.values).any(axis=0)
     if not used.any():
         raise InputError(f"{path} has no marker values. Export the recording again.")
-    channels = tuple(name for name, keep in zip(trace.channels, used, strict=True) if keep)
+    channels = tuple(trace.channels[column] for column in np.flatnonzero(used))
     notes = [
         f"{path}: column {name} has no numbers and is left out." for name in trace.channels if name not in channels
     ]

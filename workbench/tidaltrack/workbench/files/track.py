@@ -14,14 +14,15 @@ from typing import Self, TextIO
 import numpy as np
 from numpy.typing import NDArray
 
-from tidaltrack.protocol.decision import Decision, Sighting
+from tidaltrack.protocol.decision import Decision
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats, Point, as_point
 from tidaltrack.protocol.manifest import Identity
 from tidaltrack.protocol.messages import Loaded
 from tidaltrack.protocol.output import whole_file
+from tidaltrack.runtime.pairing import SAME_EXPOSURE_NS
 from tidaltrack.workbench.files.frame_times import seconds_text
-from tidaltrack.workbench.files.session import SAME_EXPOSURE_NS, Exposure
+from tidaltrack.workbench.files.session import Exposure
 from tidaltrack.workbench.files.table import Table, column_name, open_table
 
 VERSION = 1
@@ -84,14 +85,14 @@ class TrackWriter:
         row = {"time_s": time_s}
         sightings = {view: decision.sightings.get(view) for view in self._views}
         for view, seen in sightings.items():
-            row |= _cells([f"{view}_u_px", f"{view}_v_px"], seen and seen.pixel)
+            row |= _cells([f"{view}_u_px", f"{view}_v_px"], seen.pixel if seen else None)
         row |= _cells(_axes(""), decision.position_mm) | _cells(_axes("predicted_"), decision.predicted_mm)
         row |= {"gate": str(int(decision.gate)), "reasons": "|".join(decision.reasons), "mode": decision.mode}
         row |= _cells(["uncertainty_mm", "margin_mm"], [decision.uncertainty_mm, decision.margin_mm])
         row |= _cells(_axes("couch_"), decision.couch_correction_mm) | _cells(["latency_ms"], [latency_ms])
         for view, seen in sightings.items():
-            row |= _cells([f"{view}_confidence"], seen and [seen.confidence])
-            row[f"{view}_fault"] = (seen or Sighting()).fault or ""
+            row |= _cells([f"{view}_confidence"], [seen.confidence] if seen else None)
+            row[f"{view}_fault"] = seen.fault if seen and seen.fault else ""
         hints = [f"View {view}: {seen.hint}" for view, seen in sightings.items() if seen and seen.hint]
         return row | {"hint": "|".join(hints)} | self._setup
 

@@ -5,7 +5,7 @@ import numpy as np
 from tidaltrack.protocol.decision import Hold
 from tidaltrack.runtime.settings import Window
 from tidaltrack.workbench.evaluate.accuracy import spread
-from tidaltrack.workbench.evaluate.charts import Colour, Series, Spans, lane_chart, plane_chart
+from tidaltrack.workbench.evaluate.charts import Chart, Colour, Series, Spans, lane_chart, plane_chart
 from tidaltrack.workbench.evaluate.gating import FAR_OUTSIDE_MM, Delivery, gate_with, judge, offsets_mm, other_windows
 from tidaltrack.workbench.evaluate.history import History
 from tidaltrack.workbench.evaluate.page import Section, SideBySide, Table, Text, Tone, figure, percent
@@ -68,7 +68,7 @@ def whereabouts(history: History, delivery: Delivery | None) -> Section:
         ("Beam on, inside", "green", gate & inside),
         ("Beam on, outside", "red", gate & ~inside),
     ]
-    charts = []
+    charts: list[Chart] = []
     for across, up in [(0, 1), (2, 1), (0, 2)]:
         series = [
             Series(name, offset_mm[rows, across], offset_mm[rows, up], colour, "dots") for name, colour, rows in groups

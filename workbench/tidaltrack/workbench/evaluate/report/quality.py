@@ -71,7 +71,7 @@ def exposures(history: History) -> Section:
     track = history.track
     count, total_s = len(track.time_s), history.timeline.total_s
     located = np.isfinite(track.position_mm).all(axis=1)
-    modes = Counter(mode for mode, known in zip(track.mode, located, strict=True) if known)
+    modes = Counter(track.mode[row] for row in np.flatnonzero(located))
     kinds = ", ".join(f"{modes[mode]:,} {words}" for mode, words in MODES.items() if modes[mode])
     rate = f", {figure(count / total_s, digits=1)} a second on average" if total_s else ""
     words = f"There were {count:,} exposures{rate}. {located.sum():,} gave a position{': ' if kinds else ''}{kinds}."

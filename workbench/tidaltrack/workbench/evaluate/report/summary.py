@@ -10,7 +10,7 @@ from tidaltrack.workbench.evaluate.accuracy import accuracy, share, spread
 from tidaltrack.workbench.evaluate.gating import FAR_OUTSIDE_MM, Delivery, judge
 from tidaltrack.workbench.evaluate.history import History, read_history
 from tidaltrack.workbench.evaluate.motion import Baseline, ForecastErrors, baseline, forecast_errors
-from tidaltrack.workbench.evaluate.page import UNKNOWN, Section, Text, Tile, Tiles, figure, percent, write_page
+from tidaltrack.workbench.evaluate.page import UNKNOWN, Section, Text, Tile, Tiles, Tone, figure, percent, write_page
 from tidaltrack.workbench.evaluate.report import beam, breathing, quality
 from tidaltrack.workbench.evaluate.report.words import duration, reason_words
 from tidaltrack.workbench.evaluate.timeline import time_outside
@@ -70,7 +70,7 @@ def _tiles(history: History, delivery: Delivery | None, errors: ForecastErrors, 
     label = "Beam time outside the window"
     if delivery and np.isfinite(delivery.outside):
         farthest = f"at most {figure(delivery.distance_mm.worst, 'mm', 1)} from the plan"
-        tone = "bad" if delivery.far_outside_s else "warn" if delivery.outside > NOTABLE_OUTSIDE else "plain"
+        tone: Tone = "bad" if delivery.far_outside_s else "warn" if delivery.outside > NOTABLE_OUTSIDE else "plain"
         tiles.append(Tile(label, percent(delivery.outside), farthest, tone))
     else:
         tiles.append(Tile(label, UNKNOWN, "not known" if timeline.gate.any() else "the gate never opened"))
@@ -82,7 +82,7 @@ def _tiles(history: History, delivery: Delivery | None, errors: ForecastErrors, 
     else:
         located = np.isfinite(track.position_mm).all(axis=1)
         tiles.append(
-            Tile("Exposures with a position", percent(share(located)), f"{located.sum():,} of {len(located):,}")
+            Tile("Exposures with a position", percent(share(located)), f"{located.sum():,} of {located.size:,}")
         )
 
     rms_mm = spread(np.linalg.norm(errors.forecast_mm, axis=1)).rms
