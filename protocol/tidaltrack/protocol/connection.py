@@ -137,7 +137,7 @@ class Feed(_Closing):
     """Reads what the daemon publishes. `decisions` has only decisions; `monitor` adds statuses and previews."""
 
     def __init__(self, daemon: Daemon, name: Literal["decisions", "monitor"] = "decisions") -> None:
-        self._daemon, self._name = daemon, name
+        self._daemon, self._name, self._heard_s = daemon, name, 0.0
         self._decoder = m.Decoder[m.Published | m.Status | m.PreviewHeader](m.Published | m.Status | m.PreviewHeader)
         self._subscribe()
 

@@ -1,5 +1,6 @@
 """The messages between the daemon and its clients, and their bytes. docs/protocol.md is the reference."""
 
+import re
 from enum import StrEnum, auto
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
@@ -159,6 +160,7 @@ class _Versioned(msgspec.Struct):
     version: int
 
 
+_NEWLINE = re.compile(b"\n")  # unlike bytes.find, it searches a frame without copying it
 _encoder = msgspec.json.Encoder()
 _versions = msgspec.json.Decoder(_Versioned)
 M = TypeVar("M", bound=Message)
@@ -178,14 +180,15 @@ class Decoder(Generic[M]):
 
     def decode(self, data: bytes | memoryview) -> tuple[M, Pixels | None]:
         """The message, and an image's pixels as a view of `data`."""
-        line, newline, _ = bytes(data[:MAX_HEADER_BYTES]).partition(b"\n")
+        newline = _NEWLINE.search(data, 0, MAX_HEADER_BYTES)
+        line = memoryview(data)[: newline.start() if newline else MAX_HEADER_BYTES]
         try:
             if (version := _versions.decode(line).version) != VERSION:
                 raise WireError(f"it is of protocol version {version}, and this is version {VERSION}")
             message: M = self._json.decode(line)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise WireError(str(error)[:200]) from error
-        body = memoryview(data)[len(line) + len(newline) :]
+        body = memoryview(data)[newline.end() if newline else len(line) :]
         expected = 2 * message.rows * message.columns if isinstance(message, ImageHeader) else 0
         if len(body) != expected:
             raise WireError(f"{len(body)} bytes follow its first line, where {expected} should")

@@ -63,6 +63,11 @@ def test_a_sender_whose_clock_is_off_holds_the_beam_and_poisons_nothing(daemon, 
         assert answer(sender, feed).decision.position_mm
 
 
+def test_a_clock_too_far_behind_for_its_images_to_count_is_named(daemon):
+    with connected(daemon) as (sender, _):
+        assert until(lambda: send_exposure(sender, ahead_s=-0.35) and "clock is behind" in daemon.status().problem)
+
+
 def test_a_couch_move_counts_even_with_a_wrong_time(daemon):
     with connected(daemon) as (sender, feed):
         sender.send_couch_moved(0)

@@ -126,9 +126,8 @@ def replay(
 ) -> None:
     """Play a session's files, and write the decision for each exposure under its original time."""
     start_ns = start_time_ns()
-    setup = Setup(loaded.identity, loaded.bundle, loaded.planned_mm, loaded.lead_ms, loaded.window_mm)
     answered = False
-    with write_track(out, list(loaded.views), session.exposures(start_ns), setup) as track:
+    with write_track(out, list(loaded.views), session.exposures(start_ns), Setup.of(loaded)) as track:
         for decision, arrived_ns in play(session.events(start_ns), daemon, loaded):
             if decision.exposure_ns is not None:
                 track.add(decision, latency_ms=(arrived_ns - decision.exposure_ns) / 1e6)

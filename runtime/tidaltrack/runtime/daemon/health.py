@@ -23,16 +23,17 @@ class Health:
         self.last_exposure_s = time.monotonic()
         self._latencies: deque[tuple[float, float]] = deque()
         self._problem, self._problem_s = "", 0.0
-        self._log_after_s: dict[Fault, float] = {}
+        self._log_after_s: dict[str, float] = {}
 
     def refuse(self, kind: Fault, words: str, count: int = 1) -> None:
         setattr(self.counters, kind, getattr(self.counters, kind) + count)
+        self.note(kind, words)
+
+    def note(self, kind: str, words: str) -> None:
         self._problem, self._problem_s = words, time.monotonic()
         if self._problem_s >= self._log_after_s.get(kind, 0):
             self._log_after_s[kind] = self._problem_s + LOG_EVERY_S
-            log.warning(
-                "%s (%s: %d so far)", words.encode("unicode_escape").decode(), kind, getattr(self.counters, kind)
-            )
+            log.warning("%s: %r", kind, words)  # quoted, because a sender chose some of the words
 
     def answered(self, latency_ns: int) -> None:
         self.last_exposure_s = time.monotonic()

@@ -42,7 +42,9 @@ def admit(data: memoryview, now_ns: int, session: Session | None, health: Health
     if complaint := session.loaded.complaint(message.view, (message.rows, message.columns)):
         health.refuse("unexpected", complaint)
         return []
-    return [Frame(message.time_ns, message.view, session.keep(message.view, pixels))]
+    if age_ns > session.settings.limits.image_age_s * 1e9:  # still tracked, but the tracker will hold
+        health.note("late", _clock_words(age_ns))
+    return [Frame(message.time_ns, message.view, pixels)]
 
 
 def _clock_words(age_ns: int) -> str:

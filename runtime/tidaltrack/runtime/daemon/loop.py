@@ -52,7 +52,11 @@ class Loop:
                 if self._sockets.control in ready:
                     self._obey()
                 self._keep_time()
+                if self._session:
+                    self._session.pass_to_recorder()
         finally:
+            if self._change:
+                self._finish_change(*self._change)
             self._begin_change(None, [])
             self._worker.shutdown()
 
@@ -94,8 +98,6 @@ class Loop:
             self._tick_at_s = time.monotonic() + WAIT_NS / 1e9  # the tick that ends the tracker's own wait
         for frame in frames:
             self._publisher.preview(frame, session)
-        if session.recorder:
-            session.recorder.write_now()
         return True
 
     def _handle(self, event: Event, session: Session) -> None:

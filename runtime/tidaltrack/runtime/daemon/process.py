@@ -6,6 +6,8 @@ import signal
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy.ma  # noqa: F401  # numpy would import it at the first quantile, and stall a session for several frames
+
 from tidaltrack.protocol.address import parse_address
 from tidaltrack.protocol.store import Bundle
 from tidaltrack.runtime.daemon.loop import Loop
@@ -25,7 +27,7 @@ def serve(folder: Path | None, settings: Settings, on_ready: Callable[[Bundle | 
         if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # respect nohup
             signal.signal(number, lambda caught, _: signals.append(caught))
     address = parse_address(settings.daemon.address)
-    keys = Path(settings.daemon.keys).expanduser() if settings.daemon.keys else None
+    keys = Path(settings.daemon.keys) if settings.daemon.keys else None
     use_one_thread()
     with bound_sockets(address, keys) as sockets:
         # The libraries' objects live for ever. Out of the collector's sight, they cannot cause a long pause.

@@ -42,7 +42,7 @@ class Publisher:
         if (now_s := time.monotonic()) < self._preview_after_s.get(frame.view, 0):
             return
         self._preview_after_s[frame.view] = now_s + PREVIEW_EVERY_S
-        pixels, area = session.search_area(frame.view, frame.pixels), session.loaded.views[frame.view].area
+        pixels, area = session.search_area(frame), session.loaded.views[frame.view].area
         header = m.PreviewHeader(
             view=frame.view,
             time_ns=frame.time_ns,

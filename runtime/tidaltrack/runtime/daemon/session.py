@@ -28,12 +28,12 @@ class Session:
     """Opening and closing one are slow, so the loop leaves both to another thread."""
 
     def __init__(self, folder: Path, settings: Settings, bundle_id: str | None = None) -> None:
-        self.bundle = open_bundle(folder)
+        self.bundle, self.settings = open_bundle(folder), settings
         if bundle_id not in (None, self.bundle.id):
             raise InputError(f"{folder} has changed since it was loaded. Load it again with `tidaltrack load`.")
         tracking = self.bundle.manifest.tracking
         self._tracker = open_tracker(self.bundle, settings)
-        self._whole_frames = settings.daemon.record == "whole-frames"
+        self._unrecorded: list[Item] = []
         self.inbox = Inbox(set(tracking.views))
         opening = Opening(
             tidaltrack=version("tidaltrack"),
@@ -52,27 +52,32 @@ class Session:
             return m.Recording.OFF
         return m.Recording.FAILED if self.recorder.failure else m.Recording.ON
 
-    def keep(self, view: str, pixels: m.Pixels) -> m.Pixels:
-        """What is worth keeping of a whole frame. Copying the search area frees the message at once."""
-        return pixels if self._whole_frames else np.array(self.search_area(view, pixels))
-
-    def search_area(self, view: str, pixels: m.Pixels) -> m.Pixels:
-        """Of a whole frame, or of what `keep` left of one."""
-        loaded = self.loaded.views[view]
-        return pixels[loaded.area.window] if pixels.shape == loaded.geometry.shape else pixels
+    def search_area(self, frame: Frame) -> m.Pixels:
+        """Frames stay whole, in the message that brought them, until the tracker reads this part."""
+        return frame.pixels[self.loaded.views[frame.view].area.window]
 
     def handle(self, event: Event) -> list[Decision]:
         self.record(event)
-        if self._whole_frames and isinstance(event, Frame):
-            event = replace(event, pixels=self.search_area(event.view, event.pixels))
-        return self._tracker.handle(event)
+        return self._tracker.handle(
+            replace(event, pixels=self.search_area(event)) if isinstance(event, Frame) else event
+        )
 
     def record(self, item: Item) -> None:
         if self.recorder:
-            self.recorder.add(item)
+            self._unrecorded.append(item)
+
+    def pass_to_recorder(self) -> None:
+        """Call it once the decisions are out: it copies the search areas, which frees their messages."""
+        if self.recorder:
+            for item in self._unrecorded:
+                if isinstance(item, Frame) and self.settings.daemon.record == "search-areas":
+                    item = replace(item, pixels=np.array(self.search_area(item)))
+                self.recorder.add(item)
+        self._unrecorded.clear()
 
     def close(self, counters: m.Counters) -> None:
         self.record(Closing(counters=counters))
+        self.pass_to_recorder()
         if self.recorder:
             self.recorder.close()
         self._tracker.close()
@@ -81,7 +86,7 @@ class Session:
 
 def _start_recording(opening: Opening) -> Recorder:
     state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
-    folder = Path(opening.settings.daemon.recordings or state / "tidaltrack/recordings").expanduser()
+    folder = Path(opening.settings.daemon.recordings or state / "tidaltrack/recordings")
     path = folder / f"{opening.session}.mcap"
     log.info("Recording to %s", path)
     return Recorder(path, opening)

@@ -34,7 +34,8 @@ def _pack(records: Iterable[McapRecord]) -> bytes:
     builder = RecordBuilder()
     for record in records:
         record.write(builder)
-    return bytes(builder.end())
+    packed: bytes = builder.end()  # type: ignore[no-untyped-call]
+    return packed
 
 
 _ENDING = _pack([DataEnd(0), Footer(0, 0, 0)]) + MCAP0_MAGIC

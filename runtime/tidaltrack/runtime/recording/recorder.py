@@ -7,6 +7,7 @@ from collections import deque
 from contextlib import closing
 from pathlib import Path
 
+from tidaltrack.protocol.messages import Published
 from tidaltrack.runtime.events import Frame
 from tidaltrack.runtime.recording.container import Entry, GrowingFile
 from tidaltrack.runtime.recording.items import TOPICS, Item, Opening, pack
@@ -46,10 +47,8 @@ class Recorder:
             self._fail("the disk cannot keep up")
         else:
             self._waiting.append((time.time_ns(), item))
-
-    def write_now(self) -> None:
-        """Call it when the caller is about to idle: the writer then takes the GIL while nobody wants it."""
-        self._wake.set()
+        if isinstance(item, Published) and item.decision.exposure_ns is not None:
+            self._wake.set()  # the next exposure is now furthest off, so the writer has the GIL to itself
 
     def close(self) -> None:
         self._closing = True

@@ -27,7 +27,9 @@ def serve(
     address: AddressOption = None,
     keys: KeysOption = None,
     recordings: Annotated[Path | None, typer.Option(metavar="DIR", help="Where to record sessions.")] = None,
-    no_keys: Annotated[bool, typer.Option("--no-keys", help="Ignore the keys in the settings file.")] = False,
+    no_keys: Annotated[
+        bool, typer.Option("--no-keys", help="Ignore the settings file's keys, for a trial on this machine.")
+    ] = False,
 ) -> None:
     """Track live: take frames and markers over ZeroMQ, and publish decisions. Without a bundle it holds the beam."""
     from tidaltrack.runtime.daemon import process
@@ -36,7 +38,8 @@ def serve(
     settings = read_settings(settings_file)
     given = {"address": address, "keys": keys, "recordings": recordings}
     changes = ({"keys": None} if no_keys else {}) | {name: str(value) for name, value in given.items() if value}
-    settings = msgspec.structs.replace(settings, daemon=msgspec.structs.replace(settings.daemon, **changes))
+    from_file = settings.daemon.beside(settings_file) if settings_file else settings.daemon
+    settings = msgspec.structs.replace(settings, daemon=msgspec.structs.replace(from_file, **changes))
     logging.basicConfig(format="%(message)s")
     logging.getLogger("tidaltrack").setLevel(logging.INFO)
 

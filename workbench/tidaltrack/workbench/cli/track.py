@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
-from rich.progress import Progress
 
 from tidaltrack.protocol.connection import Daemon
 from tidaltrack.protocol.decision import Decision, Hold
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.store import open_bundle
 from tidaltrack.workbench.cli.daemon_options import AddressOption, KeysOption
+from tidaltrack.workbench.cli.progress import progress_bars
 from tidaltrack.workbench.cli.serve import BUNDLE_HELP, SettingsOption, print_setup
 
 Out = Annotated[Path, typer.Option(metavar="FILE", help="The track.csv to write.")]
@@ -114,16 +113,15 @@ def _summary(
     for note in notes:
         print(note)
     counts, holds, hints = Counter[str](), Counter[Hold](), dict[str, str]()
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, refresh_per_second=2, disable=not console.is_terminal) as progress:
-        bar = progress.add_task(doing, total=exposures)
+    with progress_bars() as show:
 
         def count(decision: Decision) -> None:
             if decision.exposure_ns is not None:
                 counts.update(answered=1, placed=decision.position_mm is not None, open=decision.gate)
                 holds.update(decision.reasons)
                 hints.update({view: seen.hint for view, seen in decision.sightings.items() if seen.hint})
-                progress.advance(bar)
+                if exposures:
+                    show(doing, counts["answered"] / exposures)
 
         yield count
     total = exposures or counts["answered"]
