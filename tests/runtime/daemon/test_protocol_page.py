@@ -1,0 +1,84 @@
+"""docs/protocol.md is all that an integrator has, so its examples run and its tables are complete."""
+
+import re
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pytest
+
+from tests.live import PATIENCE_S, until
+from tests.spot import PLANNED_MM, ROOM, spot_frame
+from tidaltrack.protocol import messages as m
+from tidaltrack.protocol.decision import Decision, Hold, Mode, Sighting
+from tidaltrack.runtime.recording.items import TOPICS
+
+PAGE = (Path(__file__).parents[3] / "docs/protocol.md").read_text()
+HAS_CPP = shutil.which("g++") and all(Path("/usr/include", name).exists() for name in ("zmq.h", "nlohmann"))
+rng = np.random.default_rng(0)
+
+
+def example(language):
+    return re.search(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)[1]
+
+
+class Room:
+    """An imager that runs until the beam has come on, and the beam."""
+
+    def __init__(self):
+        self.states, self._due_s, self._deadline_s = [], 0, time.monotonic() + PATIENCE_S
+
+    @property
+    def running(self):
+        return True not in self.states and time.monotonic() < self._deadline_s
+
+    def new_frames(self):
+        if time.monotonic() < self._due_s:
+            return []
+        self._due_s, time_ns = time.monotonic() + 1 / 15, time.time_ns()
+        return [(name, spot_frame(view, PLANNED_MM, rng), time_ns) for name, view in ROOM.items()]
+
+    def set(self, on, _reasons):
+        self.states.append(on)
+
+
+def test_the_python_example_gates_a_beam_in_ten_lines(daemon, monkeypatch):
+    monkeypatch.setenv("TIDALTRACK_ADDRESS", daemon.address)
+    exec(example("python"), {"imager": (room := Room()), "beam": room})
+    assert [room.states[0], *room.states[-2:]] == [False, True, False]
+    assert len(example("python").splitlines()) <= 10
+
+
+@pytest.mark.skipif(not HAS_CPP, reason="needs g++, libzmq3-dev and nlohmann-json3-dev")
+def test_the_cpp_example_gates_a_beam_and_holds_it_when_the_session_ends(daemon, tmp_path):
+    (tmp_path / "client.cpp").write_text(example("cpp"))
+    subprocess.run(["g++", "-std=c++17", "-Wall", "-Werror", "client.cpp", "-lzmq"], cwd=tmp_path, check=True)
+    command, said = [tmp_path / "a.out", daemon.address, "SPOT-1", "GTV", "192", "224"], tmp_path / "said"
+    with said.open("w") as out, subprocess.Popen(command, stdin=subprocess.PIPE, stdout=out) as client:
+
+        def expose():
+            client.stdin.writelines(spot_frame(view, PLANNED_MM, rng).tobytes() for view in ROOM.values())
+            client.stdin.flush()
+            return said.read_text()
+
+        assert until(expose, pause_s=1 / 15).startswith("beam on")
+        daemon.end()
+        until(lambda: expose().endswith("beam off\n"))
+
+
+def test_the_example_decision_is_one():
+    published, _ = m.Decoder(m.Published).decode(example("json").replace("\n", "").encode())
+    assert msgspec.json.decode(m.encode(published)) == msgspec.json.decode(example("json"))
+    assert published.expires_ns == published.decision.expires_ns
+
+
+def test_every_key_and_value_on_the_wire_is_on_the_page():
+    messages = [kind for kind in vars(m).values() if isinstance(kind, type) and issubclass(kind, m.Message)]
+    names = {kind.__struct_config__.tag for kind in messages if not kind.__subclasses__()}
+    for kind in [*messages, m.Loaded, m.Counters, Decision, Sighting]:
+        names |= set(kind.__struct_fields__)
+    names |= {*Hold, *Mode, *m.Recording, *TOPICS}
+    assert not [name for name in names if not re.search(rf'[`"]{name}[`"]', PAGE)]
