@@ -93,6 +93,7 @@ def demo(
         Path | None, typer.Option(metavar="DIR", help="The folder to write. Default: a new one here.")
     ] = None,
     minutes: Annotated[float, typer.Option(help="For training.")] = PHANTOM_MINUTES,
+    steps: Annotated[int | None, typer.Option(min=1, help="Of training. Default: in proportion to --minutes.")] = None,
     seconds: Annotated[float, typer.Option(min=10, max=600, help="The length of the session.")] = Conditions.seconds,
 ) -> None:
     """Run the whole chain on a digital chest that breathes. It needs no data and no GPU, and takes a few minutes."""
@@ -100,7 +101,7 @@ def demo(
     from tidaltrack.workbench.simulate.demo import PICTURE, REPORT, free_name, run_demo
 
     out = out or free_name()
-    outcome = run_demo(out, Training(minutes), seconds, announce)
+    outcome = run_demo(out, Training(minutes, steps=steps), seconds, announce)
     position, table = outcome.position, Table(show_header=False, box=None)
     table.add_row("Exposures with a position", f"{percent(position.coverage)} of {position.count}")
     table.add_row("Within 1 mm of the truth, in 3D", percent(position.within_1mm))

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.interpolate import CubicSpline
 
 from tidaltrack.protocol.errors import InputError
@@ -96,7 +95,7 @@ def recorded(path: Path, stroke: Stroke, seconds: float) -> Breathing:
         raise InputError(f"{path} lasts {length_s:.1f} s, less than the session's {seconds:g}. Lower --seconds.")
     rehearsal_s = min(REHEARSAL_S, length_s - seconds)
     start_s = trace.time_s[0] + rehearsal_s
-    time_s, position_mm = _used_part(path, trace.time_s - start_s, trace.values, seconds)
+    time_s, position_mm = _used_part(path, trace.time_s - start_s, trace.values, -rehearsal_s, seconds)
     if (range_mm := np.ptp(position_mm, axis=0).max()) > MAX_TRACE_RANGE_MM:
         raise InputError(f"{path} moves by {range_mm:.0f} mm, further than a tumour can. Check its units and outliers.")
 
@@ -111,21 +110,21 @@ def recorded(path: Path, stroke: Stroke, seconds: float) -> Breathing:
     if "chest_mm" in columns.channels:
         chest = columns.values[:, columns.channels.index("chest_mm")]
         known = np.isfinite(chest)
-        chest_mm = CubicSpline(*_used_part(path, columns.time_s[known] - start_s, chest[known], seconds))
+        chest_mm = CubicSpline(*_used_part(path, columns.time_s[known] - start_s, chest[known], -rehearsal_s, seconds))
         return Breathing(offset_mm, chest_mm, rehearsal_s, trace.notes)
     note = f"{path} has no chest_mm, so the chest signal is made from the tumour's motion. That flatters the forecast."
     chest_mm = CubicSpline(time_s + 0.1, 0.6 * (position_mm - exhaled_mm) @ outwards)
     return Breathing(offset_mm, chest_mm, rehearsal_s, (*trace.notes, note))
 
 
-def _used_part(path: Path, time_s: Floats, values: ArrayLike, seconds: float) -> tuple[Floats, Floats]:
-    used = time_s <= seconds + MAX_TRACE_STEP_S
-    if (gap_s := np.diff([*time_s[used], seconds]).max(initial=0)) > MAX_TRACE_STEP_S or used.sum() < 2:
+def _used_part(path: Path, time_s: Floats, values: Floats, start_s: float, seconds: float) -> tuple[Floats, Floats]:
+    used = slice(np.searchsorted(time_s, seconds) + 1)
+    if (gap_s := np.diff([start_s, *time_s[used], seconds]).max()) > MAX_TRACE_STEP_S:
         raise InputError(
             f"{path} has {gap_s:.1f} s without a sample, and the limit is {MAX_TRACE_STEP_S:g} s. "
             "Give an unbroken part of the recording."
         )
-    return time_s[used], np.asarray(values, float)[used]
+    return time_s[used], values[used]
 
 
 def _times(start_s: float, end_s: float) -> Floats:

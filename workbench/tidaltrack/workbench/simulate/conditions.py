@@ -47,6 +47,8 @@ class Conditions:
                 raise InputError(f"The {fault.kind} fault starts after the session ends. Raise --seconds.")
         if len(self.frame_times_s) < 2:
             raise InputError("The session would have fewer than two images. Raise --seconds, or shorten the faults.")
+        if during(self.faults, Kind.MARKERS_LOST, self.frame_times_s).all():
+            raise InputError("The session would have no markers. To try that, leave --markers out of `track`.")
 
     @property
     def frame_times_s(self) -> Floats:

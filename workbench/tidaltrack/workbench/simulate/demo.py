@@ -94,9 +94,8 @@ def _write_phantom(shell: _Shell) -> None:
 
 
 def _train(shell: _Shell, training: Training) -> None:
-    shell.run(
-        "Learn the tumour from the CT", "train", *_PATIENT, "--minutes", f"{training.minutes:g}", "--out", "model"
-    )
+    effort = ["--minutes", f"{training.minutes:g}", *(["--steps", str(training.steps)] if training.steps else [])]
+    shell.run("Learn the tumour from the CT", "train", *_PATIENT, *effort, "--out", "model")
 
 
 def _export(shell: _Shell) -> None:

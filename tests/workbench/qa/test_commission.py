@@ -1,0 +1,54 @@
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from msgspec import structs
+
+from tests.bead import bead_patient, write_bead_bundle
+from tests.live import tidaltrack
+from tests.spot import IDENTITY, ROOM
+from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.store import open_bundle
+from tidaltrack.trainer.planning.write import write_planning_set
+from tidaltrack.workbench.qa.commission import Scope, commission
+
+
+def test_a_bundle_for_a_room_that_has_since_moved_fails_through_a_live_daemon(tmp_path):
+    write_planning_set(bead_patient(), tmp_path / "planning")
+    moved = np.eye(4) + 2 * np.eye(4, k=3)  # the imagers see everything 2 mm further along x
+    tables = [
+        f"[views.{name}]\nshape = {list(view.shape)}\nmatrix = {(view.projection @ moved).tolist()}\n"
+        for name, view in ROOM.items()
+    ]
+    (tmp_path / "room.toml").write_text("\n".join(tables))
+    write_bead_bundle(tmp_path / "bundle")
+
+    done = tidaltrack("qa", "bundle", "planning", "--room", "room.toml", "--only", "Static", cwd=tmp_path)
+
+    assert done.returncode == 1, done.stderr
+    errors_mm = re.findall(r"FAIL  .*3D error: ([\d.]+) mm", done.stdout)
+    assert list(map(float, errors_mm)) == pytest.approx([2] * 7, abs=0.3), done.stdout + done.stderr
+    page = (tmp_path / "qa.html").read_text()
+    assert ">FAIL: " in page
+    assert "Left out: latency, breathing, set-up, interruption." in page
+
+
+@pytest.mark.parametrize(
+    ("changes", "room", "words"),
+    [
+        ({"identity": structs.replace(IDENTITY, patient_id="OTHER")}, None, "another patient"),
+        ({"isocentre_mm": np.array([0, 3.0, 0])}, None, "3.0 mm from where"),
+        ({}, {"a": ROOM["a"], "c": ROOM["b"]}, "other views"),
+    ],
+)
+def test_a_planning_set_or_room_that_is_not_the_bundles_is_refused(tmp_path, changes, room, words):
+    bundle, scope = open_bundle(write_bead_bundle(tmp_path / "b")), Scope(tmp_path / "qa.html", [], None, room, None)
+    with pytest.raises(InputError, match=words):
+        commission(bundle, replace(bead_patient(), **changes), scope, print)
+    assert not scope.out.exists()
+
+
+def test_a_test_that_does_not_exist_is_refused(tmp_path):
+    with pytest.raises(InputError, match='no test "statik"'):
+        Scope(tmp_path / "qa.html", ["statik"], None, None, None)
