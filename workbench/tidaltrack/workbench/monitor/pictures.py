@@ -10,7 +10,7 @@ from tidaltrack.protocol.connection import Preview
 from tidaltrack.protocol.decision import Sighting
 from tidaltrack.protocol.geometry import Floats, Pixel, Point
 from tidaltrack.protocol.manifest import TrainedView
-from tidaltrack.runtime.imaging.prepare import cells_from_pixels
+from tidaltrack.runtime.imaging.prepare import cells_from_pixels, normalise
 
 IN_PLANE = 0.4  # a room axis is drawn if the image shows this much of its length
 
@@ -55,7 +55,9 @@ def picture(view: TrainedView, preview: Preview, sighting: Sighting | None) -> P
     cells = cells_from_pixels(preview.pixels, view.area.binning)
     shown = np.log1p(cells) if view.geometry.scale == "raw" else cells
     low, high = np.percentile(shown, (0.5, 99.5))
-    grey = (255 * (shown - low) / max(high - low, 1e-6)).clip(0, 255).astype(np.uint8).tobytes()
+    # Half the grey scale for the anatomy, and the rest for local detail, in which a tumour behind the heart shows.
+    levels = 64 + 128 * (shown - low) / max(high - low, 1e-6) + 28 * normalise(shown)
+    grey = levels.clip(0, 255).astype(np.uint8).tobytes()
     time_s = preview.header.time_ns / 1e9
     if sighting is None or sighting.pixel is None:
         return Picture(time_s, grey, None, [], _why_not(sighting))

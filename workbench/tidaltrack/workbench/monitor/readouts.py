@@ -22,7 +22,7 @@ def readouts(status: Status, decision: Decision, history: History) -> list[Reado
     counters, recent, duty = status.counters, f"last {SPAN_S:.0f} s", history.duty_cycle()
     error_mm = history.forecast_error_mm(status.loaded.lead_ms / 1000) if status.loaded else None
     refused = counters.mistimed + counters.malformed + counters.oversized + counters.unexpected
-    lost = f"{counters.dropped_frames} dropped, {refused} refused so far"
+    lost = f"{counters.dropped_frames} dropped, {refused} refused"
     return [
         Readout("Frame rate", f"{status.exposures_per_s:.1f} /s", lost),
         Readout("Latency", _figure(status.latency_ms, "{:.0f} ms"), "exposure to decision"),

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import cv2
 import msgspec
+from threadpoolctl import threadpool_limits
 
 from tidaltrack.protocol.connection import Daemon, Feed
 from tidaltrack.protocol.errors import InputError
@@ -31,6 +32,7 @@ def run_monitor(daemon: Daemon, port: int, on_ready: Callable[[str], None]) -> N
     """Take over this process until it is interrupted. `on_ready` gets the page's address."""
     os.nice(5)  # the daemon comes first
     cv2.setNumThreads(1)
+    threadpool_limits(1)
     watch = Watch(str(daemon))
     with Feed(daemon, "monitor") as feed, serving(watch, port) as url:
         on_ready(url)
