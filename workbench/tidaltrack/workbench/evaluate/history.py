@@ -111,6 +111,7 @@ def _of_recording(path: Path) -> History:
     first_s, last_s = Timeline.of_track(track).span_s
     first = min(int(np.searchsorted(time_s, first_s - 1e-6)), len(time_s) - 1)
     during = slice(first, max(first + 1, int(np.searchsorted(time_s, last_s - 1e-6))))
+    time_s[first] = first_s  # it came a little after the first exposure, where the session begins
     lasts_s = np.clip(last_s - time_s[during], 0, LIFETIME_NS / 1e9)
     timeline = Timeline.of_decisions(time_s[during], lasts_s, gates[during], reasons[during])
     unclosed = "The recording has no ending: it was cut short, or the session is still running. This is what it holds."

@@ -64,7 +64,7 @@ def _facts(history: History) -> dict[str, str]:
 
 def _tiles(history: History, delivery: Delivery | None, errors: ForecastErrors, drift: Baseline | None) -> list[Tile]:
     track, timeline = history.track, history.timeline
-    on = f"beam allowed for {duration(timeline.open_s)} of {duration(timeline.total_s)}"
+    on = f"open {duration(timeline.open_s)} of {duration(timeline.total_s)}"
     tiles = [Tile("Duty cycle", percent(share(timeline.gate, timeline.duration_s)), on)]
 
     label = "Beam time outside the window"
