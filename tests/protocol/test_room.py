@@ -58,7 +58,7 @@ def test_mirrored_rounded_and_logarithmic_views(room):
 
 
 def test_as_windows_saves_it(room):
-    assert room(ROOM.replace("\n", "\r\n"), "utf-8-sig") == room(ROOM)
+    assert room(ROOM.replace("\n", "\r\n").replace(" = ", "\xa0= "), "utf-8-sig") == room(ROOM)
     with pytest.raises(InputError, match="Save it as UTF-8"):
         room(ROOM, "utf-16")
 

@@ -39,7 +39,7 @@ class _Table(msgspec.Struct, frozen=True):
 _FORMS = {
     "shape": f"[rows, columns], whole numbers from 16 to {MAX_PIXELS}",
     **dict.fromkeys(_VECTORS[:4], "[x, y, z], with decimal points and no quotes"),
-    "pixel_mm": "one number from 0.02 to 10, the pitch on the panel in millimetres",
+    "pixel_mm": "one number from 0.02 to 10, with no quotes: the pitch on the panel in millimetres",
     "matrix": "three rows of four numbers, [[...], [...], [...]]",
     "scale": '"raw" or "log"',
     "bright": '"air" or "dense"',
@@ -67,7 +67,8 @@ def _tables(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_BYTES:
         raise InputError("this is over 1 MB, so it is not a room file. docs/geometry.md has examples.")
     try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        # Text pasted from a web page or a PDF has no-break spaces, which look like any other.
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig").replace("\N{NO-BREAK SPACE}", " "))
     except UnicodeDecodeError:
         raise InputError("this is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:

@@ -50,9 +50,8 @@ def test_exclusive_contours_cut_out_their_overlap(clinic):
 def test_a_voxel_holds_the_share_that_is_inside(clinic):
     clinic.whole(rois={"GTV": [box(-44, x=(-2, 2), y=(22.25, 23.75))]})
     target = clinic.load().phases[0].target
-    assert target.origin_mm + target.spacing_mm * np.argwhere(target.values > 0.01)[0, ::-1] == pytest.approx(
-        [-2, 23, -44]
-    )
+    first_mm = target.origin_mm + target.spacing_mm * np.argwhere(target.values > 0.01)[0, ::-1]
+    assert first_mm == pytest.approx([-2, 23, -44])
     assert target.values[target.values > 0.01] == pytest.approx([0.5, 1, 0.5])
 
 

@@ -110,6 +110,7 @@ def test_a_phase_that_stops_early_is_refused(clinic):
         ({"GantryDetectorTilt": -12}, "gantry was tilted by 12°"),
         ({"ImageOrientationPatient": [0.9994, 0.0349, 0, -0.0349, 0.9994, 0]}, "rotated by 2°"),
         ({"RescaleIntercept": None}, "no rescale"),
+        ({"PixelSpacing": None}, "it has no PixelSpacing"),
         ({"PixelSpacing": [0, 1]}, "pixel spacing is impossible"),
     ],
 )

@@ -80,6 +80,12 @@ def read_whole(path: Path, wanted: list[int] | None = None) -> Dataset:
     return dataset
 
 
+def require(dataset: Dataset, *keywords: str) -> None:
+    """For use while `reading`."""
+    if absent := [keyword for keyword in keywords if dataset.get(keyword) is None]:
+        raise ValueError(f"it has no {absent[0]}")
+
+
 def text(dataset: Dataset, keyword: str) -> str:
     """An element's value on one line, fit to print; empty where it is absent."""
     value = dataset.get(keyword)

@@ -84,7 +84,7 @@ def _sort_file(path: Path, by_patient: dict[str, _Files]) -> str | None:
 
 
 def _kind(header: Dataset) -> str:
-    sop_class = uid.UID(text(header, "SOPClassUID") or text(header.file_meta, "MediaStorageSOPClassUID"))  # type: ignore[attr-defined]
+    sop_class = uid.UID(text(header, "SOPClassUID") or text(header.file_meta, "MediaStorageSOPClassUID"))
     modality = _RT_CLASSES.get(sop_class) or text(header, "Modality").upper()
     if sop_class == uid.MediaStorageDirectoryStorage:
         return "DICOMDIR"

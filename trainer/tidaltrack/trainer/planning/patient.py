@@ -30,7 +30,7 @@ class Volume:
     def centroid_mm(self) -> Floats:
         profiles = [self.values.sum(axis=others, dtype=float) for others in ((0, 1), (0, 2), (1, 2))]
         index = [profile @ np.arange(len(profile)) / profile.sum() for profile in profiles]
-        return self.origin_mm + self.spacing_mm * np.array(index)
+        return np.asarray(self.origin_mm + self.spacing_mm * np.array(index))
 
 
 @dataclass(frozen=True)

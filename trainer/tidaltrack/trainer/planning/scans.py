@@ -11,7 +11,7 @@ from pydicom import Dataset
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats
-from tidaltrack.trainer.planning.files import number, tags, text
+from tidaltrack.trainer.planning.files import number, require, tags, text
 from tidaltrack.trainer.planning.phases import PHASE_TAGS, Bin, Blend, breathing_of
 
 MAX_PHASES = 40
@@ -64,6 +64,7 @@ class Image:
 
 
 def read_image(path: Path, header: Dataset) -> Image:
+    require(header, "ImageOrientationPatient", "PixelSpacing", "Rows", "Columns")
     corner_mm = np.array(header.ImagePositionPatient, float).reshape(3)
     # PixelSpacing gives the distance between rows first; the orientation gives the direction along a row first.
     pitches_mm = np.array(header.PixelSpacing, float).reshape(2, 1)[::-1]

@@ -13,7 +13,7 @@ from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats
 from tidaltrack.trainer.planning.choices import Document
 from tidaltrack.trainer.planning.contours import Solid, solid_from
-from tidaltrack.trainer.planning.files import items, number, text
+from tidaltrack.trainer.planning.files import items, number, require, text
 from tidaltrack.trainer.planning.scans import SAME_PLANE_MM, Scan
 
 _ENVELOPE = re.compile(r"itv|ptv|(?<![a-z])(i[_-]?[gc]tv|(mip|avg|ave|average|union|sum|all|4d)(?![a-z]))", re.I)
@@ -70,6 +70,7 @@ class Structure:
 
 
 def read_structures(path: Path, dataset: Dataset) -> list[Structure]:
+    require(dataset, "StructureSetROISequence")
     document = Document(text(dataset, "StructureSetLabel"), path, text(dataset, "SOPInstanceUID"))
     frames = items(dataset, "ReferencedFrameOfReferenceSequence")
     own_frame = text(frames[0] if len(frames) == 1 else dataset, "FrameOfReferenceUID")

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats
-from tidaltrack.trainer.planning.files import number, read_whole, reading, tags
+from tidaltrack.trainer.planning.files import number, read_whole, reading, require, tags
 from tidaltrack.trainer.planning.patient import AIR_HU, Volume
 from tidaltrack.trainer.planning.scans import SAME_PLANE_MM, Image, Scan
 
@@ -107,6 +107,7 @@ def _binned(hu: Pixels, side: int) -> Pixels:
 def _read_slice(image: Image) -> Pixels:
     with reading(image.path):
         dataset = read_whole(image.path, _PIXEL_TAGS)
+        require(dataset, "PixelData")
         slope, intercept = number(dataset, "RescaleSlope"), number(dataset, "RescaleIntercept")
         if not slope or intercept is None or not np.isfinite([slope, intercept]).all():
             raise InputError(f"{image.path} has no rescale slope and intercept to give HU. Export the CT again.")

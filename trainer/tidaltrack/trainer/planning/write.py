@@ -52,7 +52,7 @@ class _Study:
             SeriesInstanceUID=uid.generate_uid(),
             FrameOfReferenceUID=self.frame_uid,
         )
-        dataset.update(elements)
+        dataset.update(_item(**elements))
         dataset.file_meta = FileMetaDataset()
         dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
         return dataset
@@ -152,7 +152,8 @@ def _write_plan(study: _Study, patient: Patient, position: str, structures: Data
 
 def _item(**elements: object) -> Dataset:
     item = Dataset()
-    item.update(elements)
+    for keyword, value in elements.items():
+        setattr(item, keyword, value)
     return item
 
 
