@@ -55,6 +55,15 @@ def test_one_view_has_a_time_limit():
     assert decisions[-1].gate
 
 
+def test_one_view_gives_no_position_in_a_breath_far_deeper_than_those_learned():
+    def deep(time_s):
+        return s.breathing(time_s) + np.array([0, -14, 14]) * s.depth(time_s)
+
+    decisions = s.between(s.play(s.warm_tracker(s.breathing), s.frames(12, 16, deep, "a")), 13.8, 14.4)
+    assert {decision.position_mm for decision in decisions} == {None}
+    assert len(pixels(decisions)) == len(decisions)
+
+
 def test_one_view_from_the_start_gives_pixels_but_no_position():
     decisions = s.play(s.new_tracker(), s.frames(0, 7, views="a"), s.faulty(0, 7, Hold.BLANK_IMAGE, "b"))
     assert len(pixels(decisions)) == len(decisions)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -9,7 +10,6 @@ import numpy as np
 
 from tidaltrack.protocol.decision import Hold, Mode, Sighting
 from tidaltrack.protocol.geometry import Floats, Point, View, as_point, triangulate
-from tidaltrack.runtime.evidence.jolts import Jolts
 from tidaltrack.runtime.evidence.views import ViewRecord
 from tidaltrack.runtime.forecast.forecaster import Forecaster
 from tidaltrack.runtime.settings import Limits
@@ -17,7 +17,8 @@ from tidaltrack.runtime.settings import Limits
 MAX_RAY_COSINE = math.cos(math.radians(15))  # rays nearer to parallel than this say little about depth
 CARRY_ERROR_MM_PER_S = 10.0  # of a sighting that is carried to another time
 NOISE_MM = 2.0  # the most that two good measurements of one place differ by
-COUGH_TIMES_USUAL = 2.0
+MAX_OFF_PATH_MM = 5.0  # one view's depth is a guess that gets worse with the distance from the known path
+PATH_POSITIONS = 900
 FAULT_LIFETIME_S = 2.5  # after this, a view that has stopped sending is merely absent
 # A blocked view leaves the others as good as they were. These faults cast doubt on the whole imaging chain.
 SHARED_FAULTS = {Hold.FROZEN_IMAGE, Hold.WRONG_ANATOMY, Hold.NOT_A_NUMBER}
@@ -44,9 +45,9 @@ class ImageWatch:
         self.stereo_s = -math.inf
         self._restart_s = self._latest_s = time_s
         self._doubt = reason  # stands until sightings are believed
-        self._jolts = Jolts(COUGH_TIMES_USUAL, NOISE_MM)
+        self._path_mm: deque[Point] = deque(maxlen=PATH_POSITIONS)
         for view in self.views.values():
-            view.forget_pixels()
+            view.restart()
 
     def add(self, time_s: float, sightings: Mapping[str, Sighting]) -> dict[str, Sighting]:
         """The sightings, with a fault in place of each pixel that is not believed."""
@@ -56,11 +57,14 @@ class ImageWatch:
         seen = [name for name, sighting in checked.items() if sighting.pixel]
         if time_s <= self._restart_s:
             for name in seen:
-                self.views[name].forget_pixels()
+                self.views[name].restart()
         elif seen and time_s >= self._latest_s:
             self._latest_s, self._doubt = time_s, self._place(time_s, seen)
             if self._doubt:
                 checked |= {name: Sighting(confidence=checked[name].confidence, fault=self._doubt) for name in seen}
+            else:
+                for name in seen:
+                    self.views[name].believe()
         return checked
 
     def faults(self, time_s: float) -> set[Hold]:
@@ -75,7 +79,7 @@ class ImageWatch:
             faults.discard(Hold.BLANK_IMAGE)
         if self._doubt:
             faults.add(self._doubt)
-        if self._jolts.unsettled(time_s):
+        if any(view.jolts.unsettled(time_s) for view in current):
             faults.add(Hold.COUGH)
         return faults
 
@@ -120,6 +124,8 @@ class ImageWatch:
             return Hold.LOW_CONFIDENCE
         if not self._within_reach(time_s, _nearest_on_ray(np.array(self.fix.position_mm), source_mm, ray)):
             return Hold.JUMP
+        if np.linalg.norm(np.cross(np.array(self._path_mm) - source_mm, ray), axis=1).min() > MAX_OFF_PATH_MM:
+            return None
         position_mm = self._forecaster.position_on_ray(time_s, source_mm, ray)
         if position_mm is not None:
             self._accept(Fix(time_s, as_point(position_mm), Mode.ONE_VIEW))
@@ -133,9 +139,9 @@ class ImageWatch:
 
     def _accept(self, fix: Fix) -> None:
         self.fix = fix
-        self._jolts.add(fix.time_s, fix.position_mm)
         if fix.mode is Mode.STEREO:
             self.stereo_s = fix.time_s
+            self._path_mm.append(fix.position_mm)
 
 
 def _checked(sighting: Sighting) -> Sighting:
