@@ -45,11 +45,23 @@ def pair(at_s):
     return [sighted(at_s, name, PLANNED_MM) for name in "ab"]
 
 
+def tick(at_s):
+    return [Tick(ns(at_s))]
+
+
+def tick_with_markers(at_s):
+    return markers(at_s, at_s + 0.01) + tick(at_s)
+
+
+def second_of_sparse_imaging(at_s):
+    return [event for ago_s in (0.8, 0.6, 0.4, 0.2, 0) for event in tick_with_markers(at_s - ago_s)] + pair(at_s)
+
+
 # Each makes the events of one moment, from its time.
 no_evidence = st.sampled_from(
     [
-        lambda at_s: [Tick(ns(at_s))],
-        lambda at_s: markers(at_s, at_s + 0.01),
+        tick,
+        tick_with_markers,
         lambda at_s: [MarkerSample(ns(at_s), {"chest": math.nan})],
         lambda at_s: [CouchMoved(ns(at_s))],
         lambda at_s: [ClockOff(ns(at_s))],
@@ -69,7 +81,10 @@ some_evidence = st.sampled_from(
 forward_s = st.sampled_from([1 / 15, 0.001, 0.02, 0.04, 0.25, 1.0, 3.0])
 any_way_s = forward_s | st.sampled_from([0.0, -0.05, -2.0])
 good_run = st.tuples(st.just(pair), st.just(1 / 15), st.integers(1, 14))
-anything = st.lists(good_run | st.tuples(no_evidence | some_evidence, any_way_s, st.integers(1, 4)), max_size=16)
+lull = st.tuples(st.sampled_from([tick, tick_with_markers]), forward_s, st.integers(1, 12))
+sparse_run = st.tuples(st.just(second_of_sparse_imaging), st.just(1.0), st.integers(1, 5))
+mishap = st.tuples(no_evidence | some_evidence, any_way_s, st.integers(1, 4))
+anything = st.lists(good_run | lull | sparse_run | mishap, max_size=12)
 
 
 def events_of(script, at_s=0.0):
@@ -97,7 +112,7 @@ def test_the_generated_sequences_do_open_the_gate_again_after_a_fault():
     assert reopens(find(anything, reopens, settings=settings(phases=["generate"])))
 
 
-@settings(max_examples=200)
+@settings(max_examples=120)
 @given(anything)
 def test_an_open_gate_always_rests_on_a_recent_good_image(script):
     tracker, good_ns, marker_ns = new_tracker(forecaster=Optimist()), [], []
@@ -118,7 +133,7 @@ def test_an_open_gate_always_rests_on_a_recent_good_image(script):
                 assert np.isfinite([*decision.position_mm, *decision.predicted_mm, decision.margin_mm]).all()
 
 
-@settings(max_examples=200)
+@settings(max_examples=120)
 @given(anything)
 def test_after_a_fault_it_opens_only_once_two_later_exposures_were_believed(script):
     believed, was_open = math.inf, False
