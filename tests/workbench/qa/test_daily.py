@@ -91,17 +91,15 @@ def test_what_is_not_a_ball_is_not_found(shape):
     assert find_balls(attenuation_image(pixels, ROOM["a"]), CENTRE_PX, 0.25) == []
 
 
-def test_a_ball_is_found_on_a_real_image(shared, tmp_path):
+def test_a_real_image_of_a_test_object_shows_its_discs_and_not_its_bars(shared, tmp_path):
     (tmp_path / "leeds").write_bytes(lzma.decompress((shared / "data/rt-image/leeds.dcm.xz").read_bytes()))
     (pixels,) = open_frames(tmp_path / "leeds")
-    view = replace(ROOM["a"], bright="dense")
-    attenuation, centre_px = attenuation_image(pixels, view), np.array(pixels.shape[::-1]) / 2
-    assert find_balls(attenuation, centre_px, 0.26) == []
-    rows, columns = np.indices(pixels.shape)
-    off_px = np.hypot(columns - centre_px[0] - 75.3, rows - centre_px[1] + 20.6)
-    attenuation += 0.25 * np.sqrt(np.maximum(100 - off_px**2, 0)).astype("f4")
-    (ball,) = find_balls(attenuation, centre_px, 0.26)
-    assert ball.pixel - centre_px == pytest.approx([75.3, -20.6], abs=0.4)
+    attenuation = attenuation_image(pixels, replace(ROOM["a"], bright="dense"))
+    assert find_balls(attenuation, np.array([512, 384]), 0.26) == []
+    around = pixels[160:208, 597:645]
+    rows, columns = np.nonzero(around > np.mean([around[24, 24], around[-1, 0]]))
+    ball = find_balls(attenuation, np.array([600, 190]), 0.26)[0]
+    assert ball.pixel == pytest.approx([597 + columns.mean(), 160 + rows.mean()], abs=0.4)
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,12 @@ def test_a_short_trace_gives_a_short_rehearsal_and_a_missing_chest_signal_is_mad
     assert "flatters" in breathing.notes[-1]
 
 
+def test_an_earlier_track_serves_as_a_trace(tmp_path):
+    header, *rows = write_trace(tmp_path / "t.csv", np.linspace(0, 30, 151), chest=False).read_text().splitlines()
+    (tmp_path / "track.csv").write_text("\n".join([f"{header},reasons", *(f"{row},learning" for row in rows)]))
+    assert recorded(tmp_path / "track.csv", STROKE, 30).offset_mm(2) == pytest.approx([1.5, -7, 3], abs=0.05)
+
+
 @pytest.mark.parametrize(
     ("time_s", "scale", "words"),
     [

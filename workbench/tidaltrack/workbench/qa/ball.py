@@ -14,7 +14,7 @@ SEARCH_MM = 30.0  # from where the ball should be, at the isocentre's scale
 DIAMETERS_MM = (1.5, 12.0)
 _MIN_CONTRAST = 8.0  # times the roughness of the ball's surroundings
 _MIN_ROUNDNESS = 0.8
-_CANDIDATES = 12
+_CANDIDATES = 200  # the corners of a holder or a collimator can all stand out more than the ball
 
 
 @dataclass(frozen=True)

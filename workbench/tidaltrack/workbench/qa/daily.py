@@ -14,7 +14,7 @@ from tidaltrack.protocol.store import open_bundle
 from tidaltrack.runtime.backends import Image
 from tidaltrack.workbench.evaluate.charts import Series, plane_chart
 from tidaltrack.workbench.evaluate.page import SideBySide, Table, figure
-from tidaltrack.workbench.files.options import named_path
+from tidaltrack.workbench.files.options import paths_by_view
 from tidaltrack.workbench.files.sources import open_frames
 from tidaltrack.workbench.qa.ball import DIAMETERS_MM, SEARCH_MM, Ball, attenuation_image, find_balls
 from tidaltrack.workbench.qa.checks import Check, Result, at_most, check_report_name, write_results
@@ -46,8 +46,8 @@ def daily_check(
 
 def _check(room: Mapping[str, View], images: Sequence[str], at_mm: Point) -> list[Result]:
     """There is a result for each view, and one in 3D if all of them show the ball."""
-    paths = dict(map(named_path, images))
-    if paths.keys() != room.keys() or len(images) != len(room):
+    paths = paths_by_view("--image", images)
+    if paths.keys() != room.keys():
         raise InputError(f"Give --image VIEW=FILE once for each view: the room has {', '.join(room)}.")
     if len({path.resolve() for path in paths.values()}) < len(paths):
         raise InputError("--image gives the same file for two views. Give each view its own.")

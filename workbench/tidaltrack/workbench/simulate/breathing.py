@@ -10,7 +10,8 @@ from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats
 from tidaltrack.trainer.drr.registration import targets_by_phase
 from tidaltrack.trainer.planning.patient import Patient
-from tidaltrack.workbench.files.traces import read_markers, read_positions
+from tidaltrack.workbench.files.table import open_table
+from tidaltrack.workbench.files.traces import Trace, read_markers, read_positions
 
 REHEARSAL_S = 180.0
 MAX_TRACE_STEP_S = 1.0
@@ -106,15 +107,24 @@ def recorded(path: Path, stroke: Stroke, seconds: float) -> Breathing:
     exhaled_mm = recent[recent @ outwards <= np.quantile(recent @ outwards, 0.2)].mean(axis=0)
     offset_mm = CubicSpline(time_s, position_mm - exhaled_mm + stroke.exhaled_mm)
 
-    columns = read_markers([path])
-    if "chest_mm" in columns.channels:
-        chest = columns.values[:, columns.channels.index("chest_mm")]
-        known = np.isfinite(chest)
-        chest_mm = CubicSpline(*_used_part(path, columns.time_s[known] - start_s, chest[known], -rehearsal_s, seconds))
+    if chest := _chest_signal(path):
+        chest_mm = CubicSpline(*_used_part(path, chest.time_s - start_s, chest.values[:, 0], -rehearsal_s, seconds))
         return Breathing(offset_mm, chest_mm, rehearsal_s, trace.notes)
     note = f"{path} has no chest_mm, so the chest signal is made from the tumour's motion. That flatters the forecast."
     chest_mm = CubicSpline(time_s + 0.1, 0.6 * (position_mm - exhaled_mm) @ outwards)
     return Breathing(offset_mm, chest_mm, rehearsal_s, (*trace.notes, note))
+
+
+def _chest_signal(path: Path) -> Trace | None:
+    with open_table(path) as table:
+        if not any(name.startswith("chest") for name in table.names):
+            return None  # and its other columns, as in a track, need not be numbers
+    trace = read_markers([path])
+    for name, values in zip(trace.channels, trace.values.T, strict=True):
+        if name.startswith("chest"):
+            known = np.isfinite(values)
+            return Trace(trace.time_s[known], values[known, None], (name,))
+    return None
 
 
 def _used_part(path: Path, time_s: Floats, values: Floats, start_s: float, seconds: float) -> tuple[Floats, Floats]:

@@ -8,6 +8,7 @@ import numpy as np
 import tifffile
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.style import context
 
 from tidaltrack.protocol.decision import Sighting
@@ -36,11 +37,11 @@ def draw_session(out: Path, files: SessionFiles, room: Mapping[str, View], histo
     track = history.track
     row, sightings = _exposure_to_show(track, recording)
     with context(_STYLE):
-        figure = Figure(figsize=(10, 7.6), layout="constrained")
-        places = figure.add_gridspec(3, len(room), height_ratios=[4.3, 1.9, 0.75])
+        figure = Figure(figsize=(10, 8.3), layout=ConstrainedLayoutEngine(w_pad=0.12, h_pad=0.1))
+        places = figure.add_gridspec(3, len(room), height_ratios=[4.4, 1.8, 0.7])
         for index, (name, view) in enumerate(room.items()):
             axes = figure.add_subplot(places[0, index])
-            _draw_view(axes, tifffile.imread(files.frames(name), key=row), view, sightings[name], track.pixels[name])
+            _draw_view(axes, tifffile.imread(files.frames(name), key=row), view, sightings[name])
             axes.set_title(f"View {name}, simulated")
         motion = figure.add_subplot(places[1, :])
         true = history.tumour_at(track.time_s)
@@ -63,18 +64,17 @@ def _exposure_to_show(track: Track, recording: Path) -> tuple[int, dict[str, Sig
     raise InputError("The daemon never found the tumour in every view. Try again with more --minutes.")
 
 
-def _draw_view(axes: Axes, frame: Pixels, view: View, sighting: Sighting, path_px: Floats) -> None:
+def _draw_view(axes: Axes, frame: Pixels, view: View, sighting: Sighting) -> None:
     """With the edges enhanced, as a fluoroscopy console shows it."""
     attenuation = cv2.GaussianBlur(-np.log(frame.astype(np.float32)), (0, 0), 0.7)
     shown = attenuation - 0.6 * cv2.GaussianBlur(attenuation, (0, 0), 18 / view.mm_per_px)
     low, high = np.percentile(shown[:, shown.shape[1] // 5 :], [0.3, 99.7])
-    axes.imshow(shown, cmap="bone", vmin=low, vmax=high)
+    axes.imshow(shown, cmap="bone", vmin=low - 0.15 * (high - low), vmax=high)
     outline = np.array([*sighting.outline_px, *sighting.outline_px[:1]]).reshape(-1, 2)
-    axes.plot(*path_px.T, color=_FORECAST, linewidth=0.5, alpha=0.7)
     axes.plot(*outline.T, color=_MEASURED, linewidth=1.4)
     axes.plot(*np.reshape(sighting.pixel or (), (2, -1)), "+", color=_MEASURED, markersize=9, markeredgewidth=1.4)
     rows, columns = view.shape
-    bar_px = columns - 20 - np.array([20 / view.mm_per_px, 0])
+    bar_px = 12 + np.array([0, 20 / view.mm_per_px])
     axes.plot(bar_px, [20, 20], color=_INK, linewidth=2)
     axes.text(bar_px.mean(), 26, "20 mm", ha="center", va="top", fontsize=9)
     axes.set(xlim=(0, columns - 1), ylim=(rows - 1, 0))
@@ -103,4 +103,4 @@ def _draw_error(axes: Axes, track: Track, true_mm: Floats) -> None:
     error_mm = np.linalg.norm(track.position_mm - true_mm, axis=1)
     axes.axhline(1, color=_FAINT, linewidth=0.6, linestyle="--")
     axes.plot(track.time_s, error_mm, ".", color=_MEASURED, markersize=2.5)
-    axes.set(xlabel="Time, s", ylabel="3D error, mm", ylim=(0, 1.15 * np.nanmax(error_mm, initial=1)))
+    axes.set(xlabel="Time, s", ylabel="Error, mm", ylim=(0, 1.15 * np.nanmax(error_mm, initial=1)))
