@@ -1,12 +1,9 @@
 """The online forecast. It takes positions and marker samples as they come, and learns from each."""
 
 import math
-from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
 
 from tidaltrack.protocol.geometry import Floats
 from tidaltrack.protocol.manifest import MOTION
@@ -50,8 +47,8 @@ class Forecaster:
         """Forget where the tumour and the markers are, and keep how this patient breathes."""
         for part in (self._shape, self._markers, self._from_images, self._from_markers):
             part.restart()
-        self._path, self._noise = History(3, MAX_GAP_S), _Noise()
-        self._slow_step_at_s = self._guessed_s = -math.inf
+        self._path, self._noise_mm2 = History(3, MAX_GAP_S), Average(0.0, 15.0)
+        self._slow_step_at_s, self._put_off = -math.inf, False
         self._depth_mm2 = 0.0
 
     @property
@@ -66,11 +63,12 @@ class Forecaster:
         if time_s < self._path.latest_s:
             return
         self._path.add(time_s, position_mm)
-        self._noise.add(time_s, position_mm)
         self._depth_mm2 = 0.0
         if (step_s := time_s - self._slow_step_at_s) >= SLOW_STEP_S:
             step_s = step_s if step_s <= 1.5 else SLOW_STEP_S
             self._slow_step_at_s = time_s
+            if (noise_mm2 := self._path.scatter()) is not None:
+                self._noise_mm2.add(noise_mm2, step_s)
             self._shape.learn(self._path, step_s)
             self._from_markers.learn(self._path, self._shape, self._markers, step_s)
         self._advance(time_s)
@@ -88,7 +86,6 @@ class Forecaster:
         if crossing is None or time_s < self._path.latest_s:
             return None
         position_mm, self._depth_mm2 = crossing
-        self._guessed_s = time_s
         self._path.add(time_s, position_mm)
         self._advance(time_s)
         return position_mm
@@ -102,36 +99,19 @@ class Forecaster:
         if estimate is None:
             return None
         # Errors are measured against the images, whose own noise is no error of the forecast.
-        square_mm2 = max(estimate.mean_square_mm2 - self._noise.mean_square_mm2, 0.3 * estimate.mean_square_mm2)
+        square_mm2 = max(estimate.mean_square_mm2 - self._noise_mm2.value, 0.3 * estimate.mean_square_mm2)
         bound_mm = BOUND_PER_RMS * math.sqrt(square_mm2 + self._depth_mm2)
         return Forecast(estimate.position_mm, estimate.predicted_mm, bound_mm, estimate.uses_markers)
 
     def _advance(self, time_s: float) -> None:
-        self._from_images.learn(self._path, self._guessed_s)
+        # The two kinds of learning take turns, so that no exposure waits for both.
+        self._put_off = time_s == self._slow_step_at_s and not self._put_off
+        if not self._put_off:
+            self._from_images.learn(self._path)
         self._from_images.issue(self._path, self._shape, self._breathing(time_s))
 
     def _breathing(self, time_s: float) -> Breathing | None:
         return None if self.markers_disagree else self._markers.trusted(time_s - LONG_S, time_s)
-
-
-class _Noise:
-    """The scatter of measured positions, from their third differences, which breathing hardly reaches."""
-
-    def __init__(self) -> None:
-        self._last: deque[tuple[float, Floats]] = deque(maxlen=4)
-        self._scatter = Average(0.0, 10.0)
-
-    def add(self, time_s: float, position_mm: Floats) -> None:
-        self._last.append((time_s, np.array(position_mm)))
-        times_s, positions_mm = zip(*self._last, strict=True)
-        if len(set(times_s)) == 4 and time_s - times_s[0] < 0.35:
-            weights = np.array([1 / math.prod(one - other for other in times_s if other != one) for one in times_s])
-            difference_mm = weights @ positions_mm
-            self._scatter.add(float(difference_mm @ difference_mm / (weights @ weights)), time_s - times_s[-2])
-
-    @property
-    def mean_square_mm2(self) -> float:
-        return self._scatter.value
 
 
 def open_forecaster(bundle_folder: Path, lead_s: float) -> Forecaster:

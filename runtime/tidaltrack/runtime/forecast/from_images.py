@@ -8,7 +8,7 @@ import numpy as np
 from tidaltrack.protocol.geometry import Floats
 from tidaltrack.runtime.forecast import features, markers
 from tidaltrack.runtime.forecast.history import History
-from tidaltrack.runtime.forecast.learning import Errors, Ridge
+from tidaltrack.runtime.forecast.learning import Errors, Ridge, refit_stalest
 from tidaltrack.runtime.forecast.markers import Breathing
 from tidaltrack.runtime.forecast.shape import Shape
 
@@ -16,7 +16,7 @@ STEP_S = 0.1  # each regression also looks this much past the present and the le
 LEARN_EVERY_S = 0.06
 SHORT_KNOTS = 7
 SHORT_S, LONG_S = features.KNOTS_S[SHORT_KNOTS], features.KNOTS_S[-1]
-FITTED_S = 1.2  # of examples before a regression is tried
+FITTED_S = 2.4  # of examples before a regression is tried
 PROVEN_S = 1.0  # of trials before it is believed
 SHARPNESS = 4  # of the blend: a regression with twice the mean square error gets a sixteenth of the weight
 _ORIGIN = np.where(features.GRID_S < 0.25, 1.0, 0.0) / np.sum(features.GRID_S < 0.25)
@@ -48,7 +48,6 @@ class FromImages:
         long = np.hstack([features.PATH_PENALTIES, np.tile(features.PHASE_PENALTIES, (3, 1))])
         fused = np.hstack([long, np.tile(markers.PENALTIES, (3, 1))])
         self._ridges = [Ridge(penalties, len(self._horizons_s)) for penalties in (short, long, fused)]
-        self._turn = 0
         self.restart()
 
     def restart(self) -> None:
@@ -57,9 +56,8 @@ class FromImages:
         self._pending: deque[tuple[_Issued, float]] = deque()
         self._queued_s = -np.inf
 
-    def learn(self, path: History, guessed_s: float) -> None:
-        """Score the forecasts that have come due. Positions from one view, the last at `guessed_s`, teach nothing."""
-        learned = False
+    def learn(self, path: History) -> None:
+        """Score the forecasts that have come due. Then learn from them."""
         while self._pending and self._pending[0][0].time_s + self._horizons_s[-1] <= path.latest_s:
             issued, step_s = self._pending.popleft()
             due_s = issued.time_s + self._lead_s
@@ -71,13 +69,8 @@ class FromImages:
             for ridge, errors, forecast_mm in zip(self._ridges, self._errors, issued.forecasts_mm, strict=False):
                 if ridge.seen_s >= FITTED_S and sample[0] > due_s - STEP_S:
                     errors.add(_carried_on(forecast_mm, sample[0] - due_s) - sample[1], step_s)
-                if issued.time_s > guessed_s:
-                    ridge.add(issued.features, moves_mm, step_s)
-                    learned = True
-        if learned:
-            self._ridges[0].refit()
-            self._turn = 1 + self._turn % 2
-            self._ridges[self._turn].refit()
+                ridge.add(issued.features, moves_mm, step_s)
+        refit_stalest(self._ridges)
 
     def issue(self, path: History, shape: Shape, breathing: Breathing | None) -> None:
         """Forecast from the path's latest position."""
@@ -107,11 +100,11 @@ class FromImages:
         proven = [index for index in range(len(latest.forecasts_mm)) if self._errors[index].seen_s >= PROVEN_S]
         if not proven:
             return None
-        squares_mm2 = np.array([self._errors[index].mean_square_mm2 for index in proven])
-        weights = squares_mm2**-SHARPNESS
+        weights = np.array([self._errors[index].recent_mm2 ** -SHARPNESS for index in proven])
         weights /= weights.sum()
         blend_mm = np.stack([latest.forecasts_mm[index] for index in proven], axis=-1) @ weights
         position_mm = latest.position_mm + (blend_mm[:, 0] - latest.position_mm) * (age_s / STEP_S)
+        squares_mm2 = [self._errors[index].mean_square_mm2 * self._ridges[index].doubt for index in proven]
         square_mm2 = float(weights @ squares_mm2) * (1 + age_s / self._lead_s) ** 2
         return Estimate(position_mm, _carried_on(blend_mm, age_s), square_mm2, proven[-1] == len(self._ridges) - 1)
 

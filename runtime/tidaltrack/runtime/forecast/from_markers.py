@@ -9,7 +9,7 @@ from tidaltrack.protocol.geometry import Floats
 from tidaltrack.runtime.forecast import features, markers
 from tidaltrack.runtime.forecast.from_images import Estimate
 from tidaltrack.runtime.forecast.history import History
-from tidaltrack.runtime.forecast.learning import Average, Errors, Ridge
+from tidaltrack.runtime.forecast.learning import Average, Errors, Ridge, refit_stalest
 from tidaltrack.runtime.forecast.markers import Breathing, Markers
 from tidaltrack.runtime.forecast.shape import Shape
 
@@ -34,17 +34,15 @@ class FromMarkers:
     def restart(self) -> None:
         self.disagree = False
         self._relearn_at_s = np.inf
-        self._recent_miss = Average(0.0, 1.5)
+        self._recent_miss, self._todays_miss = Average(0.0, 1.5), Average(0.0, 60.0)
         self._errors = Errors()
 
     def learn(self, path: History, shape: Shape, sensors: Markers, step_s: float) -> None:
         """From the path's latest position, which both views saw."""
         time_s = path.latest_s
         issued_s = time_s - self._lead_s
-        anchor, latest = (
-            path.sample_until(min(issued_s, time_s - PRACTICE_AGE_S) - PRACTICE_AGE_S),
-            path.sample_until(time_s),
-        )
+        anchor = path.sample_until(min(issued_s, time_s - PRACTICE_AGE_S) - PRACTICE_AGE_S)
+        latest = path.sample_until(time_s)
         if anchor is None or latest is None or issued_s - anchor[0] > MAX_AGE_S:
             return
         anchor_s, moved_mm = anchor[0], latest[1] - anchor[1]
@@ -67,9 +65,9 @@ class FromMarkers:
             self._errors.add((ahead_mm - self._ahead.predict(values))[:, 0], step_s)
         if self._since.seen_s >= FITTED_S / 2:
             self._ahead.add(values, ahead_mm, step_s)
-            self._ahead.refit()
         self._since.add(change, moved_mm[:, None], step_s)
-        self._since.refit()
+        refit_stalest([self._since])
+        refit_stalest([self._ahead])
 
     def estimate(self, time_s: float, path: History, shape: Shape, breathing: Breathing) -> Estimate | None:
         anchor = path.sample_until(time_s)
@@ -78,16 +76,20 @@ class FromMarkers:
         change = (breathing.signal_mm(time_s) - breathing.signal_mm(anchor[0])) @ _SMOOTHING
         position_mm = anchor[1] + self._since.predict(change)[:, 0]
         predicted_mm = position_mm + self._ahead.predict(breathing.features(time_s, shape.scale_mm))[:, 0]
-        growth = (self._lead_s + time_s - anchor[0]) / (self._lead_s + PRACTICE_AGE_S)
-        return Estimate(position_mm, predicted_mm, self._errors.mean_square_mm2 * growth, uses_markers=True)
+        growth = max(1.0, (self._lead_s + time_s - anchor[0]) / (self._lead_s + 2 * PRACTICE_AGE_S))
+        square_mm2 = self._errors.mean_square_mm2 * self._ahead.doubt * growth
+        return Estimate(position_mm, predicted_mm, square_mm2, uses_markers=True)
 
     def _judge(self, time_s: float, miss_mm: Floats, step_s: float) -> None:
-        self._recent_miss.add(float(miss_mm @ miss_mm), step_s)
-        limit_mm2 = max(DISAGREE_MM**2, DISAGREE_RATIO**2 * self._usual_miss.value)
+        miss_mm2 = float(miss_mm @ miss_mm)
+        self._recent_miss.add(miss_mm2, step_s)
+        # Markers may follow less well from where they lie today than they did in the rehearsal.
+        limit_mm2 = max(DISAGREE_MM**2, DISAGREE_RATIO**2 * max(self._usual_miss.value, self._todays_miss.value))
         if self.disagree:
             if self._recent_miss.value < limit_mm2 / 2:
                 self.disagree, self._relearn_at_s = False, np.inf
-        elif self._usual_miss.seen_s >= PROVEN_S and self._recent_miss.value > limit_mm2:
+        elif self._todays_miss.seen_s >= PROVEN_S and self._recent_miss.value > limit_mm2:
             self.disagree, self._relearn_at_s = True, time_s + RELEARN_AFTER_S
         else:
-            self._usual_miss.add(float(miss_mm @ miss_mm), step_s)
+            self._usual_miss.add(miss_mm2, step_s)
+            self._todays_miss.add(miss_mm2, step_s)

@@ -1,5 +1,7 @@
 """The last few seconds of a signal, to be read at any time."""
 
+import math
+
 import numpy as np
 
 from tidaltrack.protocol.geometry import Floats
@@ -48,6 +50,19 @@ class History:
         """The last sample at or before `time_s`, with its time."""
         index = self._count_until(time_s) - 1
         return (float(self._times_s[index]), self._values[:, index].copy()) if index >= 0 else None
+
+    def scatter(self) -> float | None:
+        """One estimate of a sample's mean square noise, from the third difference of the last four.
+
+        None where they are so far apart that breathing would show in it too.
+        """
+        last = slice(max(0, self._count - 4), self._count)
+        times_s = self._times_s[last].tolist()
+        if len(times_s) < 4 or times_s[-1] - times_s[0] > 0.35:
+            return None
+        weights = np.array([1 / math.prod(one - other for other in times_s if other != one) for one in times_s])
+        difference = self._values[:, last] @ weights
+        return float(difference @ difference / (weights @ weights))
 
     def _count_until(self, time_s: float) -> int:
         if time_s >= self.latest_s:

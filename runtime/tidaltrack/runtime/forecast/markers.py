@@ -16,6 +16,7 @@ from tidaltrack.runtime.forecast.rehearsal import Network
 MAX_GAP_S = 0.45
 READY_S = 2.5
 MIN_CORRELATION = 0.6
+MAX_REACH_MM = 100.0  # no tumour moves this far from its usual place
 NETWORK_PENALTIES = np.full(3, 7.0)
 PENALTIES = np.concatenate([features.SIGNAL_PENALTIES, features.PHASE_PENALTIES, NETWORK_PENALTIES])
 _NOW = np.zeros(1)
@@ -36,6 +37,14 @@ class Channel:
     def relearn(self) -> None:
         self.calibration: Calibration | None = None
         self._moments = Average(np.zeros(4), 120.0)
+
+    def add(self, time_s: float, value: float) -> None:
+        """Cameras report a hidden marker as a wild number. One that stays wild has been moved."""
+        if (today := self.calibration) and abs(value - today.offset) > MAX_REACH_MM * abs(today.per_mm):
+            if time_s - self.history.latest_s <= MAX_GAP_S:
+                return
+            self.relearn()
+        self.history.add(time_s, value)
 
     def calibrate(self, earlier_s: float, time_s: float, moved_mm: float, step_s: float) -> None:
         """The gain is a ratio of changes' sizes, so neither a drifting baseline nor a lag spoils it."""
@@ -72,7 +81,7 @@ class Markers:
             if key not in self._channels and len(self._channels) < MAX_CHANNELS:
                 self._channels[key] = Channel()
             if key in self._channels:
-                self._channels[key].history.add(time_s, value)
+                self._channels[key].add(time_s, value)
 
     def calibrate(self, earlier_s: float, time_s: float, moved_mm: float, step_s: float) -> None:
         for channel in self._channels.values():

@@ -14,7 +14,7 @@ from tidaltrack.runtime.forecast.rehearsal import WINDOW
 from tidaltrack.trainer.motion.examples import Examples
 from tidaltrack.trainer.motion.networks import Design
 
-STEPS = 1200
+STEPS = 800
 BATCH = 64
 CHECK_EVERY = 50
 CHECKED_SHARE = 0.15

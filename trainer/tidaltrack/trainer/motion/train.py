@@ -11,6 +11,7 @@ from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.manifest import MOTION
 from tidaltrack.protocol.output import whole_folder
 from tidaltrack.protocol.store import open_model, seal
+from tidaltrack.runtime.forecast.markers import MAX_REACH_MM
 from tidaltrack.runtime.forecast.rehearsal import Recording, Rehearsal, write_rehearsal
 from tidaltrack.trainer.motion.compare import Comparison, compare
 from tidaltrack.trainer.motion.examples import pair_up
@@ -19,7 +20,6 @@ from tidaltrack.trainer.motion.fit import STEPS
 MIN_S, MIN_POSITIONS = 45.0, 50
 MAX_S = 900.0  # of a longer recording, the end is used
 HELD_OUT_SHARE = 0.25
-MAX_REACH_MM = 100.0
 
 
 def train_motion(

@@ -1,0 +1,139 @@
+"""Compare the forecasts on real recordings, and try the default one in harder conditions.
+
+python -m bench.forecast DATA    # DATA holds traces/ and markers/; docs/forecast.md names their sources
+"""
+
+import argparse
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+
+from bench.forecast_data import LEAD_S, Case, marker_recordings, paired_traces, print_header, print_row, rmse_mm
+from tidaltrack.protocol.geometry import Floats
+from tidaltrack.runtime.forecast.forecaster import Forecast, Forecaster
+from tidaltrack.runtime.forecast.rehearsal import Network, Rehearsal
+from tidaltrack.trainer.motion.compare import (
+    DEFAULT,
+    NO_PREDICTION,
+    WARM_UP_S,
+    Comparison,
+    compare,
+    forecasts_at,
+    predictions,
+)
+
+Rehearsed = Callable[[float, bool], Forecaster]  # a fresh one for this lead, with or without the TCN
+
+BLOCKED_S = 8.0
+RAYS = np.array([[1, 0, 0], [0, 0, 1], [0.52, 0.52, 0.68], [-0.52, 0.52, 0.68]])  # two orthogonal, two oblique
+
+
+@dataclass(frozen=True)
+class Condition:
+    rehearsal: bool = True
+    network: bool = True
+    markers: bool = True
+    gain: float = 1.0
+    offset: float = 0.0
+    lead_s: float = LEAD_S
+    every: int = 1  # of the positions
+    dropped: float = 0.0  # share of the positions and of the marker samples
+
+
+CONDITIONS = {
+    "Markers reversed, 1.3 times the gain, 30 mm off": Condition(gain=-1.3, offset=30),
+    "No markers": Condition(markers=False),
+    "No rehearsal": Condition(rehearsal=False),
+    "Neither": Condition(rehearsal=False, markers=False),
+    "A fifth of all samples lost": Condition(dropped=0.2),
+    "Lead 100 ms": Condition(lead_s=0.1),
+    "Lead 1000 ms": Condition(lead_s=1.0),
+    "5 images a second": Condition(every=3),
+    "1 image a second": Condition(every=15),
+    "The same, without the TCN": Condition(every=15, network=False),
+    "The same, no rehearsal": Condition(every=15, rehearsal=False),
+}
+
+
+def held_pct(forecasts: list[Forecast | None], later_mm: Floats) -> float:
+    pairs = [(each, mm) for each, mm in zip(forecasts, later_mm, strict=True) if each]
+    return 100 * float(np.mean([np.linalg.norm(each.predicted_mm - mm) <= each.bound95_mm for each, mm in pairs]))
+
+
+def print_methods(cases: list[Case], noise_free: bool) -> list[Comparison]:
+    """Ratios to not predicting. With `noise_free`, both are judged by the truth, and that one starts from it too."""
+    comparisons = [compare(case.recording, case.split_s, LEAD_S, lambda _: None) for case in cases]
+    errors_mm, unpredicted_mm, held = [], [], []
+    for case, comparison in zip(cases, comparisons, strict=True):
+        time_s = comparison.held_out.time_s
+        later_mm = case.true_mm(time_s + LEAD_S) if noise_free else comparison.held_out.later_mm
+        now_mm = case.true_mm(time_s) if noise_free else comparison.predicted_mm[NO_PREDICTION]
+        errors_mm.append(comparison.rmse_mm(later_mm))
+        unpredicted_mm.append(rmse_mm(now_mm - later_mm))
+        held.append(held_pct(comparison.default, later_mm))
+    print_header("Forecast", [*(case.name for case in cases), "Mean"])
+    print_row("No prediction, mm", [*(f"{mm:.2f}" for mm in unpredicted_mm), ""])
+    for method in list(errors_mm[0])[1:]:
+        ratios = [errors[method][-1] / mm for errors, mm in zip(errors_mm, unpredicted_mm, strict=True)]
+        print_row(method, [f"{ratio:.3f}" for ratio in (*ratios, np.mean(ratios))])
+    print_row("Default in x, y, z, mm", [*(", ".join(f"{mm:.2f}" for mm in e[DEFAULT][:3]) for e in errors_mm), ""])
+    print_row("Its 95% bound held", [*(f"{pct:.1f}%" for pct in held), ""])
+    return comparisons
+
+
+def rehearse(case: Case, graph: bytes) -> Rehearsed:
+    rehearsal = case.recording.between(0, case.split_s)
+    network = Network(Rehearsal(rehearsal, graph, LEAD_S))
+    learned = cache(lambda lead_s, tcn: Forecaster(lead_s, rehearsal, network if tcn else None))
+    return lambda lead_s, tcn: copy.deepcopy(learned(lead_s, tcn), {id(network): network})
+
+
+def try_condition(case: Case, rehearsed: Rehearsed, condition: Condition) -> str:
+    session = case.recording.between(case.split_s, np.inf)
+    time_s = session.positions[session.positions[:, 0] >= case.split_s + WARM_UP_S, 0]
+    rng, markers, positions = np.random.default_rng(0), session.markers.copy(), session.positions[:: condition.every]
+    markers[:, 1:] = condition.gain * markers[:, 1:] + condition.offset
+    markers = markers[(rng.random(len(markers)) >= condition.dropped) & condition.markers]
+    session = replace(session, markers=markers, positions=positions[rng.random(len(positions)) >= condition.dropped])
+    forecaster = rehearsed(condition.lead_s, condition.network) if condition.rehearsal else Forecaster(condition.lead_s)
+    forecasts = forecasts_at(time_s, forecaster, session)
+    now_mm, later_mm = case.true_mm(time_s), case.true_mm(time_s + condition.lead_s)
+    last_seen_mm = session.positions[session.positions[:, 0].searchsorted(time_s, "right") - 1, 1:]
+    ratio = rmse_mm(predictions(forecasts, last_seen_mm) - later_mm) / rmse_mm(now_mm - later_mm)
+    return f"{ratio:.2f} ({held_pct(forecasts, later_mm):.0f}%)"
+
+
+def try_one_view(case: Case, rehearsed: Rehearsed) -> str:
+    """A view is blocked half of the time. The other gives the noisy position across its ray, and nothing along it."""
+    positions, errors_mm = case.recording.between(case.split_s, np.inf).positions, []
+    for ray in RAYS / np.linalg.norm(RAYS, axis=1, keepdims=True):
+        forecaster = rehearsed(LEAD_S, False)
+        for time_s, seen_mm in zip(positions[:, 0].tolist(), positions[:, 1:], strict=True):
+            if (time_s - case.split_s) // BLOCKED_S % 2:
+                placed_mm = forecaster.position_on_ray(time_s, seen_mm - 1000 * ray, ray)
+                errors_mm.append(np.linalg.norm(placed_mm - case.true_mm(np.array(time_s))))
+            else:
+                forecaster.add_position(time_s, seen_mm)
+    return f"{100 * np.mean(np.array(errors_mm) < 2):.1f}%"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path)
+    data = parser.parse_args().data
+    cases = paired_traces(data)
+    comparisons = print_methods(cases, noise_free=True)
+    rehearsed = [rehearse(case, comparison.graph) for case, comparison in zip(cases, comparisons, strict=True)]
+    print_header("Condition", [case.name for case in cases])
+    for name, condition in CONDITIONS.items():
+        print_row(name, map(partial(try_condition, condition=condition), cases, rehearsed))
+    print_row("One view: positions within 2 mm", map(try_one_view, cases, rehearsed))
+    print_methods(marker_recordings(data), noise_free=False)
+
+
+if __name__ == "__main__":
+    main()
