@@ -1,6 +1,7 @@
 """Find the target in the frames of one exposure, or say why an image is not believed."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -22,25 +23,27 @@ class Locator:
         panels = {name: np.load(view_folder(bundle.folder, name) / ANATOMY) for name in self._views}
         self._anatomy = {name: AnatomyCheck(name, view, panels) for name, view in self._views.items()}
         self._repeats = {name: Repeats() for name in self._views}
+        self._pool = ThreadPoolExecutor(len(self._views), "locate")
 
     def locate(self, frames: Sequence[Frame]) -> dict[str, Sighting]:
-        sightings, attenuations, images = {}, {}, {}
-        for frame in frames:
-            view = self._views[frame.view]
-            cells = cells_from_pixels(frame.pixels, view.area.binning)
-            attenuation = attenuations[frame.view] = attenuation_from_cells(cells, view.geometry)
-            normalised = normalise(attenuation)
-            if fault := exposure_fault(cells, attenuation, normalised):
-                sightings[frame.view] = Sighting(fault=fault)
-            elif self._repeats[frame.view].seen_before(cells):
-                sightings[frame.view] = Sighting(fault=Hold.FROZEN_IMAGE)
-            elif hint := self._anatomy[frame.view].complaint(normalised):
-                sightings[frame.view] = Sighting(fault=Hold.WRONG_ANATOMY, hint=hint)
-            else:
-                images[frame.view] = normalised if self._recipe == "default" else paper_grey(attenuation)
-        for name, scores in self._backend.run(images).items():
-            sightings[name] = self._sighting(name, scores, attenuations[name])
-        return sightings
+        """All views at once. They share no state, so the order in which they finish changes nothing."""
+        others = {frame.view: self._pool.submit(self._look, frame) for frame in frames[1:]}
+        first = {frame.view: self._look(frame) for frame in frames[:1]}
+        return first | {name: other.result() for name, other in others.items()}
+
+    def _look(self, frame: Frame) -> Sighting:
+        name, view = frame.view, self._views[frame.view]
+        cells = cells_from_pixels(frame.pixels, view.area.binning)
+        attenuation = attenuation_from_cells(cells, view.geometry)
+        normalised = normalise(attenuation)
+        if fault := exposure_fault(cells, attenuation, normalised):
+            return Sighting(fault=fault)
+        if self._repeats[name].seen_before(cells):
+            return Sighting(fault=Hold.FROZEN_IMAGE)
+        if hint := self._anatomy[name].complaint(attenuation, normalised):
+            return Sighting(fault=Hold.WRONG_ANATOMY, hint=hint)
+        image = normalised if self._recipe == "default" else paper_grey(attenuation)
+        return self._sighting(name, self._backend.run({name: image})[name], attenuation)
 
     def _sighting(self, name: str, scores: Image, attenuation: Image) -> Sighting:
         reading = read_scores(scores, self._recipe)

@@ -1,8 +1,6 @@
 """Fit a predictor that sees only the markers."""
 
 import copy
-import logging
-import warnings
 from collections.abc import Callable
 
 import numpy as np
@@ -13,6 +11,7 @@ from tidaltrack.protocol.geometry import Floats
 from tidaltrack.runtime.forecast.rehearsal import WINDOW
 from tidaltrack.trainer.motion.examples import Examples
 from tidaltrack.trainer.motion.networks import Design
+from tidaltrack.trainer.onnx_graph import onnx_graph
 
 STEPS = 800
 BATCH = 64
@@ -42,22 +41,7 @@ class Predictor(nn.Module):
 
     def to_onnx(self) -> bytes:
         """For two windows at once, as the runtime asks."""
-        logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-        example = torch.zeros(2, len(self.marker_offset), self.window)
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):
-            program = torch.onnx.export(
-                self.eval(),
-                (example,),
-                input_names=["markers"],
-                output_names=["position"],
-                opset_version=18,
-                verbose=False,
-            )
-        assert program is not None
-        graph = program.model_proto
-        for node in graph.graph.node:
-            node.ClearField("metadata_props")  # stack traces, with the planning server's paths
-        return bytes(graph.SerializeToString())
+        return onnx_graph(self, torch.zeros(2, len(self.marker_offset), self.window), "markers", "position")
 
 
 def fit_network(design: Design, examples: Examples, steps: int = STEPS, seed: int = 0) -> Predictor:
@@ -74,7 +58,8 @@ def fit_network(design: Design, examples: Examples, steps: int = STEPS, seed: in
         nn.functional.mse_loss(predictor(windows[batch]), later_mm[batch]).backward()
         optimiser.step()
         if step % CHECK_EVERY == 0:
-            error_mm2 = np.mean((predictor.predict(examples.windows[learned:]) - examples.later_mm[learned:]) ** 2)
+            errors_mm = predictor.predict(examples.windows[learned:]) - examples.later_mm[learned:]
+            error_mm2 = float(np.mean(errors_mm**2))
             if error_mm2 < best_mm2:
                 best_mm2, best = error_mm2, copy.deepcopy(predictor)
     return best

@@ -48,7 +48,7 @@ def draw_days(centroid_mm: Floats, inhale: Floats, count: int, rng: np.random.Ge
         bone=placed(set_up + rng.normal(0, 5, (count, 3)), 0.025, (0.6, 3.5)),
         soft=placed(set_up + breath * rng.uniform(0.2, 1.2, (count, 1)) + jitter(3), 0.025, (0.85, 1.15)),
         lung=placed(set_up + breath, 0.04, (0.6, 1.3)),
-        tumour=placed(set_up + breath + jitter(2) + astray, 0.04, (0.7, 1.25)),
+        tumour=placed(set_up + breath + jitter(1.6) + astray, 0.03, (0.7, 1.25)),
     )
 
 

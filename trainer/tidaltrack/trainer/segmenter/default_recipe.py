@@ -23,11 +23,12 @@ PRIOR_LOGITS = (-8.0, -3.0)
 # Shares of the training images.
 ABSENT = 0.12
 ELSEWHERE = 0.12  # cut from anywhere in the search area
-STRANGER = 0.03  # with the anatomy turned about, and no tumour
+STRANGER = 0.04  # with the anatomy turned about; a nodule in it is not the target
 CLUTTERED = 0.15  # with ribs and vessels that the CT does not have
 SECOND_NODULE = 0.15
 NODULE_DISTANCE_MM = (17.0, 36.0)
 NODULE_MAX_RADIUS_MM = 10.0
+SHARPNESS = (-1.0, 1.2)  # cut off at 0 and 1
 PEAK_SIGMA_CELLS = 1.0
 
 
@@ -59,9 +60,12 @@ def draw(scene: Scene, count: int, shape: tuple[int, int], rng: np.random.Genera
     # The planned phase's contour is the one that a person drew, so its tumour is lent to half the images.
     owner = scene.phases[0] if rng.random() < 0.5 else phase
     poses = _lent(days.tumour.poses, owner)
-    paint(integrals, view, corners, owner.tumour, poses, days.tumour.gains * present)
     paint(contours, view, corners, owner.contour, poses, 1.0 * present)
-    nodules = rng.uniform(0.6, 1.2, count) * (rng.random(count) < SECOND_NODULE)
+    # A CT blurs the tumour's edge and an X-ray does not, so part of it is drawn as the sharp solid of its contour.
+    gains, sharp = days.tumour.gains * present, rng.uniform(*SHARPNESS, count).clip(0, 1)
+    paint(integrals, view, corners, owner.tumour, poses, gains * (1 - sharp))
+    integrals.addcmul_(contours, to_device(gains * sharp * owner.contrast_per_mm, scene.device)[:, None, None])
+    nodules = rng.uniform(0.6, 1.2, count) * (rng.random(count) < np.where(stranger, 0.5, SECOND_NODULE))
     paint(integrals, view, corners, owner.tumour, _lent(_second_nodules(scene, days, rng), owner), nodules)
 
     circles = np.column_stack([cells - corners, np.full(count, scene.path.radius_mm / view.mm_per_px)])
@@ -78,7 +82,7 @@ def loss(scores: Tensor, batch: Batch) -> Tensor:
     expected = (down[:, None] @ logits @ across[:, :, None]).flatten()
     finding = functional.softplus(logits.flatten(1).logsumexp(dim=1)) - expected
     outline = functional.binary_cross_entropy_with_logits(scores[:, 1], batch.masks)
-    return finding.mean() + 2 * _misses(logits, cells).sum() / len(logits) + 3 * outline
+    return finding.mean() + 0.8 * _misses(logits, cells).sum() / len(logits) + 3 * outline
 
 
 def optimisers(network: Segmenter) -> list[torch.optim.Optimizer]:

@@ -1,6 +1,6 @@
 """Cast each phase of a patient into the stacks that one view's training images are painted from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -26,6 +26,7 @@ class Layers:
     lung: Stack
     tumour: Stack
     contour: Stack  # the thickness of the contoured solid, in millimetres
+    contrast_per_mm: float  # the tumour's mean attenuation above its surroundings
 
 
 def cast_layers(patient: Patient, tissues: Tissues, target: Volume, view: View, device: torch.device) -> Layers:
@@ -33,14 +34,10 @@ def cast_layers(patient: Patient, tissues: Tissues, target: Volume, view: View, 
     wide = regridded(view, -margin, -margin, 1, (view.shape[0] + 2 * margin, view.shape[1] + 2 * margin))
     bone, soft, lung = (cast_stack(patient, mu, wide, device) for mu in (tissues.bone, tissues.soft, tissues.lung))
     close = _close_up(patient, tissues.tumour, view)
-    return Layers(
-        patient.room_from_patient(target.centroid_mm()),
-        bone,
-        soft,
-        lung,
-        cast_stack(patient, tissues.tumour, close, device, TUMOUR_SLABS),
-        cast_stack(patient, solid(target), close, device, 1),
-    )
+    tumour = cast_stack(patient, tissues.tumour, close, device, TUMOUR_SLABS)
+    contour = cast_stack(patient, solid(target), close, device, 1)
+    contrast_per_mm = float(tumour.slabs.sum() / contour.slabs.sum())
+    return Layers(patient.room_from_patient(target.centroid_mm()), bone, soft, lung, tumour, contour, contrast_per_mm)
 
 
 def solid(target: Volume) -> Volume:
@@ -50,7 +47,8 @@ def solid(target: Volume) -> Volume:
         np.empty(counts[::-1], np.float32), target.origin_mm - target.spacing_mm, np.full(3, OUTLINE_VOXEL_MM)
     )
     share = resampled(target, grid)
-    return Volume((share >= 0.5 * share.max()).astype(np.float32), grid.origin_mm, grid.spacing_mm)
+    sharp = replace(grid, values=(share >= 0.5 * share.max()).astype(np.float32))
+    return replace(sharp, origin_mm=sharp.origin_mm + target.centroid_mm() - sharp.centroid_mm())
 
 
 def _close_up(patient: Patient, tumour: Volume, view: View) -> View:

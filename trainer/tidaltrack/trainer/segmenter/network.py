@@ -1,11 +1,11 @@
 """The segmenter: a small fully convolutional network with a pixel-shuffle output."""
 
-import logging
-import warnings
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
+
+from tidaltrack.trainer.onnx_graph import onnx_graph
 
 STRIDE = 8  # an image's sides are multiples of this
 
@@ -44,15 +44,4 @@ class Segmenter(nn.Module):
 
 def write_onnx(network: Segmenter, shape: tuple[int, int], path: Path) -> None:
     """One file, for one image of `shape`, with the batch norms folded into the convolutions."""
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists the optional operators that it skips
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        torch.onnx.export(
-            network.eval(),
-            (torch.zeros(1, 1, *shape),),
-            path,
-            input_names=["image"],
-            output_names=["scores"],
-            opset_version=18,
-            external_data=False,
-            verbose=False,
-        )
+    path.write_bytes(onnx_graph(network, torch.zeros(1, 1, *shape), "image", "scores"))

@@ -1,0 +1,55 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tidaltrack.trainer.drr.body import body_only
+from tidaltrack.trainer.drr.raycast import attenuation
+from tidaltrack.trainer.drr.registration import targets_by_phase
+from tidaltrack.trainer.drr.tissues import resampled, split
+from tidaltrack.workbench.simulate.phantom import breathing_chest
+
+
+@pytest.fixture(scope="module")
+def chest():
+    return breathing_chest(phases=2, voxel_mm=2.5, motion_mm=(1.6, -3.3, -17.2))
+
+
+@pytest.fixture
+def planned(chest):
+    return chest.phases[chest.planned_phase]
+
+
+def with_inhale(chest, **changes):
+    return replace(chest, phases=[replace(chest.phases[0], **changes), chest.phases[1]])
+
+
+def test_the_contour_follows_the_tumour_to_the_other_phase(chest):
+    targets = targets_by_phase(chest)
+    assert targets[0].centroid_mm() - targets[1].centroid_mm() == pytest.approx([1.6, -3.3, -17.2], abs=0.3)
+
+
+def test_a_phase_keeps_a_contour_of_its_own(chest, planned):
+    own = replace(planned.target, origin_mm=planned.target.origin_mm - 5)
+    assert targets_by_phase(with_inhale(chest, target=own))[0] is own
+
+
+def test_a_phase_without_the_tumour_is_left_out(chest):
+    empty = replace(chest.phases[0].hu, values=np.full_like(chest.phases[0].hu.values, -800))
+    assert list(targets_by_phase(with_inhale(chest, hu=empty))) == [1]
+
+
+def test_the_couch_goes_and_the_lungs_stay(planned):
+    with_couch = planned.hu.values.copy()
+    with_couch[:, -2] = 200
+    body = body_only(replace(planned.hu, values=with_couch))
+    assert attenuation(body).values.sum() == pytest.approx(attenuation(planned.hu).values.sum(), rel=0.003)
+    assert attenuation(replace(body, values=with_couch)).values.sum() > 1.02 * attenuation(body).values.sum()
+
+
+def test_the_layers_add_up_to_the_ct_and_the_tumour_leaves_lung_behind(planned):
+    tissues = split(planned.hu, planned.target)
+    rest = tissues.bone.values + tissues.soft.values + tissues.lung.values
+    assert np.abs(rest + resampled(tissues.tumour, planned.hu) - attenuation(planned.hu).values).max() < 1e-5
+    assert rest[resampled(planned.target, planned.hu) > 0.5].mean() < 0.3 * 0.02
+    assert tissues.tumour.centroid_mm() == pytest.approx([-72, 14, -8], abs=0.7)

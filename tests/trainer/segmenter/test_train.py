@@ -1,0 +1,142 @@
+import csv
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+import torch
+
+from tidaltrack.protocol import manifest as files
+from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.store import open_model
+from tidaltrack.runtime.imaging.prepare import normalise
+from tidaltrack.trainer.drr.camera import Poses
+from tidaltrack.trainer.drr.slabs import paint
+from tidaltrack.trainer.segmenter import default_recipe, paper_recipe
+from tidaltrack.trainer.segmenter.detector import USUAL_IMAGER, expose
+from tidaltrack.trainer.segmenter.drr_set import write_drr_set
+from tidaltrack.trainer.segmenter.fit import fit
+from tidaltrack.trainer.segmenter.network import Segmenter
+from tidaltrack.trainer.segmenter.scenes import prepare
+from tidaltrack.trainer.segmenter.settings import Training
+from tidaltrack.trainer.segmenter.train import train_model
+from tidaltrack.trainer.segmenter.verdict import answer, judge
+from tidaltrack.workbench.simulate.demo_room import DEMO_ROOM
+from tidaltrack.workbench.simulate.phantom import breathing_chest
+
+ROOM = {"b": DEMO_ROOM["b"]}
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.fixture(scope="module")
+def chest():
+    return breathing_chest(phases=1, voxel_mm=2.5, tumour_mm=16)
+
+
+@pytest.fixture(scope="module")
+def scene(chest):
+    return prepare(chest, ROOM, torch.device("cpu")).scenes["b"]
+
+
+def fitted(scene, recipe, steps, seed=0, seconds=1e6):
+    torch.manual_seed(seed)
+    network = Segmenter(recipe.PRIOR_LOGITS)
+    return network, fit(network, recipe, scene, steps, seconds, np.random.default_rng(seed), lambda share: None)
+
+
+@pytest.fixture(scope="module")
+def network(scene):
+    return fitted(scene, default_recipe, 700)[0]
+
+
+def errors_mm(network, scene, shift_mm, nodules_mm, shade=False):
+    """The patient is shifted, with a copy of the tumour at each of these offsets from its place."""
+    phase, integrals = scene.phases[0], torch.zeros(1, *scene.view.shape)
+    layers = [(stack, 0) for stack in (phase.bone, phase.soft, phase.lung)] + [(phase.tumour, n) for n in nodules_mm]
+    for stack, offset_mm in layers:
+        poses = Poses(phase.centroid_mm, np.add([shift_mm], offset_mm, dtype=float), np.eye(3)[None])
+        paint(integrals, scene.view, np.zeros((1, 2)), stack, poses, np.ones(1))
+    integrals[..., :20] += 3 * shade
+    images = expose(integrals.repeat(4, 1, 1), None, scene.view.mm_per_px, USUAL_IMAGER, np.random.default_rng(1))
+    cells = answer(network, normalise(images.numpy()), "default").cells
+    return scene.view.mm_per_px * np.linalg.norm(
+        cells - scene.view.pixel_from_room(phase.centroid_mm + shift_mm), axis=1
+    )
+
+
+@pytest.mark.parametrize("shift_mm", [(0, 0, 0), (9, 9, -8), (-5, -14, 0)])
+def test_the_tumour_is_found_15_mm_off_its_path(network, scene, shift_mm):
+    assert (errors_mm(network, scene, shift_mm, [0]) < 1).all()
+
+
+def test_the_tumour_is_found_beside_a_collimator_edge(network, scene):
+    assert (errors_mm(network, scene, (0, 0, 0), [0], shade=True) < 1).all()
+
+
+def test_an_absent_tumour_is_not_found(network, scene):
+    assert np.isnan(errors_mm(network, scene, (2, -3, 1), [])).all()
+
+
+@pytest.mark.parametrize("nodule_mm", [(0, 20, 0), (0, -20, 0), (14, 0, -14), (-14, 0, 14)])
+def test_a_second_nodule_does_not_capture_the_position(network, scene, nodule_mm):
+    assert not (errors_mm(network, scene, (0, 0, 0), [0, nodule_mm]) > 1.5).any()
+
+
+def test_the_seed_decides_the_weights(scene):
+    first, again, other = (fitted(scene, default_recipe, 4, seed)[0].head.weight for seed in (1, 1, 2))
+    assert torch.equal(first, again)
+    assert not torch.equal(first, other)
+
+
+def test_the_clock_cuts_a_schedule_short(scene):
+    _, effort = fitted(scene, default_recipe, 10**6, seconds=0.2)
+    assert effort.cut_short
+    assert effort.steps < 10**3
+
+
+def test_the_paper_recipe_labels_the_projected_tumour(scene):
+    batch = paper_recipe.draw(scene, 4, scene.view.shape, np.random.default_rng(0))
+    for mask, cell in zip(batch.masks.numpy(), batch.cells, strict=True):
+        assert np.argwhere(mask)[:, ::-1].mean(axis=0) == pytest.approx(cell, abs=0.3)
+
+
+def test_a_verdict_counts_a_tumour_that_was_not_found_as_a_miss():
+    true = np.array([[1, 1], [2, 2], [3, 3], [4, 4], [np.nan] * 2, [np.nan] * 2])
+    found = np.array([[1, 2], [2, 2], [6, 7], [np.nan] * 2, [np.nan] * 2, [5, 5]])
+    verdict = judge(true, found, cell_mm=0.6)
+    assert (verdict.trackable, verdict.within_1mm, verdict.false_sightings) == (False, 0.5, 0.5)
+    assert verdict.mean_error_mm == pytest.approx(1.2)
+
+
+def test_an_untrained_view_is_not_trackable_and_the_model_records_its_settings(chest, tmp_path):
+    train_model(chest, ROOM, tmp_path / "model", Training(recipe="paper", seed=3, steps=2, device="cpu"))
+    model = open_model(tmp_path / "model")
+    assert not model.tracking.views["b"].verdict.trackable
+    assert [model.training[key] for key in ("recipe", "seed", "steps")] == ["paper", 3, 2]
+    assert f"views/b/{files.CONTACT_SHEET}" in model.sha256
+    graph = (tmp_path / "model/views/b" / files.SEGMENTER).read_bytes()
+    assert str(Path(default_recipe.__file__).parent).encode() not in graph
+
+
+@needs_gpu
+def test_a_gpu_renders_and_learns(chest, tmp_path):
+    model = train_model(chest, ROOM, tmp_path / "model", Training(steps=500))
+    assert model.training["device"] == torch.cuda.get_device_name()
+    assert model.tracking.views["b"].verdict.trackable
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_a_missing_gpu_is_refused_and_nothing_is_written(chest, tmp_path):
+    with pytest.raises(InputError, match="finds no GPU"):
+        train_model(chest, ROOM, tmp_path / "model", Training(device="cuda"))
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_drr_set_shows_the_same_moment_in_each_view(chest, tmp_path):
+    write_drr_set(chest, DEMO_ROOM, tmp_path / "set", 3, 0, lambda share: None)
+    labels = {name: list(csv.DictReader((tmp_path / "set" / name / "labels.csv").read_text().split())) for name in "ab"}
+    assert [row["y_mm"] for row in labels["a"]] == [row["y_mm"] for row in labels["b"]]
+    images, masks = (tifffile.imread(tmp_path / "set/a" / name) for name in ("images.tif", "masks.tif"))
+    assert images.shape == masks.shape
+    for mask, row in zip(masks, labels["a"], strict=True):
+        assert np.argwhere(mask).mean(axis=0) == pytest.approx([float(row["v_px"]), float(row["u_px"])], abs=0.3)
