@@ -18,8 +18,8 @@ from tidaltrack.trainer.motion.networks import TCN, Tcn
 TWO = ("UAC", "UCC")
 VARIANTS = {
     "As published, from two markers": (TWO, Tcn),
-    "From the upper abdomen only": (("UAC",), Tcn),
-    "From the chest only": (("UCC",), Tcn),
+    "From UAC only": (("UAC",), Tcn),
+    "From UCC only": (("UCC",), Tcn),
     "From all three, the target too": (("LAC", *TWO), Tcn),
     **{f"Filter size {size}": (TWO, partial(Tcn, filter_size=size)) for size in (1, 3, 5)},
     "No residual connections": (TWO, partial(Tcn, residual=False)),

@@ -40,7 +40,7 @@ def paired_traces(folder: Path, rate_hz: float = 15, seed: int = 0) -> list[Case
 
 
 def marker_recordings(folder: Path, inputs: Sequence[str] = ("UAC", "UCC")) -> list[Case]:
-    """Three markers on volunteers, at 10 Hz and as recorded. The one on the lower abdomen plays the tumour."""
+    """Three markers on volunteers, at 10 Hz and as recorded. The LAC marker plays the tumour."""
     cases = []
     for path in sorted((folder / "markers").glob("*-LAC-*.csv")):
         target = read_markers([path])

@@ -31,3 +31,11 @@ def test_a_window_ends_a_lead_before_its_position_and_has_no_gap():
     examples = pair_up(Recording.of(("ramp",), markers_s, ramp, positions_s, np.ones((6, 3))), 0.4)
     assert examples.time_s == pytest.approx([1.45, 4.6])
     assert examples.windows[0, 0, -4:] == pytest.approx([13.3, 13.7, 14, 14])  # the sample at 1.5 s has not come yet
+
+
+@pytest.mark.parametrize("residual", [True, False])
+def test_with_a_filter_of_one_the_tcn_reads_only_the_last_sample(residual):
+    torch.manual_seed(0)
+    markers = torch.randn(8, 2, 15, requires_grad=True)
+    Tcn(2, filter_size=1, residual=residual)(markers).sum().backward()
+    assert (markers.grad.abs().sum(dim=(0, 1)) > 0).tolist() == [False] * 14 + [True]

@@ -59,7 +59,7 @@ class Ridge:
     """Ridge regression onto x, y and z. `penalties` is [axis, feature], in mm² s."""
 
     def __init__(self, penalties: Floats, outputs: int = 1) -> None:
-        self.size = penalties.shape[1]
+        self.size: int = penalties.shape[1]
         self.seen_s = 0.0
         self._penalties = [np.diag(row) for row in penalties]
         self._gram = np.zeros((self.size, self.size))
