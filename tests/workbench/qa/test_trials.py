@@ -112,7 +112,7 @@ DEFECTS = {
         ["Correction in x", "Correction in y", "Correction in z"],
     ),
     "the gate follows the tumour": ("set-up", lambda run: with_gate(run, True), ["Beam on over 2 mm"]),
-    "the hold is late": ("interruption", lingering, ["Images stop: beam held", "Images freeze: beam held", "Views"]),
+    "the hold is late": ("interruption", lingering, ["Images stop: time to", "Images freeze: time to", "Views"]),
     "there was no beam to hold": (
         "interruption",
         lambda run: with_gate(run, False),

@@ -89,7 +89,10 @@ def latency(rig: Rig) -> Result:
             at_least("Decisions that arrive unexpired", 100 * share(track.latency_ms < LIFETIME_NS / 1e6), 99, "%"),
             within("Lag of positions behind their timestamps", lag_ms(track.time_s, track.position_mm), 30, "ms"),
             within(
-                f"Forecast's lead, less {lead_ms:g} ms", -lag_ms(track.time_s, track.predicted_mm) - lead_ms, 50, "ms"
+                f"Forecast's lead: error from {lead_ms:g} ms",
+                -lag_ms(track.time_s, track.predicted_mm) - lead_ms,
+                50,
+                "ms",
             ),
             within("Error in the range of motion", range_error_mm, 1, "mm"),
         ],
@@ -128,7 +131,12 @@ def set_up_error(rig: Rig) -> Result:
         "The patient breathes away from the planned position. The couch correction must undo the error, with its sign.",
         [
             *(
-                within(f"Correction in {axis}, less {-mm:+g} mm", spread(published).median + mm, 2, "mm")
+                within(
+                    f"Correction in {axis}: error from {figure(-mm, 'mm', 0, signed=True)}",
+                    spread(published).median + mm,
+                    2,
+                    "mm",
+                )
                 for axis, mm, published in zip("xyz", conditions.shift_mm, corrections_mm.T, strict=True)
             ),
             _breach(rig, run),
@@ -155,7 +163,7 @@ def interruption(rig: Rig) -> Result:
         last_on_s = ends_s[starts_s < fault.end_s].max(initial=fault.start_s)
         checks += [
             at_least(f"{name}: beam on in the second before", on_percent(fault.start_s - 1, fault.start_s), 50, "%"),
-            at_most(f"{name}: beam held for good after", 1000 * (last_on_s - fault.start_s), MAX_HOLD_MS, "ms"),
+            at_most(f"{name}: time to a lasting hold", 1000 * (last_on_s - fault.start_s), MAX_HOLD_MS, "ms"),
         ]
     checks.append(at_least("Beam on again at the end", on_percent(conditions.seconds - 1, conditions.seconds), 50, "%"))
     return Result(
