@@ -54,10 +54,10 @@ class SearchArea(Record, frozen=True):
         return slice(self.top_px, self.top_px + rows), slice(self.left_px, self.left_px + columns)
 
     def pixel_from_cell(self, cell: ArrayLike) -> Floats:
-        return (np.asarray(cell, float) + 0.5) * self.binning - 0.5 + np.array([self.left_px, self.top_px])
+        return np.asarray((np.asarray(cell, float) + 0.5) * self.binning - 0.5 + (self.left_px, self.top_px))
 
     def cell_from_pixel(self, pixel: ArrayLike) -> Floats:
-        return (np.asarray(pixel, float) - np.array([self.left_px, self.top_px]) + 0.5) / self.binning - 0.5
+        return np.asarray((np.asarray(pixel, float) - (self.left_px, self.top_px) + 0.5) / self.binning - 0.5)
 
 
 class Verdict(Record, frozen=True):

@@ -12,7 +12,7 @@ from tidaltrack.workbench.simulate.phantom import breathing_chest
 
 @pytest.fixture(scope="module")
 def chest():
-    return breathing_chest(phases=2, voxel_mm=2.5, motion_mm=(1.6, -3.3, -17.2))
+    return breathing_chest(phases=2, voxel_mm=2.5, tumour_at_mm=(-78, 22, 10), motion_mm=(1.6, -3.3, -17.2))
 
 
 @pytest.fixture
@@ -52,4 +52,4 @@ def test_the_layers_add_up_to_the_ct_and_the_tumour_leaves_lung_behind(planned):
     rest = tissues.bone.values + tissues.soft.values + tissues.lung.values
     assert np.abs(rest + resampled(tissues.tumour, planned.hu) - attenuation(planned.hu).values).max() < 1e-5
     assert rest[resampled(planned.target, planned.hu) > 0.5].mean() < 0.3 * 0.02
-    assert tissues.tumour.centroid_mm() == pytest.approx([-72, 14, -8], abs=0.7)
+    assert tissues.tumour.centroid_mm() == pytest.approx([-78, 22, 10], abs=0.3)

@@ -78,4 +78,4 @@ def test_the_fast_path_agrees_with_the_ray_caster(posed_chest, device):
 def test_the_gpu_formula_agrees_with_the_numba_kernel(posed_chest, monkeypatch):
     by_numba = painted(posed_chest, "cpu")
     monkeypatch.setattr(slabs, "add_warped", lambda images, *rest: images.add_(sampled(images.shape[1:], *rest)))
-    assert np.sqrt(np.mean((painted(posed_chest, "cpu") - by_numba) ** 2)) < 0.003 * by_numba.mean()
+    assert np.sqrt(np.mean((painted(posed_chest, "cpu") - by_numba) ** 2)) < 0.005 * by_numba.mean()

@@ -35,7 +35,7 @@ def outline_cells(scores: Image, recipe: Recipe, cell: tuple[float, float]) -> F
         return np.empty((0, 2))
     centre = (2 * cell[0] + 0.5, 2 * cell[1] + 0.5)
     nearest = max(pieces, key=lambda piece: cv2.pointPolygonTest(piece, centre, True))
-    return (np.asarray(cv2.approxPolyDP(nearest, 0.9, True), float)[:, 0] - 0.5) / 2
+    return np.asarray(cv2.approxPolyDP(nearest, 0.9, True)[:, 0] / 2 - 0.25, float)
 
 
 def _inside(scores: Image, recipe: Recipe) -> Image:

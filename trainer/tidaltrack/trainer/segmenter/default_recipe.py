@@ -16,6 +16,7 @@ from tidaltrack.trainer.drr.slabs import paint
 from tidaltrack.trainer.segmenter.day import Days, draw_days
 from tidaltrack.trainer.segmenter.detector import ANY_IMAGER, expose, to_device
 from tidaltrack.trainer.segmenter.layers import Layers
+from tidaltrack.trainer.segmenter.muon import Muon
 from tidaltrack.trainer.segmenter.network import STRIDE, Segmenter
 from tidaltrack.trainer.segmenter.recipe import Batch, Scene
 
@@ -60,7 +61,7 @@ def draw(scene: Scene, count: int, shape: tuple[int, int], rng: np.random.Genera
     # The planned phase's contour is the one that a person drew, so its tumour is lent to half the images.
     owner = scene.phases[0] if rng.random() < 0.5 else phase
     poses = _lent(days.tumour.poses, owner)
-    paint(contours, view, corners, owner.contour, poses, 1.0 * present)
+    paint(contours, view, corners, owner.contour, poses, present.astype(float))
     # A CT blurs the tumour's edge and an X-ray does not, so part of it is drawn as the sharp solid of its contour.
     gains, sharp = days.tumour.gains * present, rng.uniform(*SHARPNESS, count).clip(0, 1)
     paint(integrals, view, corners, owner.tumour, poses, gains * (1 - sharp))
@@ -89,16 +90,7 @@ def optimisers(network: Segmenter) -> list[torch.optim.Optimizer]:
     """Muon for the inner convolutions, where it needs far fewer steps than Adam."""
     inner = [weight for weight in network.parameters() if weight.ndim == 4][1:-1]
     rest = [weight for weight in network.parameters() if all(weight is not other for other in inner)]
-    matrices = []
-    for weight in inner:
-        # Muon takes only matrices. These share their memory with the kernels and with the kernels' gradients.
-        weight.grad = torch.zeros_like(weight)
-        matrices.append(weight.detach().permute(0, 2, 3, 1).view(len(weight), -1))
-        matrices[-1].grad = weight.grad.permute(0, 2, 3, 1).view(len(weight), -1)
-    return [
-        torch.optim.Muon(matrices, lr=0.02, weight_decay=0.02, momentum=0.9),
-        torch.optim.AdamW(rest, lr=0.006, betas=(0.9, 0.98), weight_decay=0, fused=True),
-    ]
+    return [Muon(inner, lr=0.025), torch.optim.Adam(rest, lr=0.006, betas=(0.9, 0.98), fused=True)]
 
 
 def learning_rate(progress: float) -> float:

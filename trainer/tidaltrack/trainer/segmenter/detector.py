@@ -32,7 +32,7 @@ def expose(
     draws = [
         rng.uniform(0, 0.035, count),
         rng.uniform(*imagers.scatter, count),
-        np.exp(rng.uniform(*np.log(imagers.photons_per_mm2), count)) * cell_mm**2,
+        log_uniform(imagers.photons_per_mm2, count, rng) * cell_mm**2,
         rng.uniform(0, 1, count),
         *rng.uniform(-0.35, 0.25, count) + rng.uniform(-0.05, 0.05, (2, count)),
         rng.uniform(0, 0.15, count) * (rng.random(count) < 0.4),
@@ -49,6 +49,10 @@ def expose(
     counts = intensity * torch.maximum(photons, MIN_EXIT_PHOTONS / level)
     counts = _blur(torch.addcmul(counts, counts.sqrt(), standard_noise(counts, rng)), glow, glow)
     return -counts.clamp(min=0.5).log()
+
+
+def log_uniform(limits: tuple[float, float], count: int, rng: np.random.Generator) -> Floats:
+    return np.asarray(limits[0] * (limits[1] / limits[0]) ** rng.random(count))
 
 
 def standard_noise(like: Tensor, rng: np.random.Generator) -> Tensor:

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 
 from tidaltrack.trainer.segmenter.network import Segmenter
-from tidaltrack.trainer.segmenter.recipe import Recipe, Scene
+from tidaltrack.trainer.segmenter.recipe import Batch, Recipe, Scene
 
 CELLS_IN_BATCH = {"cpu": 72_000, "cuda": 600_000}
+BATCHES_AT_ONCE = 4  # drawing has a fixed cost for each call
 SETTLED = 0.9  # from here on the batch norms are fixed, as they will be in use
 HEAD_START = 0.1  # of the time, during which a slow start does not yet shorten the schedule
 
@@ -38,16 +39,18 @@ def fit(
     optimisers = recipe.optimisers(network)
     groups = [(group, group["lr"]) for optimiser in optimisers for group in optimiser.param_groups]
     began, rendering_s, step, images, progress, cut_short = time.monotonic(), 0.0, 0, 0, 0.0, False
+    waiting: list[Batch] = []
     while progress < 1:
         if progress >= SETTLED and network.training:
             network.eval()
         for group, full_rate in groups:
             group["lr"] = full_rate * recipe.learning_rate(progress)
-        drawing = time.monotonic()
-        rows, columns = recipe.batch_shape(scene, progress, rng)
-        batch = recipe.draw(scene, max(4, CELLS_IN_BATCH[scene.device.type] // (rows * columns)), (rows, columns), rng)
-        rendering_s += time.monotonic() - drawing
-        network.zero_grad(set_to_none=False)
+        if not waiting:
+            drawing = time.monotonic()
+            waiting = _batches(recipe, scene, progress, rng)
+            rendering_s += time.monotonic() - drawing
+        batch = waiting.pop()
+        network.zero_grad()
         recipe.loss(network(batch.images[:, None]), batch).backward()
         for optimiser in optimisers:
             optimiser.step()
@@ -58,3 +61,11 @@ def fit(
     network.to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
     spent_s = time.monotonic() - began
     return Effort(step, images, round(spent_s, 1), round(rendering_s / spent_s, 3), cut_short)
+
+
+def _batches(recipe: Recipe, scene: Scene, progress: float, rng: np.random.Generator) -> list[Batch]:
+    rows, columns = recipe.batch_shape(scene, progress, rng)
+    size = max(4, CELLS_IN_BATCH[scene.device.type] // (rows * columns))
+    drawn = recipe.draw(scene, size * BATCHES_AT_ONCE, (rows, columns), rng)
+    parts = zip(drawn.images.split(size), drawn.masks.split(size), np.split(drawn.cells, BATCHES_AT_ONCE), strict=True)
+    return [Batch(*part) for part in parts]

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from tidaltrack.trainer.drr.camera import Poses
 from tidaltrack.trainer.drr.slabs import paint
-from tidaltrack.trainer.segmenter.detector import standard_noise, to_device
+from tidaltrack.trainer.segmenter.detector import log_uniform, standard_noise, to_device
 from tidaltrack.trainer.segmenter.network import Segmenter
 from tidaltrack.trainer.segmenter.recipe import Batch, Scene
 
@@ -35,7 +35,7 @@ def draw(scene: Scene, count: int, shape: tuple[int, int], rng: np.random.Genera
     paint(contours, scene.view, corners, phase.contour, poses, gains)
 
     low, high = (end[:, None, None] for end in integrals.flatten(1).aminmax(dim=1))
-    gammas = to_device(np.exp(rng.uniform(*np.log(GAMMA), (count, 1, 1))), scene.device)
+    gammas = to_device(log_uniform(GAMMA, count, rng)[:, None, None], scene.device)
     grey = ((integrals - low) / (high - low + 1e-9)) ** gammas
     images = (grey + NOISE * standard_noise(grey, rng)).clamp(0, 1)
     return Batch(images, (contours > 1).float(), scene.view.pixel_from_room(centroids_mm))

@@ -1,0 +1,118 @@
+"""Rebuild the accuracy table of docs/results.md: our recipe, the paper's given the same time, and template matching.
+
+CASES has a folder for each exam case. SCORER is the command that scores a track against one.
+Finished steps are kept in --work, so a run that was stopped goes on where it was.
+"""
+
+import argparse
+import json
+import shlex
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from bench.template_matching import write_template_tracks
+from tidaltrack.protocol.room import read_room
+
+# Each case, and the case whose planning set and model serve it.
+CASES = {case: case for case in ("sphere-10", "ovoid", "real", "sphere-20", "sphere-30")}
+CASES |= dict.fromkeys(("misaligned", "next-day", "faults"), "sphere-20")
+
+
+def tidaltrack(*arguments: object) -> None:
+    subprocess.run([sys.executable, "-m", "tidaltrack.workbench", *map(str, arguments)], check=True, stdout=sys.stderr)
+
+
+def planning_of(case: Path) -> tuple[str, str | None]:
+    """The target's name, and the isocentre where there is no plan."""
+    isocentre = case / "isocentre.txt"
+    return ("Tumor_c40", isocentre.read_text().strip()) if isocentre.exists() else ("GTV", None)
+
+
+def trained(case: Path, work: Path, recipe: str) -> Path:
+    model, record = work / case.name / f"{recipe}.model", work / case.name / f"{recipe}.json"
+    if not record.exists():
+        target, isocentre = planning_of(case)
+        options = [f"--isocentre={isocentre}"] if isocentre else []
+        if recipe == "paper":
+            trained(case, work, "default")
+            minutes = json.loads(record.with_name("default.json").read_text())["minutes"]
+            options += ["--recipe", "paper", "--minutes", str(minutes), "--steps", "1000000"]
+        began = time.monotonic()
+        tidaltrack(
+            "train", case / "planning", "--target", target, "--room", case / "room.toml", "--out", model, *options
+        )
+        record.write_text(json.dumps({"minutes": (time.monotonic() - began) / 60}))
+    return model
+
+
+def tracked(case: Path, work: Path, recipe: str) -> Path:
+    """`faults` breathes otherwise than the case whose model it borrows, so it has its own rehearsal."""
+    source = case.with_name(CASES[case.name])
+    rehearsed = case if case.name == "faults" else source
+    track, bundle = work / case.name / f"{recipe}.csv", work / rehearsed.name / f"{recipe}.bundle"
+    if not bundle.exists():
+        model, rehearsal = trained(source, work, recipe), rehearsed / "rehearsal"
+        if recipe == "default":
+            tidaltrack(
+                "train-motion", model, "--markers", rehearsal / "markers.csv", "--positions", rehearsal / "target.csv"
+            )
+        tidaltrack("export", model, "--out", bundle)
+    if not track.exists():
+        frames = [f"--frames={view}={case / view}.tif" for view in read_room(case / "room.toml")]
+        session = [*frames, "--frame-times", case / "frame_times.csv", "--markers", case / "markers.csv"]
+        tidaltrack("track", bundle, *session, "--out", track)
+    return track
+
+
+def scored(scorer: str, case: Path, track: Path) -> dict:
+    return json.loads(subprocess.run([*shlex.split(scorer), case, track], check=True, capture_output=True).stdout)
+
+
+def position_row(case: str, method: str, score: dict) -> str:
+    views = ", ".join(f"{figures['within_1mm_pct']:g}%" for name, figures in score.items() if name.startswith("view_"))
+    space = score["3d"]
+    errors = " | ".join(f"{space[key]:.2f}" if key in space else "none" for key in ("mean_mm", "max_mm"))
+    return f"| `{case}` | {method} | {views} | {space['answered_pct']:g}% | {space['within_1mm_pct']:g}% | {errors} |"
+
+
+def gate_row(case: str, score: dict) -> str:
+    gate = score["gate"]
+    shares = " | ".join(f"{gate[f'{key}_pct']:g}%" for key in ("beam_on", "usable_time_used", "beam_outside_window"))
+    failing = gate["frames_on_during_failure"] + gate["frames_seen_during_failure"]
+    ratio = score["prediction"]["over_no_prediction"]
+    return f"| `{case}` | {ratio:.2f} | {shares} | {gate['frames_on_in_breach']} | {failing} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", type=Path, metavar="CASES")
+    parser.add_argument("scorer", metavar="SCORER")
+    parser.add_argument("--work", type=Path, required=True)
+    parser.add_argument("--only", nargs="+", default=list(CASES), choices=CASES)
+    parser.add_argument("--methods", nargs="+", default=["default", "paper", "template"])
+    options = parser.parse_args()
+    positions, gates = [], []
+    for name in options.only:
+        case = options.cases / name
+        for method in options.methods:
+            if method == "template":
+                source = options.cases / CASES[name]
+                tracks = write_template_tracks(case, source / "planning", *planning_of(source), options.work / name)
+            else:
+                tracks = [tracked(case, options.work, method)]
+            scores = [scored(options.scorer, case, track) for track in tracks]
+            best = max(scores, key=lambda score: (score["3d"]["within_1mm_pct"], -score["3d"].get("mean_mm", 1e9)))
+            positions.append(position_row(name, method, best))
+            print(positions[-1], file=sys.stderr, flush=True)
+            if method == "default":
+                gates.append(gate_row(name, best))
+    print("| Case | Method | Each view within 1 mm | Answered | 3D within 1 mm | 3D mean, mm | Worst, mm |")
+    print("|---" * 7 + "|", *positions, "", sep="\n")
+    print("| Case | Forecast ratio | Beam on | Usable time used | Outside window | Breaches | In a failure |")
+    print("|---" * 7 + "|", *gates, sep="\n")
+
+
+if __name__ == "__main__":
+    main()
