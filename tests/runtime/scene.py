@@ -38,9 +38,9 @@ def shallow(time_s):
     return np.add(PLANNED_MM, np.array([0.2, -1.2, 0.3]) * depth(time_s))
 
 
-def new_tracker(settings=None, room=ROOM, forecaster=None, **tracking):
+def new_tracker(settings=None, room=ROOM, forecaster=None, verdict=None, **tracking):
     settings = settings or Settings()
-    area, verdict = m.SearchArea(0, 0, 1, (8, 8)), m.Verdict(True, 1.0, 0.1, 0.2, 0.0)
+    area, verdict = m.SearchArea(0, 0, 1, (8, 8)), verdict or m.Verdict(True, 1.0, 0.1, 0.2, 0.0)
     views = {name: m.TrainedView(view, area, verdict) for name, view in room.items()}
     tracking = m.Tracking(IDENTITY, PLANNED_MM, "default", views, **tracking)
     return Tracker(tracking, _read_frames, forecaster or Forecaster(settings.lead_ms / 1000), settings)

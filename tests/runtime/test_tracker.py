@@ -4,6 +4,7 @@ import pytest
 from tests.runtime import scene as s
 from tests.spot import PLANNED_MM, spot_frame, write_spot_bundle
 from tidaltrack.protocol.decision import Hold, Mode
+from tidaltrack.protocol.manifest import Verdict
 from tidaltrack.protocol.store import open_bundle
 from tidaltrack.runtime.events import ClockOff, CouchMoved, Frame, Tick
 from tidaltrack.runtime.forecast.forecaster import Forecast, Forecaster
@@ -38,6 +39,13 @@ def test_the_gate_is_for_where_the_tumour_will_be(lead_ms):
 def test_a_box_window(half_widths_mm, opens):
     tracker = s.new_tracker(Settings(window=Window(half_widths_mm=half_widths_mm)))
     assert s.play(tracker, s.frames(0, 8, lambda at_s: s.shallow(at_s) - [0, 5, 0]))[-1].gate == opens
+
+
+@pytest.mark.parametrize(("p95_mm", "false_sightings", "opens"), [(1.2, 0.1, True), (2.5, 0, False), (0.5, 0.3, False)])
+def test_a_view_that_gave_wrong_positions_in_training_holds_the_beam(p95_mm, false_sightings, opens):
+    last = s.play(s.new_tracker(verdict=Verdict(False, 0.7, 0.4, p95_mm, false_sightings)), s.frames(0, s.WARM_S))[-1]
+    assert last.position_mm
+    assert last.reasons == (() if opens else (Hold.MISLEADING_VIEW,))
 
 
 def test_with_no_input_it_holds():

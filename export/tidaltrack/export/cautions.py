@@ -8,6 +8,8 @@ def cautions(manifest: BundleManifest, agreements: dict[str, Agreement]) -> list
     views = manifest.tracking.views
     blind = {name: view.verdict for name, view in views.items() if not view.verdict.trackable}
     found = [f"Training judged view {name} NOT TRACKABLE: {_in_words(verdict)}." for name, verdict in blind.items()]
+    if misleading := [name for name, verdict in blind.items() if verdict.misleading]:
+        found.append(f"This bundle will hold the beam, because view {' and '.join(misleading)} gives wrong positions.")
     if len(views) - len(blind) < 2:
         found.append(
             "A position in 3D needs two trackable views, so do not gate a beam with this bundle. "

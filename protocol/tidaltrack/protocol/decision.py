@@ -13,6 +13,7 @@ class Hold(StrEnum):
     """Why the beam is held."""
 
     NO_BUNDLE = auto()
+    MISLEADING_VIEW = auto()
     STALE_IMAGE = auto()
     FROZEN_IMAGE = auto()
     BLANK_IMAGE = auto()
@@ -41,6 +42,7 @@ class Hold(StrEnum):
 
 _WORDS = {
     Hold.NO_BUNDLE: "No patient is loaded",
+    Hold.MISLEADING_VIEW: "Training found that a view gives wrong positions",
     Hold.STALE_IMAGE: "No recent image shows the tumour",
     Hold.FROZEN_IMAGE: "The imager is repeating an image",
     Hold.BLANK_IMAGE: "The image is blank or the view is blocked",

@@ -69,6 +69,11 @@ class Verdict(Record, frozen=True):
     p95_error_mm: float | None
     false_sightings: float  # share of the images without a tumour in which one was found
 
+    @property
+    def misleading(self) -> bool:
+        """Worse than blind: the view gives wrong answers, and not merely none."""
+        return self.false_sightings > 0.2 or (self.p95_error_mm or 0) > 2
+
 
 class TrainedView(Record, frozen=True):
     geometry: View

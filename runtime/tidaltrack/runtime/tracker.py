@@ -44,6 +44,7 @@ class Tracker:
         self._mishaps: set[Hold] = set()  # faults that no decision has named yet
         self._delay_s = 0.0  # how late the exposure of the latest fix arrived
         self._new_markers = False
+        self._misleading = any(view.verdict.misleading for view in tracking.views.values())
 
     def handle(self, event: Event) -> list[Decision]:
         return [decision for decision in map(self._take, self._pairing.add(event)) if decision]
@@ -155,6 +156,8 @@ class Tracker:
     def _faults(self) -> set[Hold]:
         now_s = self._time.now_s
         faults = self._mishaps | self._images.faults(now_s) | self._markers.faults(now_s)
+        if self._misleading:
+            faults.add(Hold.MISLEADING_VIEW)
         if self._forecaster.markers_disagree:
             faults.add(Hold.MARKERS_DISAGREE)
         if self._stale(now_s):
