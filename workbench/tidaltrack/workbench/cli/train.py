@@ -98,6 +98,7 @@ def _print_result(manifest: ModelManifest, out: Path) -> None:
     for name, view in manifest.tracking.views.items():
         verdict = view.verdict
         word, colour = ("trackable", "green") if verdict.trackable else ("NOT TRACKABLE", "red")
+        word += ". It gives wrong positions, so this model will hold the beam" if verdict.misleading else ""
         typer.secho(f"  View {name}: {word}.", fg=colour, bold=True)
         print(f"    Found within 1 mm in {verdict.within_1mm:.0%} of images.")
         if verdict.mean_error_mm is not None:
