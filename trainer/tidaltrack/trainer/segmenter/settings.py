@@ -8,7 +8,7 @@ from tidaltrack.protocol.manifest import Recipe
 
 Device = Literal["auto", "cpu", "cuda"]
 
-STEPS_A_MINUTE = 750  # about half of what two server cores manage, so that a busy or older machine takes them all too
+STEPS_A_MINUTE = 800  # two server cores manage half as many again, so a busy or older machine takes them all too
 MINUTES = (0.5, 24 * 60)
 
 
