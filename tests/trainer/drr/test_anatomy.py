@@ -3,10 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from tidaltrack.protocol.errors import InputError
 from tidaltrack.trainer.drr.body import body_only
 from tidaltrack.trainer.drr.raycast import attenuation
 from tidaltrack.trainer.drr.registration import targets_by_phase
 from tidaltrack.trainer.drr.tissues import resampled, split
+from tidaltrack.trainer.planning.patient import Volume
 from tidaltrack.workbench.simulate.phantom import breathing_chest
 
 
@@ -37,6 +39,27 @@ def test_a_phase_keeps_a_contour_of_its_own(chest, planned):
 def test_a_phase_without_the_tumour_is_left_out(chest):
     empty = replace(chest.phases[0].hu, values=np.full_like(chest.phases[0].hu.values, -800))
     assert list(targets_by_phase(with_inhale(chest, hu=empty))) == [1]
+
+
+def one_slice_target(hu, index):
+    return Volume(np.ones((1, 2, 2), np.float32), hu.origin_mm + hu.spacing_mm * index, hu.spacing_mm)
+
+
+def test_one_contour_on_the_first_slice_stays_on_its_own_phase(chest):
+    phases = [replace(phase, hu=replace(phase.hu, spacing_mm=np.array([2.5, 2.5, 3]))) for phase in chest.phases]
+    phases[1] = replace(phases[1], target=one_slice_target(phases[1].hu, (40, 58, 0)))
+    assert list(targets_by_phase(replace(chest, phases=phases))) == [1]
+
+
+@pytest.mark.parametrize("index", [(14, 14, 50), (-40, 50, 50), (200, 50, 50)])
+def test_a_target_outside_the_body_is_refused(planned, index):
+    with pytest.raises(InputError, match=r"outside the body.*--target"):
+        split(body_only(planned.hu), one_slice_target(planned.hu, index))
+
+
+def test_a_ct_of_air_is_refused(planned):
+    with pytest.raises(InputError, match="no body"):
+        body_only(replace(planned.hu, values=np.full((4, 9, 9), -1000, np.float32)))
 
 
 def test_the_couch_goes_and_the_lungs_stay(planned):

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from tidaltrack.protocol.errors import InputError
 from tidaltrack.trainer.planning.patient import Volume
 
 SKIN_HU = -400
@@ -16,6 +17,8 @@ THIN_MM = 7.0  # couch shells, cables and masks are thinner than this
 def body_only(hu: Volume) -> Volume:
     """The CT cut down to the body's bounding box, with air around the body."""
     body = _body_mask(hu)
+    if not body.any():
+        raise InputError(f"The CT shows no body above {SKIN_HU} HU. Export it again, with its own rescale to HU.")
     return cropped(replace(hu, values=np.where(body, hu.values, np.float32(-1000))), body, margin_mm=3)
 
 

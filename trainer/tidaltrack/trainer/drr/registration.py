@@ -14,6 +14,7 @@ from tidaltrack.trainer.planning.patient import Patient, Volume
 RIM_MM = 4.0  # the tumour is matched with this much of its surroundings
 REACH_MM = np.array([12.0, 16.0, 36.0])  # how far breathing can take it: sideways, front to back, head to foot
 MIN_CORRELATION = 0.7
+_MIN_VOXELS = 4  # a side, for ITK's smoothing; one contour on a thick slice, or on the CT's last, has fewer
 
 
 def targets_by_phase(patient: Patient) -> dict[int, Volume]:
@@ -32,6 +33,8 @@ def targets_by_phase(patient: Patient) -> dict[int, Volume]:
 def tumour_shift_mm(drawn_on: Volume, target: Volume, other: Volume) -> Floats | None:
     """How far the tumour has moved in the other CT."""
     fixed = _without_bone(around(drawn_on, target, RIM_MM + 2))
+    if min(fixed.values.shape) < _MIN_VOXELS:
+        return None
     share = resampled(target, fixed)
     near = ndimage.distance_transform_edt(share < 0.5 * share.max(), fixed.spacing_mm[::-1]) <= RIM_MM
     reach = np.ceil(REACH_MM / fixed.spacing_mm).astype(int)

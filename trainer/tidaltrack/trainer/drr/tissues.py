@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from tidaltrack.protocol.errors import InputError
 from tidaltrack.trainer.drr.body import SKIN_HU, bounding_box
 from tidaltrack.trainer.drr.raycast import WATER_PER_MM, attenuation
 from tidaltrack.trainer.planning.patient import Volume
@@ -64,6 +65,10 @@ def _cut_out(mu: Volume, target: Volume) -> Volume:
     """Fill the target's place in `mu` from its surroundings, and return what was taken away."""
     part = around(mu, target, SURROUNDINGS_MM)
     share = resampled(target, part)
+    if not part.values[share > 0].any():
+        raise InputError(
+            "The target lies in air, outside the body. Check --target, and that the CT shows the whole chest wall."
+        )
     spacing = part.spacing_mm[::-1]
     hole = ndimage.distance_transform_edt(share < 0.25 * share.max(), spacing) <= max(FRINGE_MM, spacing.max())
     usable = np.minimum(part.values, _mu(BONE_HU))
