@@ -1,4 +1,5 @@
 import csv
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +13,12 @@ from tidaltrack.protocol.store import open_model
 from tidaltrack.runtime.imaging.prepare import normalise
 from tidaltrack.trainer.drr.camera import Poses
 from tidaltrack.trainer.drr.slabs import paint
+from tidaltrack.trainer.drr.tissues import split
 from tidaltrack.trainer.segmenter import default_recipe, paper_recipe
 from tidaltrack.trainer.segmenter.detector import USUAL_IMAGER, expose
 from tidaltrack.trainer.segmenter.drr_set import write_drr_set
 from tidaltrack.trainer.segmenter.fit import fit
+from tidaltrack.trainer.segmenter.layers import cast_layers
 from tidaltrack.trainer.segmenter.network import Segmenter
 from tidaltrack.trainer.segmenter.scenes import prepare
 from tidaltrack.trainer.segmenter.settings import Training
@@ -91,6 +94,15 @@ def test_a_second_nodule_does_not_capture_the_position(network, scene, nodule_mm
     assert not (errors_mm(network, scene, (0, 0, 0), [0, nodule_mm]) > 1.5).any()
 
 
+def test_a_tumour_without_contrast_keeps_its_outline(chest, scene):
+    target = chest.phases[0].target
+    tissues = split(chest.phases[0].hu, target)
+    tissues = replace(tissues, tumour=replace(tissues.tumour, values=0 * tissues.tumour.values))
+    layers = cast_layers(chest, tissues, target, scene.view, scene.device)
+    assert layers.contrast_per_mm == 0
+    assert float(layers.contour.slabs.max()) == pytest.approx(15, abs=1.5)
+
+
 def test_the_seed_decides_the_weights(scene):
     first, again, other = (fitted(scene, default_recipe, 4, seed)[0].head.weight for seed in (1, 1, 2))
     assert torch.equal(first, again)
@@ -115,6 +127,14 @@ def test_a_verdict_counts_a_tumour_that_was_not_found_as_a_miss():
     verdict = judge(true, found, cell_mm=0.6)
     assert (verdict.trackable, verdict.within_1mm, verdict.false_sightings) == (False, 0.5, 0.5)
     assert verdict.mean_error_mm == pytest.approx(1.2)
+
+
+@pytest.mark.parametrize(("others", "trackable"), [(np.nan, True), (5, False)])
+def test_a_view_may_miss_a_few_images_but_not_misplace_them(others, trackable):
+    true = np.array([[0, 0]] * 100 + [[np.nan] * 2])
+    found = np.array([[0, 0]] * 92 + [[others] * 2] * 8 + [[np.nan] * 2])
+    verdict = judge(true, found, cell_mm=1)
+    assert (verdict.within_1mm, verdict.trackable, verdict.misleading) == (0.92, trackable, not trackable)
 
 
 def test_an_untrained_view_is_not_trackable_and_the_model_records_its_settings(chest, tmp_path):

@@ -55,7 +55,7 @@ def _close_up(patient: Patient, tumour: Volume, view: View) -> View:
     """A grid around the tumour at twice the resolution, so that warping it blurs it less."""
     filled = np.argwhere(tumour.values != 0)[:, ::-1]
     if not len(filled):
-        filled = np.zeros((1, 3), int)
+        filled = np.argwhere(tumour.values == 0)[:, ::-1]  # it has no contrast, but its contour must still be seen
     cells = view.pixel_from_room(patient.room_from_patient(tumour.origin_mm + tumour.spacing_mm * filled))
     margin = tumour.spacing_mm.max() / view.mm_per_px + 2
     left, top = cells.min(axis=0) - margin

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -67,10 +68,11 @@ def judge(true_cells: Floats, found_cells: Floats, cell_mm: float) -> Verdict:
     present, found = np.isfinite(true_cells[:, 0]), np.isfinite(found_cells[:, 0])
     errors_mm = cell_mm * np.linalg.norm(found_cells - true_cells, axis=1)[present & found]
     within_1mm, false_sightings = float((errors_mm < 1).sum() / present.sum()), float(found[~present].mean())
-    return Verdict(
+    verdict = Verdict(
         trackable=within_1mm >= MIN_WITHIN_1MM and false_sightings <= MAX_FALSE_SIGHTINGS,
         within_1mm=within_1mm,
         mean_error_mm=float(errors_mm.mean()) if len(errors_mm) else None,
         p95_error_mm=float(np.percentile(errors_mm, 95)) if len(errors_mm) else None,
         false_sightings=false_sightings,
     )
+    return msgspec.structs.replace(verdict, trackable=False) if verdict.misleading else verdict
