@@ -91,6 +91,13 @@ def test_a_name_that_claims_another_phase_is_not_believed_silently(clinic, name)
     assert (patient.planned_phase, centroid(patient)) == (0, pytest.approx(CENTRE))
 
 
+@pytest.mark.parametrize("name", ["GTV_60Gy", "GTV 60 Gy", "GTV_60.4Gy"])
+def test_a_dose_in_a_name_claims_no_phase(clinic, name):
+    clinic.whole(clinic.phases(0, 50, 60)[1], {name: gtv()})
+    patient = clinic.load(name)
+    assert (patient.planned_phase, centroid(patient)) == (1, pytest.approx(CENTRE))
+
+
 @pytest.mark.parametrize(("name", "kind"), [("ITV", "CTV"), ("iGTV_L", "GTV"), ("GTV_MIP", ""), ("Target", "PTV")])
 def test_an_itv_needs_a_phase(clinic, name, kind):
     clinic.whole(clinic.phases(0, 50)[1], {name: gtv()}, kind=kind)

@@ -162,5 +162,5 @@ def _elsewhere(structure: Structure, planned: Scan, phases: list[Scan], contents
 
 
 def _unnumbered(name: str, scan: Scan) -> str:
-    """GTV_50 on the 50% phase and GTV_00 on the 0% phase are one target."""
-    return re.sub(rf"(?<!\d)0*{scan.bin.percent:g}(?!\d)", "#", name.casefold()) if scan.bin else name
+    """GTV_50 on the 50% phase and GTV_00 on the 0% phase are one target. GTV_50Gy names a dose."""
+    return re.sub(rf"(?<!\d)0*{scan.bin.percent:g}(?!\d|([.,]\d+)?[ _]?gy)", "#", name.casefold()) if scan.bin else name
