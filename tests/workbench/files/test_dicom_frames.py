@@ -56,6 +56,15 @@ def test_a_frame_time_vector_holds_steps(tmp_path):
     assert steps_ms(open_frames(write(tmp_path / "a", STACK, FrameTimeVector=[0, 60, 75]))) == [60, 75]
 
 
+@pytest.mark.parametrize("date", ["20260101", "00010101", "99991231"])
+def test_an_anonymised_date_and_an_empty_vector_leave_the_times_of_day(tmp_path, date):
+    for frame, time in zip(STACK, ["101500.00", "101500.06", "101500.14"], strict=True):
+        write(tmp_path / "a" / time, frame, AcquisitionDate=date, AcquisitionTime=time, FrameTimeVector=None)
+    frames = open_frames(tmp_path / "a")
+    assert steps_ms(frames) == [60, 80]
+    assert frames.times_ns[0] % (86400 * 10**9) == (10 * 3600 + 15 * 60) * 10**9
+
+
 def test_an_enhanced_file_times_each_frame_and_states_its_polarity_in_a_group(tmp_path):
     stamps = ["20260101235959.95", "20260102000000.01", "20260102000000.09"]
     each = [dataset(FrameContentSequence=[dataset(FrameAcquisitionDateTime=stamp)]) for stamp in stamps]

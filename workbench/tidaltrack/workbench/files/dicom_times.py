@@ -1,5 +1,6 @@
 """When the frames in DICOM files were exposed, and so in which order the files go."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC
@@ -33,7 +34,8 @@ def copy_key(header: pydicom.Dataset) -> str:
 
 
 def _instant_ns(text: str) -> int:
-    moment = DT(text)
+    # Anonymisers leave dates such as 00010101, which nanoseconds cannot count from. The time of day still serves.
+    moment = DT(re.sub(r"^(?!19|2[01])\d{8}", "19700101", text))
     whole_s = moment.replace(microsecond=0, tzinfo=UTC).timestamp()
     return int(whole_s) * 10**9 + moment.microsecond * 1000
 
@@ -53,7 +55,7 @@ def timed_file(path: Path, header: pydicom.Dataset) -> TimedFile:
         group.get("FrameContentSequence") or [{}] for group in header.get("PerFrameFunctionalGroupsSequence", [])
     ]
     stamps = [each[0].get("FrameReferenceDateTime") or each[0].get("FrameAcquisitionDateTime") for each in contents]
-    steps_ms = np.atleast_1d(np.array(header.get("FrameTimeVector", []), float))
+    steps_ms = np.atleast_1d(np.array(header.get("FrameTimeVector") or [], float))
     offsets_ns: Sequence[int] | None = None
     if len(stamps) == count and all(stamps):
         starts_ns, offsets_ns = (0,) * len(CLOCKS), [_instant_ns(str(stamp)) for stamp in stamps]
