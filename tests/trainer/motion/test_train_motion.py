@@ -83,6 +83,14 @@ def test_a_second_rehearsal_replaces_the_first_and_useless_markers_are_pointed_o
     assert "motion/tcn.onnx" in open_model(model).sha256
 
 
+def test_sparse_positions_that_end_in_a_burst_leave_some_to_compare_on(model, monkeypatch):
+    graph, recording = read_rehearsal(model / "motion").graph, record(0, 60)
+    positions = np.vstack([recording.positions[:-60:15], recording.positions[-60:]])
+    monkeypatch.setattr(Predictor, "to_onnx", lambda _: graph)
+    comparison = train.train_motion(model, replace(recording, positions=positions), 0.4, print, steps=1)
+    assert len(comparison.held_out.time_s) >= 60
+
+
 def test_a_failure_while_writing_leaves_the_model_as_it_was(model, monkeypatch):
     def full_disk(*_):
         raise OSError("No space left on device")

@@ -13,7 +13,7 @@ from tidaltrack.protocol.output import whole_folder
 from tidaltrack.protocol.store import open_model, seal
 from tidaltrack.runtime.forecast.markers import MAX_REACH_MM
 from tidaltrack.runtime.forecast.rehearsal import Recording, Rehearsal, write_rehearsal
-from tidaltrack.trainer.motion.compare import Comparison, compare
+from tidaltrack.trainer.motion.compare import WARM_UP_S, Comparison, compare
 from tidaltrack.trainer.motion.examples import pair_up
 from tidaltrack.trainer.motion.fit import STEPS
 
@@ -27,9 +27,11 @@ def train_motion(
 ) -> Comparison:
     open_model(model)  # refuse before the wait, not after it
     recording, paired_s = _shared_part(recording, lead_s)
+    # Where the last positions come in a burst, a share of them would all fall within the warm-up.
+    split_s = min(paired_s[int(len(paired_s) * (1 - HELD_OUT_SHARE))], paired_s[-1] - 2 * WARM_UP_S)
     # The networks are so small that more threads only wait for each other.
     with threadpool_limits(1):
-        comparison = compare(recording, paired_s[int(len(paired_s) * (1 - HELD_OUT_SHARE))], lead_s, on_stage, steps)
+        comparison = compare(recording, split_s, lead_s, on_stage, steps)
     manifest = open_model(model)
     with whole_folder(model, replace=True) as draft:
         shutil.copytree(model, draft, dirs_exist_ok=True)
