@@ -93,7 +93,10 @@ def recorded(path: Path, stroke: Stroke, seconds: float) -> Breathing:
     trace = read_positions(path)
     length_s = trace.time_s[-1] - trace.time_s[0]
     if length_s < seconds:
-        raise InputError(f"{path} lasts {length_s:.1f} s, less than the session's {seconds:g}. Lower --seconds.")
+        raise InputError(
+            f"{path} lasts {length_s:.1f} s, less than the session's {seconds:g}. "
+            "Give a longer trace, or lower the --seconds of `simulate`."
+        )
     rehearsal_s = min(REHEARSAL_S, length_s - seconds)
     start_s = trace.time_s[0] + rehearsal_s
     time_s, position_mm = _used_part(path, trace.time_s - start_s, trace.values, -rehearsal_s, seconds)
