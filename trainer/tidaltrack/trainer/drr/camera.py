@@ -6,10 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tidaltrack.protocol.geometry import Floats, View
-from tidaltrack.trainer.drr.raycast import slab_integrals
+from tidaltrack.trainer.drr.raycast import EVERY_DEPTH_MM, slab_integrals
 from tidaltrack.trainer.planning.patient import Patient, Volume
-
-EVERY_DEPTH_MM = np.array([0, 1e6])
 
 
 @dataclass(frozen=True)

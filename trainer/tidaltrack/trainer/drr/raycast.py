@@ -10,6 +10,7 @@ from tidaltrack.protocol.geometry import Floats
 from tidaltrack.trainer.planning.patient import Volume
 
 WATER_PER_MM = 0.02  # at about 60 keV, the mean energy of a 110 kV beam
+EVERY_DEPTH_MM = np.array([0, 1e6])
 
 
 def attenuation(hu: Volume) -> Volume:
@@ -19,7 +20,7 @@ def attenuation(hu: Volume) -> Volume:
 
 def line_integrals(mu: Volume, source_mm: ArrayLike, directions: ArrayLike) -> NDArray[np.float32]:
     """The integral of `mu` along each unit direction [..., 3] from the source."""
-    return np.asarray(slab_integrals(mu, source_mm, directions, np.array([0, 1e6]))[0])
+    return np.asarray(slab_integrals(mu, source_mm, directions, EVERY_DEPTH_MM)[0])
 
 
 def slab_integrals(mu: Volume, source_mm: ArrayLike, directions: ArrayLike, edges_mm: Floats) -> NDArray[np.float32]:

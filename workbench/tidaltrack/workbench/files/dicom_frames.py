@@ -32,13 +32,6 @@ class _Kind:
     photometric: str
 
 
-def is_dicom(path: Path) -> bool:
-    """Older systems leave out the preamble, and begin with an element of group 2 or 8."""
-    with path.open("rb") as file:
-        start = file.read(132)
-    return start[128:] == b"DICM" or start[:2] in (b"\x02\x00", b"\x08\x00")
-
-
 def open_dicom(source: Path, paths: Sequence[Path]) -> Frames:
     """`paths` come in the order of their names, which counts only where times and instance numbers do not."""
     files: dict[str, TimedFile] = {}

@@ -10,7 +10,8 @@ from pathlib import Path
 from natsort import natsorted, ns
 
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.workbench.files.dicom_frames import is_dicom, open_dicom
+from tidaltrack.trainer.planning.files import is_dicom
+from tidaltrack.workbench.files.dicom_frames import open_dicom
 from tidaltrack.workbench.files.frames import MAX_FRAMES, Frames, Stored, reading
 from tidaltrack.workbench.files.stacks import open_array, open_picture, open_tiff
 

@@ -12,7 +12,7 @@ from scipy import ndimage
 
 from tidaltrack.protocol.geometry import Floats, Point
 from tidaltrack.protocol.manifest import Identity
-from tidaltrack.trainer.planning.patient import Patient, Phase, Volume
+from tidaltrack.trainer.planning.patient import ROOM_AXES, Patient, Phase, Volume
 
 Voxels = NDArray[np.float32]
 
@@ -21,7 +21,6 @@ TARGET = "GTV"
 TUMOUR_MOTION_MM: Point = (1.0, -2.5, -10.0)  # from exhalation to inhalation
 _EXTENT_MM = np.array([360.0, 250.0, 270.0])
 _APEX_MM = 120.0
-_HEAD_FIRST_SUPINE = np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]])
 
 
 @dataclass(frozen=True)
@@ -95,7 +94,7 @@ def breathing_chest(
         target = part.volume(tumour) if index == exhale else None
         series.append(Phase(percents[index] if phases > 1 else None, grid.volume(np.maximum(hu, AIR)), target))
     identity = Identity(patient_id=f"PHANTOM-{seed}", plan="Demo", target=TARGET)
-    return Patient(identity, series, exhale, centre_mm, _HEAD_FIRST_SUPINE)
+    return Patient(identity, series, exhale, centre_mm, ROOM_AXES["HFS"])
 
 
 def _paint(under: Voxels | float, share: Voxels, over: Voxels | float) -> Voxels:
