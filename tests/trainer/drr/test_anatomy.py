@@ -70,6 +70,13 @@ def test_the_couch_goes_and_the_lungs_stay(planned):
     assert attenuation(replace(body, values=with_couch)).values.sum() > 1.02 * attenuation(body).values.sum()
 
 
+def test_a_lung_stays_where_the_field_of_view_cuts_the_chest_wall(planned):
+    cut = planned.hu.values.copy()
+    cut[..., :28] = -1000
+    cut = replace(planned.hu, values=cut)
+    assert attenuation(body_only(cut)).values.sum() == pytest.approx(attenuation(cut).values.sum(), rel=0.005)
+
+
 def test_the_layers_add_up_to_the_ct_and_the_tumour_leaves_lung_behind(planned):
     tissues = split(planned.hu, planned.target)
     rest = tissues.bone.values + tissues.soft.values + tissues.lung.values

@@ -47,5 +47,9 @@ def _body_mask(hu: Volume) -> NDArray[np.bool_]:
         closed = cv2.morphologyEx(layer, cv2.MORPH_CLOSE, brush, iterations=2)
         outlines, _ = cv2.findContours(closed, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
         cv2.drawContours(layer, outlines, -1, (1,), cv2.FILLED)
+        if outlines:
+            # Where the scanner's field of view cuts the chest wall, a lung is not enclosed.
+            hull = cv2.fillConvexPoly(np.zeros_like(layer), cv2.convexHull(np.vstack(outlines)), (1,))
+            layer |= cv2.erode(hull, brush)
         layer[:] = cv2.dilate(layer, np.ones((3, 3), np.uint8))
     return solid.view(np.bool_)
