@@ -67,11 +67,11 @@ def next_published(feed, wanted=lambda published: True, within_s=PATIENCE_S):
     return None
 
 
-def answer(sender, feed, point_mm=PLANNED_MM, views=ROOM):
+def answer(sender, feed, point_mm=PLANNED_MM, views=ROOM, ahead_s=0.0):
     """The decision for an exposure. One that a stall made late, or split from its partner, is sent again."""
 
     def attempt():
-        time_ns = send_exposure(sender, point_mm, views=views)
+        time_ns = send_exposure(sender, point_mm, ahead_s, views)
         published = next_published(feed, lambda published: published.decision.exposure_ns == time_ns, within_s=2)
         return published and len(published.decision.sightings) == len(views) and published
 

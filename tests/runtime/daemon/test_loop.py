@@ -68,6 +68,14 @@ def test_a_clock_too_far_behind_for_its_images_to_count_is_named(daemon):
         assert until(lambda: send_exposure(sender, ahead_s=-0.35) and "clock is behind" in daemon.status().problem)
 
 
+def test_late_frames_are_known_to_be_stale_however_fast_they_come(daemon):
+    with connected(daemon) as (sender, feed):
+        decisions = [time.sleep(0.01) or answer(sender, feed, ahead_s=-0.35).decision for _ in range(80)]
+    # Without ticks between them, the tracker's time would fall back to the frames' own.
+    assert np.median([each.time_ns - each.exposure_ns for each in decisions]) > 200_000_000
+    assert not any(each.gate for each in decisions)
+
+
 def test_a_couch_move_counts_even_with_a_wrong_time(daemon):
     with connected(daemon) as (sender, feed):
         sender.send_couch_moved(0)

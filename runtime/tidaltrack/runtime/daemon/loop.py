@@ -23,6 +23,7 @@ from tidaltrack.runtime.pairing import WAIT_NS
 from tidaltrack.runtime.settings import Settings
 
 TICK_S = 0.04  # without a decision for this long, the tracker is asked for one
+RENEW_S = 0.05  # or sooner, once the last decision has only this long to live
 STATUS_S = 0.5
 READ_FOR_S = 0.02  # at a stretch, so that a flood cannot starve the decisions
 
@@ -104,7 +105,9 @@ class Loop:
         for decision in session.handle(event):
             published = self._publisher.decision(decision, session)
             session.record(published)
-            self._tick_at_s = time.monotonic() + TICK_S
+            # Only a tick tells the tracker the time, and so how late a fast stream of frames is.
+            left_s = (published.expires_ns - published.sent_ns) / 1e9
+            self._tick_at_s = time.monotonic() + min(TICK_S, left_s - RENEW_S)
             if decision.exposure_ns is not None:
                 self._health.answered(published.sent_ns - decision.exposure_ns)
 
