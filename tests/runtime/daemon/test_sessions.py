@@ -1,4 +1,5 @@
 import shutil
+import time
 
 import pytest
 
@@ -8,6 +9,7 @@ from tidaltrack.protocol.client import Client
 from tidaltrack.protocol.decision import Hold
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.manifest import Identity
+from tidaltrack.runtime.daemon.health import Health
 from tidaltrack.workbench.live import running_daemon
 
 
@@ -60,3 +62,9 @@ def test_a_session_without_frames_ends_by_itself(bundle, tmp_path):
         until(lambda: daemon.status().loaded is None)
         assert "No frame has come" in daemon.log.read_text()
         assert not daemon.recordings.exists()
+
+
+def test_a_night_in_suspend_counts_as_idle(monkeypatch):
+    health, read = Health(), time.clock_gettime
+    monkeypatch.setattr(time, "clock_gettime", lambda clock: read(clock) + 36_000 * (clock == time.CLOCK_BOOTTIME))
+    assert health.idle_s >= 36_000

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 class Health:
     def __init__(self) -> None:
         self.counters = Counters()
-        self.last_exposure_s = time.monotonic()
+        self._last_exposure_s = _since_boot_s()
         self._latencies: deque[tuple[float, float]] = deque()
         self._problem, self._problem_s = "", 0.0
         self._log_after_s: dict[str, float] = {}
@@ -36,8 +36,12 @@ class Health:
             log.warning("%s: %r", kind, words)  # quoted, because a sender chose some of the words
 
     def answered(self, latency_ns: int) -> None:
-        self.last_exposure_s = time.monotonic()
-        self._latencies.append((self.last_exposure_s, latency_ns / 1e6))
+        self._last_exposure_s = _since_boot_s()
+        self._latencies.append((time.monotonic(), latency_ns / 1e6))
+
+    @property
+    def idle_s(self) -> float:
+        return _since_boot_s() - self._last_exposure_s
 
     @property
     def problem(self) -> str:
@@ -52,3 +56,8 @@ class Health:
         span_s = self._latencies[-1][0] - self._latencies[0][0]
         rate = (len(self._latencies) - 1) / span_s if span_s > 0 else 1 / RECENT_S
         return rate, statistics.median(latency for _, latency in self._latencies)
+
+
+def _since_boot_s() -> float:
+    """Unlike the monotonic clock, it counts a night in suspend."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)

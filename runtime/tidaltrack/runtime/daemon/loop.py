@@ -126,7 +126,7 @@ class Loop:
             notify("WATCHDOG=1")
             self._publisher.status(self._session, self._health)
             self._count_disconnections()
-            if self._session and now_s - self._health.last_exposure_s > 60 * self._settings.daemon.idle_minutes:
+            if self._session and self._health.idle_s > 60 * self._settings.daemon.idle_minutes:
                 log.info("No frame has come for %g minutes.", self._settings.daemon.idle_minutes)
                 self._begin_change(None, [])
 
