@@ -57,6 +57,13 @@ def test_the_motion_model_travels_under_the_seal_and_one_copied_in_is_refused(mo
     assert (bundle.folder / MOTION / "rehearsal.npz").read_bytes() == b"breaths"
 
 
+def test_a_motion_model_copied_into_a_bundle_is_refused(model, tmp_path):
+    bundle, _ = export_bundle(model, tmp_path / "bundle", Build())
+    (bundle.folder / MOTION).mkdir()
+    with pytest.raises(InputError, match="may be another patient's"):
+        open_bundle(bundle.folder)
+
+
 def test_shifts_are_millimetres_at_the_isocentre(model, tmp_path):
     shift(model, slice(None), (0.12, -0.16))
     _, agreements = export_bundle(model, tmp_path / "bundle", Build())

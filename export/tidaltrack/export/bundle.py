@@ -21,7 +21,7 @@ from tidaltrack.protocol.manifest import (
     view_folder,
 )
 from tidaltrack.protocol.output import whole_folder
-from tidaltrack.protocol.store import MANIFEST, Bundle, open_bundle, open_model, seal
+from tidaltrack.protocol.store import MANIFEST, Bundle, open_bundle, open_model, refuse_foreign_motion, seal
 from tidaltrack.runtime.backends import MODEL_PATH, assign_gpus, open_backend
 
 _CURES = {
@@ -75,12 +75,8 @@ def write_bundle(model: Path, manifest: ModelManifest, folder: Path, build: Buil
             engines[view] = write_engine(target, gpu)
     if engines:
         (folder / MODEL_PATH).write_bytes(bytes(model.resolve()))
+    refuse_foreign_motion(model, manifest)
     if (model / MOTION).is_dir():
-        if not any(Path(name).is_relative_to(MOTION) for name in manifest.sha256):
-            raise InputError(
-                f"{model / MOTION} was not made for this model, and may be another patient's. "
-                "Remove it, or run `tidaltrack train-motion`."
-            )
         shutil.copytree(model / MOTION, folder / MOTION)
     seal(folder, BundleManifest(tracking=tracking, backend=build.backend, precision=build.precision, engines=engines))
     return open_bundle(folder)

@@ -8,7 +8,7 @@ from typing import TypeVar
 import msgspec
 
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.protocol.manifest import BundleManifest, ModelManifest
+from tidaltrack.protocol.manifest import MOTION, BundleManifest, ModelManifest
 
 MANIFEST = "manifest.json"
 FORMAT_VERSION = 1
@@ -41,7 +41,17 @@ def open_model(folder: Path) -> ModelManifest:
 
 def open_bundle(folder: Path) -> Bundle:
     manifest = _open(folder, BundleManifest, "bundle", "tidaltrack export")
+    refuse_foreign_motion(folder, manifest)
     return Bundle(folder, manifest, _sha256(folder / MANIFEST)[:16])
+
+
+def refuse_foreign_motion(folder: Path, manifest: ModelManifest | BundleManifest) -> None:
+    """The motion model is optional, so no checksum would miss one that was copied in."""
+    if (folder / MOTION).is_dir() and not any(Path(name).is_relative_to(MOTION) for name in manifest.sha256):
+        raise InputError(
+            f"{folder / MOTION} was not made for this model, and may be another patient's. "
+            "Remove it, or run `tidaltrack train-motion` on the MODEL and export that."
+        )
 
 
 def _open(folder: Path, kind: type[Manifest], noun: str, maker: str) -> Manifest:
