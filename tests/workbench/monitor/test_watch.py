@@ -54,6 +54,15 @@ def test_an_outline_is_drawn_only_on_the_image_that_it_was_found_in(later_ms, po
     assert (picture.position, picture.outline, len(picture.grey)) == (position, outline, 60 * 80)
 
 
+def test_a_lone_view_gets_its_outline_though_its_preview_comes_first():
+    watch = Watch("here")
+    for message in published(), status(), preview(1000 * MS):
+        watch.add(message)
+    shown = watch.news(0)
+    watch.add(published(exposure_ns=1000 * MS, sightings=SEEN))
+    assert watch.news(shown["serial"])["pictures"]["a"].position == (10, 30)
+
+
 def test_nothing_of_one_session_is_shown_in_the_next():
     watch = Watch("here")
     for message in published(exposure_ns=MS, sightings=SEEN, reasons=(Hold.COUGH,)), status(), preview(MS):

@@ -35,6 +35,10 @@ class _Session:
         self.history.add(serial, decision)
         if decision.exposure_ns is not None:
             self.sightings.extend((decision.exposure_ns, *each) for each in decision.sightings.items())
+            # A frame that waits for a partner is answered after its preview.
+            for _, preview, sighting in list(self.previews.values()):
+                if sighting is None and abs(decision.exposure_ns - preview.header.time_ns) <= SAME_EXPOSURE_NS:
+                    self.add_preview(serial, preview)
 
     def add_status(self, serial: int, status: Status, decision: Decision) -> None:
         if status.loaded and not self.loaded:
