@@ -25,11 +25,12 @@ def _beside(path: Path) -> Iterator[Path]:
 @contextmanager
 def whole_file(path: Path) -> Iterator[Path]:
     """Yield a path to write to. It becomes `path` if the block ends without an error."""
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Name a file to write.")
-    with _beside(path) as scratch:
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is a {'folder' if path.is_dir() else 'device or a pipe'}. Name a file to write.")
+    target = path.resolve()  # a rename would replace a link, and not the file that it names
+    with _beside(target) as scratch:
         yield scratch / path.name
-        (scratch / path.name).replace(path)
+        (scratch / path.name).replace(target)
 
 
 @contextmanager
