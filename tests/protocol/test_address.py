@@ -3,6 +3,7 @@ import os
 import pytest
 
 from tidaltrack.protocol.address import LocalAddress, parse_address
+from tidaltrack.protocol.connection import Daemon
 from tidaltrack.protocol.errors import InputError
 
 
@@ -40,3 +41,8 @@ def test_a_folder_that_others_can_write_in_is_refused(tmp_path):
     tmp_path.chmod(0o770)
     with pytest.raises(InputError, match="Other users"):
         LocalAddress(tmp_path).check_private()
+
+
+def test_a_client_cannot_use_the_wildcard_that_a_daemon_listens_on():
+    with pytest.raises(InputError, match="Only `serve`"):
+        Daemon("tcp://*:5800").status()

@@ -34,6 +34,8 @@ class Daemon:
         address = parse_address(self.address)
         if isinstance(address, LocalAddress):
             address.check_private()
+        elif address.host == "*":
+            raise InputError(f"Only `serve` can use {address}. Put the daemon's name or IPv4 address in place of *.")
         elif not address.is_loopback and self.keys is None:
             raise InputError(f"{address} is beyond this machine, so it needs keys. Make them with `tidaltrack keys`.")
         socket: Socket = zmq.Context.instance().socket(kind)
