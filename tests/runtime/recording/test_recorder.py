@@ -144,6 +144,13 @@ def test_a_folder_that_cannot_be_made_is_a_failed_recording(opening, tmp_path):
     assert "Not a directory" in recorder.failure
 
 
+def test_a_session_from_gpus_runs_again_on_a_cpu_bundle(opening, bundle, tmp_path):
+    Recorder(tmp_path / "s.mcap", replace(opening, settings=Settings(lead_ms=250, gpus={"b": 1}))).close()
+    result = tidaltrack("track", bundle.folder, "--recording", tmp_path / "s.mcap", "--out", tmp_path / "track.csv")
+    assert result.returncode == 0, result.stderr
+    assert "The lead is 250 ms" in result.stdout
+
+
 def test_a_later_format_is_refused(opening, tmp_path):
     Recorder(tmp_path / "s.mcap", replace(opening, version=2)).close()
     with pytest.raises(InputError, match="Upgrade"):

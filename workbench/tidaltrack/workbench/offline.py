@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
 
+import msgspec
+
 from tidaltrack.protocol.decision import Decision
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.messages import Beam, Published
@@ -50,6 +52,12 @@ def track_files(
         for decision in decisions():
             track.add(decision)
             on_decision(decision)
+
+
+def recorded_settings(bundle: Bundle, recording: RecordedSession) -> Settings:
+    """The session's own, less its GPUs if this bundle runs without any."""
+    settings = recording.opening.settings
+    return msgspec.structs.replace(settings, gpus={}) if bundle.manifest.backend == "cpu" else settings
 
 
 def track_recording(

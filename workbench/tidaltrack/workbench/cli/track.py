@@ -44,7 +44,7 @@ def track(
     from tidaltrack.runtime.recording.reader import read_recording
     from tidaltrack.runtime.settings import read_settings
     from tidaltrack.workbench.files.session import open_session
-    from tidaltrack.workbench.offline import track_files, track_recording
+    from tidaltrack.workbench.offline import recorded_settings, track_files, track_recording
 
     _refuse_overwriting(out, [*(frames or []), *(frame_times or []), *(markers or []), recording, settings_file])
     bundle, settings = open_bundle(bundle_folder), read_settings(settings_file)
@@ -60,7 +60,7 @@ def track(
     if frames or frame_times or markers or marker_offset_s:
         raise InputError("A recording holds its own frames, times and markers. Give --recording or those, not both.")
     recorded = read_recording(recording)
-    settings = settings if settings_file else recorded.opening.settings
+    settings = settings if settings_file else recorded_settings(bundle, recorded)
     print_setup(bundle, settings)
     with _summary("Tracking", None, [], out) as on_decision:
         rerun = track_recording(bundle, settings, recorded, out, on_decision)
