@@ -2,20 +2,22 @@ import shutil
 import time
 
 import pytest
+from msgspec.structs import replace
 
 from tests.live import answer, connected, next_published, send_exposure, tidaltrack, until
 from tests.spot import write_spot_bundle
 from tidaltrack.protocol.client import Client
 from tidaltrack.protocol.decision import Hold
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.protocol.manifest import Identity
+from tidaltrack.protocol.manifest import Identity, Verdict
+from tidaltrack.protocol.store import open_bundle, seal
 from tidaltrack.runtime.daemon.health import Health
 from tidaltrack.workbench.live import running_daemon
 
 
 def test_load_and_end_from_the_command_line(started, bundle):
     loading = tidaltrack("load", bundle.name, "--address", started.address, cwd=bundle.parent)
-    assert "Patient SPOT-1, target GTV" in loading.stdout
+    assert "Patient SPOT-1, target GTV, plan Plan 1" in loading.stdout
     assert "sphere of 3 mm radius around x 1.0, y 2.0, z -1.0 mm" in loading.stdout
     assert tidaltrack("end", "--address", started.address).returncode == 0
     with connected(started) as (sender, feed):
@@ -24,6 +26,17 @@ def test_load_and_end_from_the_command_line(started, bundle):
         published = next_published(feed)
     assert (published.identity, published.decision.gate, published.decision.reasons) == (None, False, (Hold.NO_BUNDLE,))
     assert "SPOT-1" not in started.log.read_text()
+
+
+def test_load_warns_of_a_view_that_failed_in_training(started, bundle, tmp_path):
+    folder, manifest = shutil.copytree(bundle, tmp_path / "poor"), open_bundle(bundle).manifest
+    views = manifest.tracking.views
+    views["a"] = replace(views["a"], verdict=Verdict(False, 0.5, 0.3, 0.6, 0.0))
+    views["b"] = replace(views["b"], verdict=Verdict(False, 0.5, 2.0, 6.0, 0.0))
+    seal(folder, manifest)
+    printed = tidaltrack("load", folder, "--address", started.address).stdout
+    assert "view a not trackable" in printed
+    assert "view b gave wrong positions" in printed
 
 
 def test_a_load_that_fails_does_not_leave_the_last_patient(daemon, bundle, tmp_path):

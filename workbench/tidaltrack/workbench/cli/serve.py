@@ -8,6 +8,7 @@ import msgspec
 import typer
 
 from tidaltrack.protocol.connection import Daemon
+from tidaltrack.protocol.manifest import Identity, TrainedView
 from tidaltrack.protocol.messages import Status
 from tidaltrack.protocol.store import Bundle
 from tidaltrack.workbench.cli.daemon_options import AddressOption, KeysOption
@@ -97,12 +98,17 @@ def keys(folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder 
 
 def print_setup(bundle: Bundle, settings: "Settings") -> None:
     manifest = bundle.manifest
-    identity = manifest.tracking.identity
-    print(f"Patient {identity.patient_id}, target {identity.target}: bundle {bundle.id}, ", end="")
+    print(f"{_identity_words(manifest.tracking.identity)}: bundle {bundle.id}, ", end="")
     print(f"{manifest.precision} on the {manifest.backend} backend.")
     print(_gate_words(manifest.tracking.planned_mm, settings.window.words, settings.lead_ms), flush=True)
-    for name, view in manifest.tracking.views.items():
-        if not view.verdict.trackable:
+    _warn_of_verdicts(manifest.tracking.views)
+
+
+def _warn_of_verdicts(views: dict[str, TrainedView]) -> None:
+    for name, view in views.items():
+        if view.verdict.misleading:
+            print(f"Warning: view {name} gave wrong positions in training, so the beam stays held.", flush=True)
+        elif not view.verdict.trackable:
             print(f"Warning: training judged view {name} not trackable.", flush=True)
 
 
@@ -112,13 +118,19 @@ def _print_status(status: Status) -> None:
     if loaded := status.loaded:
         size = loaded.window_mm
         window = Window(half_widths_mm=size) if isinstance(size, tuple) else Window(radius_mm=size)
-        print(f"Patient {loaded.identity.patient_id}, target {loaded.identity.target}: bundle {loaded.bundle}.")
+        print(f"{_identity_words(loaded.identity)}: bundle {loaded.bundle}.")
         print(_gate_words(loaded.planned_mm, window.words, loaded.lead_ms))
         print(f"Session {loaded.session}. Recording: {status.recording}.")
+        _warn_of_verdicts(loaded.views)
     else:
         print("No bundle is loaded, so the beam is held.")
     if status.problem:
         print(status.problem)
+
+
+def _identity_words(identity: Identity) -> str:
+    plan = f", plan {identity.plan}" if identity.plan else ""
+    return f"Patient {identity.patient_id}, target {identity.target}{plan}"
 
 
 def _gate_words(planned_mm: tuple[float, ...], window: str, lead_ms: float) -> str:
