@@ -13,15 +13,15 @@ from numpy.typing import ArrayLike
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import MatrixRow, Point, View
+from tidaltrack.protocol.messages import MAX_SIDE_PX
 
 MAX_BYTES = 1_000_000
 MAX_VIEWS = 8
-MAX_PIXELS = 4096  # a side
 SOURCE_MM = (400, 8000)  # from the isocentre
 MIN_STEREO_DEG = 10  # here, depth is already eight times less certain than a position in one image
 _VECTORS = ("source_mm", "panel_centre_mm", "u_axis", "v_axis", "pixel_mm")
 
-_Side = Annotated[int, msgspec.Meta(ge=16, le=MAX_PIXELS)]
+_Side = Annotated[int, msgspec.Meta(ge=16, le=MAX_SIDE_PX)]
 
 
 class _Table(msgspec.Struct, frozen=True):
@@ -37,7 +37,7 @@ class _Table(msgspec.Struct, frozen=True):
 
 
 _FORMS = {
-    "shape": f"[rows, columns], whole numbers from 16 to {MAX_PIXELS}",
+    "shape": f"[rows, columns], whole numbers from 16 to {MAX_SIDE_PX}",
     **dict.fromkeys(_VECTORS[:4], "[x, y, z], with decimal points and no quotes"),
     "pixel_mm": "one number from 0.02 to 10, with no quotes: the pitch on the panel in millimetres",
     "matrix": "three rows of four numbers, [[...], [...], [...]]",

@@ -12,7 +12,7 @@ from msgspec import Meta
 from numpy.typing import ArrayLike
 
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.protocol.geometry import as_point
+from tidaltrack.protocol.geometry import Point, as_point
 from tidaltrack.runtime.daemon.settings import DaemonSettings
 
 DEFAULT_RADIUS_MM = 3.0
@@ -45,6 +45,11 @@ class Window(Section, frozen=True):
         if self.half_widths_mm:
             return min(half - abs(along) for half, along in zip(self.half_widths_mm, offset, strict=True))
         return (self.radius_mm or 0) - distance_mm
+
+    @property
+    def size_mm(self) -> float | Point:
+        """A box's half-widths, or a sphere's radius."""
+        return self.half_widths_mm or self.radius_mm or DEFAULT_RADIUS_MM
 
     @property
     def words(self) -> str:

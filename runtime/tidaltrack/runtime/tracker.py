@@ -191,7 +191,6 @@ def open_tracker(bundle: Bundle, settings: Settings) -> Tracker:
     with ExitStack() as resources:
         backend = open_backend(bundle, settings.gpus)
         resources.callback(backend.close)
-        backend.run({name: np.zeros(view.area.shape, np.float32) for name, view in tracking.views.items()})
         forecaster = open_forecaster(bundle.folder, settings.lead_ms / 1000)
         tracker = Tracker(tracking, Locator(bundle, backend).locate, forecaster, settings)
         tracker.resources.push(resources.pop_all())

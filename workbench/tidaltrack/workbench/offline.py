@@ -110,6 +110,5 @@ def _check_suits(bundle: Bundle, recording: RecordedSession) -> None:
 
 
 def _setup(bundle: Bundle, settings: Settings) -> Setup:
-    tracking, window = bundle.manifest.tracking, settings.window
-    size_mm = window.half_widths_mm or window.radius_mm or 0
-    return Setup(tracking.identity, bundle.id, tracking.planned_mm, settings.lead_ms, size_mm)
+    tracking = bundle.manifest.tracking
+    return Setup(tracking.identity, bundle.id, tracking.planned_mm, settings.lead_ms, settings.window.size_mm)

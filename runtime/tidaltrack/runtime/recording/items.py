@@ -24,13 +24,12 @@ class Opening(msgspec.Struct, frozen=True, kw_only=True):
     settings: Settings
 
     def loaded(self) -> Loaded:
-        window = self.settings.window
         return Loaded(
             session=self.session,
             identity=self.tracking.identity,
             bundle=self.bundle,
             planned_mm=self.tracking.planned_mm,
-            window_mm=window.half_widths_mm or window.radius_mm or 0,
+            window_mm=self.settings.window.size_mm,
             lead_ms=self.settings.lead_ms,
             views=self.tracking.views,
         )

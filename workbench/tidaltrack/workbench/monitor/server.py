@@ -10,13 +10,12 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-import cv2
 import msgspec
-from threadpoolctl import threadpool_limits
 
 from tidaltrack.protocol.connection import Daemon, Feed
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.messages import WireError
+from tidaltrack.runtime.threads import use_one_thread
 from tidaltrack.workbench.monitor.watch import Watch
 
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -31,8 +30,7 @@ _HEADERS = {
 def run_monitor(daemon: Daemon, port: int, on_ready: Callable[[str], None]) -> None:
     """Take over this process until it is interrupted. `on_ready` gets the page's address."""
     os.nice(5)  # the daemon comes first
-    cv2.setNumThreads(1)
-    threadpool_limits(1)
+    use_one_thread()
     watch = Watch(str(daemon))
     with Feed(daemon, "monitor") as feed, serving(watch, port) as url:
         on_ready(url)
