@@ -81,6 +81,12 @@ def test_a_collimator_edge_does_not_move_the_position(look, frame):
     assert_found(look(frame))
 
 
+def test_a_collimated_image_is_still_this_patient(look, frame):
+    shaded = frame // 20
+    shaded[45:150, 60:165] = frame[45:150, 60:165]
+    assert look(shaded).fault != Hold.WRONG_ANATOMY
+
+
 @pytest.mark.parametrize(
     ("spoil", "fault"),
     [

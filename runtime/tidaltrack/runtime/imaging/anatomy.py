@@ -16,6 +16,7 @@ SHRINK = 2  # cells to a pixel of the compared images
 DETAIL_PX = 2.0  # ribs and vessels are finer than this, and they tell one place from another
 PATCHES = 3  # along each side; ribs, lung and diaphragm slide past each other, so each patch finds its own shift
 PATCH_PLAY = np.ones((5, 5), np.uint8)
+EDGE_STEPS, EDGE_WIDTH = 8, np.ones((7, 7), np.uint8)  # an edge is this many times the median step
 REACH_CELLS = 28  # about 25 mm of set-up error
 MIN_LEAD = 0.04  # by which the image as given must match better than every other reading of it
 CLEAR_LEAD = 0.07
@@ -42,7 +43,7 @@ class AnatomyCheck:
         """`panels` has, for each view, the planning CT's attenuation over its whole panel."""
         self._name = name
         self._expected = {
-            (other, turn): _detail(_around_area(turned(panel), view))
+            (other, turn): _detail(_shrunk(_around_area(turned(panel), view), SHRINK))
             for other, panel in panels.items()
             for turn, turned in TURNS.items()
         }
@@ -68,7 +69,8 @@ class AnatomyCheck:
         return f"looks {', '.join(filter(None, parts))}: check the imager's output against room.toml"
 
     def scores(self, attenuation: Image) -> dict[Reading, float]:
-        seen, scores = _detail(attenuation), {}
+        small = _shrunk(attenuation, SHRINK)
+        seen, scores = _detail(small, _clear_of_edges(small)), {}
         for (view, turn), expected in self._expected.items():
             scores[view, turn, False], scores[view, turn, True] = _matches(expected, seen)
         return scores
@@ -101,9 +103,15 @@ def _around_area(panel: Image, view: TrainedView) -> Image:
     return padded[top : top + area.shape[0] + 2 * REACH_CELLS, left : left + area.shape[1] + 2 * REACH_CELLS]
 
 
-def _detail(attenuation: Image) -> Image:
-    small = _shrunk(attenuation, SHRINK)
-    detail = small - cv2.GaussianBlur(small, (0, 0), DETAIL_PX)
+def _clear_of_edges(small: Image) -> Image:
+    """0 near a collimator's edge, which is far steeper than anatomy and would drown it."""
+    steps = np.asarray(cv2.morphologyEx(small, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)), np.float32)
+    edges = (steps > EDGE_STEPS * np.sort(steps, axis=None)[steps.size // 2]).view(np.uint8)
+    return np.asarray(cv2.dilate(edges, EDGE_WIDTH) == 0, np.float32)
+
+
+def _detail(small: Image, weights: Image | float = 1.0) -> Image:
+    detail = weights * (small - cv2.GaussianBlur(small, (0, 0), DETAIL_PX))
     local = np.asarray(cv2.GaussianBlur(abs(detail), (0, 0), 2 * DETAIL_PX), np.float32)
     return np.asarray(detail / (local + 0.3 * local.mean() + 1e-9), np.float32)
 
