@@ -21,7 +21,15 @@ from tidaltrack.protocol.manifest import (
     view_folder,
 )
 from tidaltrack.protocol.output import whole_folder
-from tidaltrack.protocol.store import MANIFEST, Bundle, open_bundle, open_model, refuse_foreign_motion, seal
+from tidaltrack.protocol.store import (
+    MANIFEST,
+    MANIFEST_SUM,
+    Bundle,
+    open_bundle,
+    open_model,
+    refuse_foreign_motion,
+    seal,
+)
 from tidaltrack.runtime.backends import MODEL_PATH, assign_gpus, open_backend
 
 _CURES = {
@@ -90,5 +98,7 @@ def _check_target(out: Path, replace: bool) -> None:
     if replace and out.exists():
         if not is_bundle:
             raise InputError(f"{out} is not a bundle, and --replace replaces nothing else. Choose another name.")
-        if others := sorted(path for path in out.iterdir() if path.name not in (MANIFEST, MODEL_PATH, MOTION, "views")):
+        if others := sorted(
+            path for path in out.iterdir() if path.name not in (MANIFEST, MANIFEST_SUM, MODEL_PATH, MOTION, "views")
+        ):
             raise InputError(f"{others[0]} is not part of the bundle, and --replace would delete it. Move it first.")

@@ -11,6 +11,7 @@ from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.manifest import MOTION, BundleManifest, ModelManifest
 
 MANIFEST = "manifest.json"
+MANIFEST_SUM = "manifest.sha256"  # the manifest holds the planned position and the geometry, so it is checked too
 FORMAT_VERSION = 1
 
 Manifest = TypeVar("Manifest", ModelManifest, BundleManifest)
@@ -30,9 +31,11 @@ class Bundle:
 
 def seal(folder: Path, manifest: ModelManifest | BundleManifest) -> None:
     """Write the manifest, with a checksum for each file that is in the folder now."""
-    files = sorted(path for path in folder.rglob("*") if path.is_file() and path != folder / MANIFEST)
+    own = (folder / MANIFEST, folder / MANIFEST_SUM)
+    files = sorted(path for path in folder.rglob("*") if path.is_file() and path not in own)
     sealed = msgspec.structs.replace(manifest, sha256={str(path.relative_to(folder)): _sha256(path) for path in files})
     (folder / MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(sealed)))
+    (folder / MANIFEST_SUM).write_bytes(_manifest_sum(folder))
 
 
 def open_model(folder: Path) -> ModelManifest:
@@ -67,10 +70,16 @@ def _open(folder: Path, kind: type[Manifest], noun: str, maker: str) -> Manifest
         manifest = msgspec.json.decode(text, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise InputError(f"The {noun} {folder} is damaged: {MANIFEST}: {error}. {cure}") from error
+    if not (folder / MANIFEST_SUM).is_file() or (folder / MANIFEST_SUM).read_bytes() != _manifest_sum(folder):
+        raise InputError(f"The {noun} {folder} is damaged: {MANIFEST} does not match {MANIFEST_SUM}. {cure}")
     for name, checksum in manifest.sha256.items():
         if not (folder / name).is_file() or _sha256(folder / name) != checksum:
             raise InputError(f"The {noun} {folder} is damaged: {name} is missing or has changed. {cure}")
     return manifest
+
+
+def _manifest_sum(folder: Path) -> bytes:
+    return f"{_sha256(folder / MANIFEST)}  {MANIFEST}\n".encode()
 
 
 def _sha256(path: Path) -> str:
