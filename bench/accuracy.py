@@ -12,7 +12,7 @@ import sys
 import time
 from pathlib import Path
 
-from bench.template_matching import write_template_tracks
+from bench.template_matching import write_template_track
 from tidaltrack.protocol.room import read_room
 
 # Each case, and the case whose planning set and model serve it.
@@ -66,6 +66,13 @@ def tracked(case: Path, work: Path, recipe: str) -> Path:
     return track
 
 
+def matched(case: Path, work: Path) -> Path:
+    source, track = case.with_name(CASES[case.name]), work / case.name / "template.csv"
+    if not track.exists():
+        write_template_track(case, source / "planning", *planning_of(source), track)
+    return track
+
+
 def scored(scorer: str, case: Path, track: Path) -> dict:
     return json.loads(subprocess.run([*shlex.split(scorer), case, track], check=True, capture_output=True).stdout)
 
@@ -97,17 +104,12 @@ def main() -> None:
     for name in options.only:
         case = options.cases / name
         for method in options.methods:
-            if method == "template":
-                source = options.cases / CASES[name]
-                tracks = write_template_tracks(case, source / "planning", *planning_of(source), options.work / name)
-            else:
-                tracks = [tracked(case, options.work, method)]
-            scores = [scored(options.scorer, case, track) for track in tracks]
-            best = max(scores, key=lambda score: (score["3d"]["within_1mm_pct"], -score["3d"].get("mean_mm", 1e9)))
-            positions.append(position_row(name, method, best))
+            track = matched(case, options.work) if method == "template" else tracked(case, options.work, method)
+            score = scored(options.scorer, case, track)
+            positions.append(position_row(name, method, score))
             print(positions[-1], file=sys.stderr, flush=True)
             if method == "default":
-                gates.append(gate_row(name, best))
+                gates.append(gate_row(name, score))
     print("| Case | Method | Each view within 1 mm | Answered | 3D within 1 mm | 3D mean, mm | Worst, mm |")
     print("|---" * 7 + "|", *positions, "", sep="\n")
     print("| Case | Forecast ratio | Beam on | Usable time used | Outside window | Breaches | In a failure |")

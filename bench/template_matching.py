@@ -1,6 +1,10 @@
-"""The classical baseline: normalised cross-correlation with a DRR of the planned phase, in our search areas."""
+"""The classical baseline: normalised cross-correlation with a DRR of the planned phase, in our search areas.
+
+Each view gets whichever of twelve templates does best against the truth, which flatters the baseline.
+"""
 
 import csv
+from itertools import product
 from pathlib import Path
 
 import cv2
@@ -16,8 +20,8 @@ from tidaltrack.trainer.planning.choices import Choices
 from tidaltrack.trainer.planning.load import load_patient
 from tidaltrack.trainer.segmenter.scenes import prepare
 
-RIM_MM = 5.0
-TEMPLATES = {"whole": ("bone", "soft", "lung", "tumour"), "tumour": ("tumour",)}
+LAYERS = (("bone", "soft", "lung", "tumour"), ("lung", "tumour"), ("tumour",))
+RIMS_MM = (1, 6)
 
 
 def match(image: np.ndarray, template: np.ndarray) -> np.ndarray:
@@ -28,36 +32,39 @@ def match(image: np.ndarray, template: np.ndarray) -> np.ndarray:
     return np.array([u, v]) - 1 + steps
 
 
-def write_template_tracks(case: Path, planning: Path, target: str, isocentre: str | None, out: Path) -> list[Path]:
-    """One track for each kind of template."""
-    tracks = [out / f"template-{kind}.csv" for kind in TEMPLATES]
-    if all(track.exists() for track in tracks):
-        return tracks
+def fine_detail(image: np.ndarray) -> np.ndarray:
+    return cv2.GaussianBlur(image, (0, 0), 1) - cv2.GaussianBlur(image, (0, 0), 3)
+
+
+def candidates(patient, tissues, scene, attenuations):
+    """The cells that each template finds."""
+    centre = scene.view.pixel_from_room(scene.path.planned_mm)
+    drrs = {layer: cast(patient, getattr(tissues, layer), scene.view)[0] for layer in LAYERS[0]}
+    for filtered in (normalise, fine_detail):
+        images = [filtered(attenuation) for attenuation in attenuations]
+        for layers, rim_mm in product(LAYERS, RIMS_MM):
+            reach = (scene.path.radius_mm + rim_mm) / scene.view.mm_per_px
+            (left, top), (right, bottom) = np.maximum([centre - reach, centre + reach + 1], 0).astype(int)
+            template = filtered(sum(drrs[layer] for layer in layers))[top:bottom, left:right]
+            yield np.array([match(image, template) for image in images]) + centre - (left, top)
+
+
+def write_template_track(case: Path, planning: Path, target: str, isocentre: str | None, track: Path) -> None:
     patient = load_patient(planning, target, Choices(isocentre and tuple(map(float, isocentre.split(",")))))
-    room = read_room(case / "room.toml")
-    ready = prepare(patient, room, torch.device("cpu"), until=0)
-    pixels = {kind: {} for kind in TEMPLATES}
+    room, truth = read_room(case / "room.toml"), np.genfromtxt(case / "truth.csv", delimiter=",", names=True)
+    ready, pixels = prepare(patient, room, torch.device("cpu"), until=0), []
     for name, scene in ready.scenes.items():
-        area, centre = ready.areas[name], scene.view.pixel_from_room(scene.path.planned_mm)
-        reach = (scene.path.radius_mm + RIM_MM) / scene.view.mm_per_px
-        (left, top), (right, bottom) = np.maximum([centre - reach, centre + reach + 1], 0).astype(int)
+        area, true_px = ready.areas[name], np.column_stack([truth[f"{name}_u_px"], truth[f"{name}_v_px"]])
         with tifffile.TiffFile(case / f"{name}.tif") as stack:
             cells = (cells_from_pixels(page.asarray()[area.window], area.binning) for page in stack.pages)
-            images = [normalise(attenuation_from_cells(each, room[name])) for each in cells]
-        for kind, layers in TEMPLATES.items():
-            drr = sum(cast(patient, getattr(ready.planned, layer), scene.view)[0] for layer in layers)
-            template = (normalise(drr) if kind == "whole" else drr)[top:bottom, left:right]
-            pixels[kind][name] = area.pixel_from_cell(
-                [match(image, template) + centre - (left, top) for image in images]
-            )
-    out.mkdir(parents=True, exist_ok=True)
-    times_s = np.loadtxt(case / "frame_times.csv", skiprows=1)
-    for track, found in zip(tracks, pixels.values(), strict=True):
-        with track.open("w", newline="") as file:
-            rows = csv.writer(file)
-            space = [f"{prefix}{axis}_mm" for prefix in ("", "predicted_") for axis in "xyz"]
-            rows.writerow(["time_s", "gate", *(f"{name}_{axis}_px" for name in room for axis in "uv"), *space])
-            for time_s, *seen in zip(times_s, *found.values(), strict=True):
-                position_mm, _ = triangulate(zip(room.values(), seen, strict=True))
-                rows.writerow([time_s, 0, *np.ravel(seen), *position_mm, "", "", ""])
-    return tracks
+            attenuations = [attenuation_from_cells(each, room[name]) for each in cells]
+        found = area.pixel_from_cell(list(candidates(patient, ready.planned, scene, attenuations)))
+        pixels.append(found[np.median(np.linalg.norm(found - true_px, axis=2), axis=1).argmin()])
+    track.parent.mkdir(parents=True, exist_ok=True)
+    with track.open("w", newline="") as file:
+        rows = csv.writer(file)
+        space = [f"{prefix}{axis}_mm" for prefix in ("", "predicted_") for axis in "xyz"]
+        rows.writerow(["time_s", "gate", *(f"{name}_{axis}_px" for name in room for axis in "uv"), *space])
+        for time_s, *seen in zip(truth["time_s"], *pixels, strict=True):
+            position_mm, _ = triangulate(zip(room.values(), seen, strict=True))
+            rows.writerow([time_s, 0, *np.ravel(seen), *position_mm, "", "", ""])

@@ -21,7 +21,8 @@ from tidaltrack.trainer.segmenter.recipe import Scene
 
 DAYS = 20
 IMAGES_A_DAY = 12  # the last two of them without the tumour
-TUMOUR_JITTER_MM = 1.5
+SPREAD = 0.5  # training overdoes the variation on purpose; the verdict is for an ordinary day
+TUMOUR_JITTER_MM = 1.0
 MIN_WITHIN_1MM = 0.9
 MAX_FALSE_SIGHTINGS = 0.05
 
@@ -43,7 +44,7 @@ def held_out(patient: Patient, tissues: Tissues, scene: Scene, recipe: Recipe, r
         images = cast_moved(patient, getattr(tissues, name), scene.view, layer.poses)
         return np.asarray(images * layer.gains[:, None, None], np.float32)
 
-    days = draw_days(scene.path.planned_mm, scene.path.inhale, DAYS, rng)
+    days = draw_days(scene.path.planned_mm, scene.path.inhale, DAYS, rng, SPREAD)
     backgrounds = rendered("bone", days.bone) + rendered("soft", days.soft) + rendered("lung", days.lung)
     day = np.tile(np.arange(DAYS), IMAGES_A_DAY)
     present = np.arange(len(day)) < len(day) - 2 * DAYS
