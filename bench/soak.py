@@ -1,5 +1,6 @@
 """Run a recording daemon for a long time at 15 exposures a second, and see whether its memory or latency creeps."""
 
+import os
 import re
 import sys
 from pathlib import Path
@@ -23,6 +24,11 @@ def memory_mb(pid: int, field: str) -> float:
     return int(found[1]) * 1024 / 1e6
 
 
+def cpu_s(pid: int) -> float:
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
 def main() -> None:
     parser = session_options(__doc__)
     parser.add_argument("--minutes", type=float, default=30)
@@ -31,13 +37,16 @@ def main() -> None:
     memories, medians = [], []
     with running_daemon(options.bundle) as daemon, Sender(daemon) as sender, Feed(daemon) as feed:
         player = Player(endless, sender, feed)
-        print("minute  memory MB  median ms  99th percentile ms")
+        print("minute  memory MB  median ms  99th percentile ms  CPU ms an exposure")
+        used_s = [cpu_s(daemon.process.pid)]
         for number, _ in enumerate(player.exposures(PER_S, stretch * STRETCHES / PER_S), 1):
             if number % stretch == 0:
                 median, p99 = np.percentile(player.latencies_ms[-stretch:], [50, 99])
                 memories.append(memory_mb(daemon.process.pid, "VmRSS"))
                 medians.append(median)
-                print(f"{number / PER_S / 60:6.1f}  {memories[-1]:9.1f}  {median:9.2f}  {p99:9.2f}", flush=True)
+                used_s.append(cpu_s(daemon.process.pid))
+                print(f"{number / PER_S / 60:6.1f}  {memories[-1]:9.1f}  {median:9.2f}  {p99:18.2f}", end="")
+                print(f"  {1000 * (used_s[-1] - used_s[-2]) / stretch:18.2f}", flush=True)
         peak_mb, recording = memory_mb(daemon.process.pid, "VmHWM"), daemon.status().recording
         recorded_mb = sum(path.stat().st_size for path in daemon.recordings.iterdir()) / 1e6
 
