@@ -18,7 +18,7 @@ def test_a_frame_is_a_line_of_json_then_little_endian_rows():
 
 def test_pixels_go_out_the_same_whatever_their_layout_in_memory():
     header, pixels = decode(HEADER + PIXELS)
-    assert m.encode(header, np.asfortranarray(pixels).astype(">u2")) == HEADER + PIXELS
+    assert m.encode(header, np.asfortranarray(pixels).astype(">u2")).partition(b"\n")[2] == PIXELS
 
 
 def test_a_marker_that_is_not_a_number_travels_as_null():

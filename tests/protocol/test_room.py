@@ -88,7 +88,7 @@ def test_as_windows_saves_it(room):
         ("[views.side]", "[views.TOP]", "differ only in letter case"),
         ("[views.side]", '[views."../side"]', "cannot name a view"),
         ("[views.top]", "[views]", "no names"),
-        (ROOM[ROOM.index("[views.side]") :], "", "this has 1"),
+        (ROOM[ROOM.index("[views.side]") :], "", "one fixed view gives no depth"),
         ("\n", "#" * 1_000_000, "over 1 MB"),
     ],
     ids=lambda value: value[:20],

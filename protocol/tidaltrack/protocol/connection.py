@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tidaltrack.protocol import messages as m
 from tidaltrack.protocol.address import LocalAddress, SocketName, parse_address
 from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.geometry import Pixel
 from tidaltrack.protocol.keys import use_client_keys
 
 SEND_QUEUE = 64
@@ -105,11 +106,25 @@ class Sender(_Closing):
     def wait_until_ready(self, timeout_s: float) -> bool:
         return bool(self._socket.poll(round(1000 * timeout_s), zmq.POLLOUT))
 
-    def send_frame(self, view: str, pixels: NDArray[np.uint8 | np.uint16], time_ns: int) -> bool:
-        """A whole frame, which the caller may overwrite as soon as this returns."""
+    def send_frame(
+        self,
+        view: str,
+        pixels: NDArray[np.uint8 | np.uint16],
+        time_ns: int,
+        gantry_deg: float | None = None,
+        isocentre_px: Pixel | None = None,
+    ) -> bool:
+        """A whole frame, which the caller may overwrite as soon as this returns. A gantry's view needs the angle."""
         if pixels.ndim != 2 or not np.can_cast(pixels.dtype, np.uint16):
             raise ValueError(f"A frame is a 2D array of uint8 or uint16, not {pixels.ndim}D of {pixels.dtype}.")
-        header = m.FrameHeader(view=view, time_ns=int(time_ns), rows=pixels.shape[0], columns=pixels.shape[1])
+        header = m.FrameHeader(
+            view=view,
+            time_ns=int(time_ns),
+            rows=pixels.shape[0],
+            columns=pixels.shape[1],
+            gantry_deg=None if gantry_deg is None else float(gantry_deg),
+            isocentre_px=None if isocentre_px is None else (float(isocentre_px[0]), float(isocentre_px[1])),
+        )
         return self._send(m.encode(header, pixels.astype(np.uint16, copy=False)))
 
     def send_markers(self, values: dict[str, float], time_ns: int) -> bool:

@@ -19,6 +19,10 @@ class Hold(StrEnum):
     BLANK_IMAGE = auto()
     SATURATED_IMAGE = auto()
     WRONG_ANATOMY = auto()
+    WRONG_ANGLE = auto()
+    PANEL_MOVED = auto()
+    OUT_OF_VIEW = auto()
+    BLIND_SECTOR = auto()
     LOW_CONFIDENCE = auto()
     VIEWS_DISAGREE = auto()
     JUMP = auto()
@@ -31,6 +35,7 @@ class Hold(StrEnum):
     NOT_A_NUMBER = auto()
     COUCH_MOVED = auto()
     MODE_EXPIRED = auto()
+    DEPTH_UNKNOWN = auto()
     LEARNING = auto()
     RECOVERING = auto()
     OUTSIDE_WINDOW = auto()
@@ -48,6 +53,10 @@ _WORDS = {
     Hold.BLANK_IMAGE: "The image is blank or the view is blocked",
     Hold.SATURATED_IMAGE: "The image is saturated",
     Hold.WRONG_ANATOMY: "The image does not look like this patient from this view",
+    Hold.WRONG_ANGLE: "The gantry angle is missing or does not fit the images",
+    Hold.PANEL_MOVED: "The panel is not where room.toml has it",
+    Hold.OUT_OF_VIEW: "The tumour is off the panel at this gantry angle",
+    Hold.BLIND_SECTOR: "Training found that the tumour is hidden at this gantry angle",
     Hold.LOW_CONFIDENCE: "The tumour cannot be made out",
     Hold.VIEWS_DISAGREE: "The views do not point at the same place",
     Hold.JUMP: "The position jumped faster than a tumour can move",
@@ -60,6 +69,7 @@ _WORDS = {
     Hold.NOT_A_NUMBER: "An input was not a number",
     Hold.COUCH_MOVED: "The couch has moved",
     Hold.MODE_EXPIRED: "Too long without the tumour in two views",
+    Hold.DEPTH_UNKNOWN: "The tumour's depth along the X-ray beam is not known well enough",
     Hold.LEARNING: "Still learning today's breathing",
     Hold.RECOVERING: "Waiting for good images after a fault",
     Hold.OUTSIDE_WINDOW: "The tumour is forecast outside the window",
@@ -72,6 +82,7 @@ class Mode(StrEnum):
     NONE = auto()
     STEREO = auto()
     ONE_VIEW = auto()
+    GANTRY = auto()  # one view that turns
     MARKERS = auto()  # between sparse images
 
 
@@ -80,6 +91,7 @@ class Sighting(msgspec.Struct, frozen=True, kw_only=True):
 
     pixel: Pixel | None = None
     confidence: float = 0.0
+    error_mm: float | None = None  # the pixel's standard deviation along each image axis, at the isocentre's scale
     fault: Hold | None = None
     hint: str = ""  # advice for a person, such as "looks flipped left to right"
     outline_px: tuple[Pixel, ...] = ()
@@ -89,8 +101,10 @@ class Decision(msgspec.Struct, frozen=True, kw_only=True):
     time_ns: int
     exposure_ns: int | None = None  # the exposure that this decision answers; None between exposures
     sightings: dict[str, Sighting] = {}  # of that exposure, by view
+    gantry_deg: float | None = None  # of that exposure, as it was sent
     mode: Mode = Mode.NONE
     position_mm: Point | None = None
+    position_uncertainty_mm: float | None = None  # radius of the position's 95% bound; with one view, mostly depth
     predicted_mm: Point | None = None  # the lead later
     uncertainty_mm: float | None = None  # radius of the forecast's 95% bound
     margin_mm: float | None = None

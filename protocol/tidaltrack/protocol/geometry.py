@@ -1,5 +1,6 @@
 """How an X-ray view maps the room to pixels. docs/geometry.md defines the coordinates."""
 
+import math
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Literal, Self
@@ -19,17 +20,33 @@ def as_point(values: ArrayLike) -> Point:
     return x, y, z
 
 
+class Pose(msgspec.Struct, frozen=True):
+    """Where an imager was when it took one frame. The default is the view as room.toml describes it."""
+
+    gantry_deg: float | None = None  # of the treatment gantry, by IEC 61217; a fixed view ignores it
+    isocentre_px: Pixel | None = None  # where the isocentre falls in this frame, if the arm's flex is known
+
+
+AS_DESCRIBED = Pose()
+
+
+def turn_deg(from_deg: float, to_deg: float) -> float:
+    """The shorter way round, from -180 to 180."""
+    return (to_deg - from_deg + 180) % 360 - 180
+
+
 class View(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=True):
     """One source and panel.
 
     `matrix` takes (x, y, z, 1) in the room to (u·d, v·d, d): the column, the row, and the
-    distance d in millimetres from the source along the panel's normal.
+    distance d in millimetres from the source along the panel's normal. On a gantry, it is that at 0°.
     """
 
     matrix: tuple[MatrixRow, MatrixRow, MatrixRow]
     shape: tuple[int, int]
     scale: Literal["raw", "log"] = "raw"
     bright: Literal["air", "dense"] = "air"
+    on_gantry: bool = False
 
     @classmethod
     def from_matrix(cls, matrix: ArrayLike, shape: tuple[int, int]) -> Self:
@@ -53,6 +70,22 @@ class View(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=True):
         first_pixel = centre - pixel_mm * (u * (shape[1] - 1) + v * (shape[0] - 1)) / 2
         pixel_from_ray = np.linalg.inv(np.column_stack([u * pixel_mm, v * pixel_mm, first_pixel - source]))
         return cls.from_matrix(np.column_stack([pixel_from_ray, -pixel_from_ray @ source]), shape)
+
+    def posed(self, pose: Pose) -> Self:
+        """The view as it stood for one frame, which is a fixed view. Without an angle, a gantry is at 0°."""
+        if not self.on_gantry and pose.isocentre_px is None:
+            return self
+        matrix = self.projection.copy()
+        if self.on_gantry and pose.gantry_deg:
+            cos, sin = math.cos(math.radians(pose.gantry_deg)), math.sin(math.radians(pose.gantry_deg))
+            matrix[:, :3] = matrix[:, :3] @ np.array([[cos, 0, -sin], [0, 1, 0], [sin, 0, cos]])
+        if pose.isocentre_px is not None:
+            matrix[:2] += np.outer(pose.isocentre_px - matrix[:2, 3] / matrix[2, 3], matrix[2])
+        return msgspec.structs.replace(self, matrix=tuple(map(tuple, matrix.tolist())), on_gantry=False)
+
+    def shows(self, point_mm: ArrayLike) -> bool:
+        u, v = self.pixel_from_room(point_mm).tolist()
+        return bool(0 <= u <= self.shape[1] - 1 and 0 <= v <= self.shape[0] - 1)
 
     @cached_property
     def projection(self) -> Floats:

@@ -7,7 +7,9 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tidaltrack.protocol.geometry import Floats, Point, View
+from tidaltrack.protocol.geometry import Floats, Point, Pose, View
+
+FORMAT_VERSION = 2
 
 Recipe = Literal["default", "paper"]
 Precision = Literal["int8", "fp16", "fp32"]
@@ -16,11 +18,12 @@ BackendName = Literal["cpu", "tensorrt"]
 # In each view's folder.
 SEGMENTER = "segmenter.onnx"  # input "image" [1, 1, rows, columns], output "scores" [1, channels, rows, columns]
 ENGINE = "segmenter.engine"  # a TensorRT bundle's build of it
-ANATOMY = "anatomy.npy"  # how the whole panel should look
+ANATOMY = "anatomy.npy"  # how the whole panel should look; on a gantry, [angles, rows, columns] evenly from 0°
 CALIBRATION_IMAGES = "calibration.npy"  # MODEL only: prepared images [n, rows, columns], float16
 HELD_OUT_IMAGES = "held_out.npy"  # MODEL only: likewise
 HELD_OUT_PIXELS = "held_out_px.npy"  # MODEL only: [n, 2] (u, v) that torch found in them, NaN for "not here"
 CONTACT_SHEET = "examples.png"  # MODEL only
+SECTOR_PLOT = "sectors.png"  # MODEL only, for a view on the gantry
 # Beside the views' folders; a bundle takes it over whole.
 MOTION = "motion"
 
@@ -53,6 +56,13 @@ class SearchArea(Record, frozen=True):
         rows, columns = (cells * self.binning for cells in self.shape)
         return slice(self.top_px, self.top_px + rows), slice(self.left_px, self.left_px + columns)
 
+    def centred_on(self, point_mm: ArrayLike, view: View) -> "SearchArea":
+        """As nearly as the panel's edges allow."""
+        size_px = np.array(self.shape[::-1]) * self.binning
+        corner_px = np.round(view.pixel_from_room(point_mm) - size_px / 2)
+        left, top = np.clip(corner_px, 0, view.shape[::-1] - size_px).astype(int).tolist()
+        return SearchArea(left, top, self.binning, self.shape)
+
     def pixel_from_cell(self, cell: ArrayLike) -> Floats:
         return np.asarray((np.asarray(cell, float) + 0.5) * self.binning - 0.5 + (self.left_px, self.top_px))
 
@@ -74,11 +84,29 @@ class Verdict(Record, frozen=True):
         """Worse than blind: the view gives wrong answers, and not merely none."""
         return self.false_sightings > 0.2 or (self.p95_error_mm or 0) > 2
 
+    @property
+    def blind(self) -> bool:
+        """Of a sector: nothing that is seen there is believed."""
+        return self.misleading or self.within_1mm < 0.5
+
 
 class TrainedView(Record, frozen=True):
     geometry: View
-    area: SearchArea
-    verdict: Verdict
+    area: SearchArea  # on a gantry, at 0°
+    verdict: Verdict  # on a gantry, of the sectors that are not blind, unless all are
+    # Only on a gantry:
+    area_centre_mm: Point | None = None  # the point that the search area follows
+    sectors: tuple[Verdict | None, ...] = ()  # equal shares of a turn from 0°; None where the target is off the panel
+
+    def area_at(self, pose: Pose) -> SearchArea:
+        if self.area_centre_mm is None:
+            return self.area
+        return self.area.centred_on(self.area_centre_mm, self.geometry.posed(pose))
+
+    def verdict_at(self, pose: Pose) -> Verdict | None:
+        if not self.sectors:
+            return self.verdict
+        return self.sectors[int((pose.gantry_deg or 0) * len(self.sectors) // 360) % len(self.sectors)]
 
 
 class Tracking(Record, frozen=True):
@@ -89,6 +117,7 @@ class Tracking(Record, frozen=True):
     recipe: Recipe
     views: dict[str, TrainedView]
     exhale_direction: Point = (0.0, 1.0, -0.3)  # roughly where exhaling moves a lung; this is head first and supine
+    path_mm: tuple[Point, ...] = ()  # the target's centroid on each phase of the CT where it was found, in their order
 
 
 class EngineBuild(Record, frozen=True):
@@ -100,14 +129,14 @@ class EngineBuild(Record, frozen=True):
 
 
 class ModelManifest(Record, frozen=True, kw_only=True, tag_field="format", tag="tidaltrack-model"):
-    version: int = 1
+    version: int = FORMAT_VERSION
     tracking: Tracking
     training: dict[str, Any]  # the settings and the effort, for the record
     sha256: dict[str, str] = {}  # of every other file, by its path in the folder
 
 
 class BundleManifest(Record, frozen=True, kw_only=True, tag_field="format", tag="tidaltrack-bundle"):
-    version: int = 1
+    version: int = FORMAT_VERSION
     tracking: Tracking
     backend: BackendName
     precision: Precision

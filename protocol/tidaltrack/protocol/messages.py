@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tidaltrack.protocol.decision import Decision
-from tidaltrack.protocol.geometry import Point
+from tidaltrack.protocol.geometry import Point, Pose
 from tidaltrack.protocol.manifest import Identity, TrainedView
 
 VERSION = 1
@@ -22,6 +22,7 @@ MAX_AHEAD_NS = 20_000_000  # clocks on two machines may differ by this much
 Time = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=128)]
 Side = Annotated[int, msgspec.Meta(ge=1, le=MAX_SIDE_PX)]
+OnPanel = Annotated[float, msgspec.Meta(ge=-MAX_SIDE_PX, le=2 * MAX_SIDE_PX)]
 Pixels = NDArray[np.uint16]
 
 
@@ -36,6 +37,12 @@ class ImageHeader(Message, frozen=True, kw_only=True):
     time_ns: Time  # the middle of the exposure
     rows: Side
     columns: Side
+    gantry_deg: float | None = None
+    isocentre_px: tuple[OnPanel, OnPanel] | None = None
+
+    @property
+    def pose(self) -> Pose:
+        return Pose(self.gantry_deg, self.isocentre_px)
 
 
 # To the daemon's `input` socket.

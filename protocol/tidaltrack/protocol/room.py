@@ -34,6 +34,7 @@ class _Table(msgspec.Struct, frozen=True):
     matrix: tuple[MatrixRow, MatrixRow, MatrixRow] | None = None
     scale: Literal["raw", "log"] = "raw"
     bright: Literal["air", "dense"] = "air"
+    on_gantry: bool = False
 
 
 _FORMS = {
@@ -43,6 +44,7 @@ _FORMS = {
     "matrix": "three rows of four numbers, [[...], [...], [...]]",
     "scale": '"raw" or "log"',
     "bright": '"air" or "dense"',
+    "on_gantry": "true or false, with no quotes",
 }
 
 
@@ -53,11 +55,13 @@ def read_room(path: Path) -> dict[str, View]:
         for (first, a), (second, b) in combinations(views.items(), 2):
             if first.lower() == second.lower():
                 raise InputError(f"views {first} and {second} differ only in letter case. Rename one.")
-            if not _off_parallel_deg(a.source_mm, b.source_mm) >= MIN_STEREO_DEG:
+            if a.on_gantry == b.on_gantry and not _off_parallel_deg(a.source_mm, b.source_mm) >= MIN_STEREO_DEG:
                 raise InputError(
                     f"views {first} and {second} look along the same line, to within {MIN_STEREO_DEG}°, "
                     "so they give no depth. Check the signs of their sources, or remove one."
                 )
+        if len(views) == 1 and not any(view.on_gantry for view in views.values()):
+            raise InputError("one fixed view gives no depth. Add another, or `on_gantry = true` if it turns.")
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     return views
@@ -78,8 +82,8 @@ def _tables(path: Path) -> dict[str, Any]:
         raise InputError(f'"{next(iter(document))}" is unknown. Every key belongs under a heading like [views.a].')
     if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
         raise InputError("the views have no names. Put each under a heading like [views.a].")
-    if not 2 <= len(tables) <= MAX_VIEWS:
-        raise InputError(f"a room needs 2 to {MAX_VIEWS} [views.NAME] tables, and this has {len(tables)}.")
+    if not 1 <= len(tables) <= MAX_VIEWS:
+        raise InputError(f"a room needs 1 to {MAX_VIEWS} [views.NAME] tables, and this has {len(tables)}.")
     return tables
 
 
@@ -93,7 +97,7 @@ def _named_view(name: str, keys: dict[str, Any]) -> View:
         _check_isocentre_is_seen(view)
     except InputError as error:
         raise InputError(f"in [views.{name}], {error}") from None
-    return msgspec.structs.replace(view, scale=table.scale, bright=table.bright)
+    return msgspec.structs.replace(view, scale=table.scale, bright=table.bright, on_gantry=table.on_gantry)
 
 
 def _table(keys: dict[str, Any]) -> _Table:
@@ -163,8 +167,8 @@ def _check_distance(source_mm: ArrayLike) -> None:
 
 
 def _check_isocentre_is_seen(view: View) -> None:
-    u, v = view.pixel_from_room([0, 0, 0])
-    if not (0 <= u <= view.shape[1] - 1 and 0 <= v <= view.shape[0] - 1):
+    if not view.shows([0, 0, 0]):
+        u, v = view.pixel_from_room([0, 0, 0])
         raise InputError(
             f"the isocentre falls outside the image, at column {u:.0f}, row {v:.0f}. "
             "Check the signs, that shape is [rows, columns], and that pixels count from the image's corner."

@@ -8,11 +8,10 @@ from typing import TypeVar
 import msgspec
 
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.protocol.manifest import MOTION, BundleManifest, ModelManifest
+from tidaltrack.protocol.manifest import FORMAT_VERSION, MOTION, BundleManifest, ModelManifest
 
 MANIFEST = "manifest.json"
 MANIFEST_SUM = "manifest.sha256"  # the manifest holds the planned position and the geometry, so it is checked too
-FORMAT_VERSION = 1
 
 Manifest = TypeVar("Manifest", ModelManifest, BundleManifest)
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from tidaltrack.protocol.geometry import AS_DESCRIBED, Pose
+
 Pixels = NDArray[np.uint16]
 
 
@@ -12,7 +14,8 @@ Pixels = NDArray[np.uint16]
 class Frame:
     time_ns: int  # the middle of the exposure
     view: str
-    pixels: Pixels  # only the view's search area: frame[area.window]
+    pixels: Pixels  # only the view's search area: frame[view.area_at(pose).window]
+    pose: Pose = AS_DESCRIBED
 
 
 @dataclass(frozen=True)

@@ -114,7 +114,8 @@ class Tracker:
             self._markers.compare(fix.position_mm)
             if fix.mode is Mode.STEREO:
                 self._couch.add(time_s, fix.position_mm)
-        decision = replace(self._decide(measured=fix is not None), sightings=sightings)
+        gantry_deg = next((frame.pose.gantry_deg for frame in frames if frame.pose.gantry_deg is not None), None)
+        decision = replace(self._decide(measured=fix is not None), sightings=sightings, gantry_deg=gantry_deg)
         if answered_s:
             return decision
         self._answered.append((exposure.time_ns, time_s))

@@ -141,7 +141,7 @@ def replay(
 def _send(sender: Sender, event: Sent) -> None:
     match event:
         case WholeFrame():
-            sender.send_frame(event.view, event.pixels, event.time_ns)
+            sender.send_frame(event.view, event.pixels, event.time_ns, event.pose.gantry_deg, event.pose.isocentre_px)
         case MarkerSample():
             sender.send_markers(event.values, event.time_ns)
         case CouchMoved():

@@ -43,8 +43,8 @@ def track_files(
         def decisions() -> Iterator[Decision]:
             for event in session.events(0):
                 if isinstance(event, WholeFrame):
-                    pixels = event.pixels[views[event.view].area.window]
-                    yield from tracker.handle(Frame(event.time_ns, event.view, pixels))
+                    pixels = event.pixels[views[event.view].area_at(event.pose).window]
+                    yield from tracker.handle(Frame(event.time_ns, event.view, pixels, event.pose))
                 else:
                     yield from tracker.handle(event)
             yield from tracker.finish()
@@ -83,7 +83,7 @@ def track_recording(
                 # Each event's decisions follow it in the file.
                 rerun.different += sum(old != new for old, new in zip_longest(recorded, made))
                 if isinstance(item, Frame) and whole_frames:
-                    item = replace(item, pixels=item.pixels[views[item.view].area.window])
+                    item = replace(item, pixels=item.pixels[views[item.view].area_at(item.pose).window])
                 recorded, made = [], tracker.handle(item)
                 for decision in made:
                     track.add(decision)
@@ -102,10 +102,8 @@ def _check_suits(bundle: Bundle, recording: RecordedSession) -> None:
     for name, view in then.views.items():
         if name not in now.views or view.geometry != now.views[name].geometry:
             raise InputError(f"View {name} of {recording.path} has another geometry in {bundle.folder}. {cure}")
-        if (
-            view.area.window != now.views[name].area.window
-            and recording.opening.settings.daemon.record != "whole-frames"
-        ):
+        areas = [(each.area.window, each.area_centre_mm) for each in (view, now.views[name])]
+        if areas[0] != areas[1] and recording.opening.settings.daemon.record != "whole-frames":
             raise InputError(f"{recording.path} holds only search areas, and {bundle.folder} has others. {cure}")
 
 

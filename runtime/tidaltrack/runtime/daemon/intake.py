@@ -44,7 +44,7 @@ def admit(data: memoryview, now_ns: int, session: Session | None, health: Health
         return []
     if age_ns > session.settings.limits.image_age_s * 1e9:  # still tracked, but the tracker will hold
         health.note("late", _clock_words(age_ns))
-    return [Frame(message.time_ns, message.view, pixels)]
+    return [Frame(message.time_ns, message.view, pixels, message.pose)]
 
 
 def _clock_words(age_ns: int) -> str:

@@ -42,12 +42,14 @@ class Publisher:
         if (now_s := time.monotonic()) < self._preview_after_s.get(frame.view, 0):
             return
         self._preview_after_s[frame.view] = now_s + PREVIEW_EVERY_S
-        pixels, area = session.search_area(frame), session.loaded.views[frame.view].area
+        pixels, area = session.search_area(frame), session.loaded.views[frame.view].area_at(frame.pose)
         header = m.PreviewHeader(
             view=frame.view,
             time_ns=frame.time_ns,
             rows=pixels.shape[0],
             columns=pixels.shape[1],
+            gantry_deg=frame.pose.gantry_deg,
+            isocentre_px=frame.pose.isocentre_px,
             session=session.loaded.session,
             left_px=area.left_px,
             top_px=area.top_px,

@@ -54,7 +54,7 @@ class Session:
 
     def search_area(self, frame: Frame) -> m.Pixels:
         """Frames stay whole, in the message that brought them, until the tracker reads this part."""
-        return frame.pixels[self.loaded.views[frame.view].area.window]
+        return frame.pixels[self.loaded.views[frame.view].area_at(frame.pose).window]
 
     def handle(self, event: Event) -> list[Decision]:
         self.record(event)

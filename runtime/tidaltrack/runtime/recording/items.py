@@ -10,7 +10,7 @@ from tidaltrack.protocol.messages import Beam, Counters, Loaded, Published
 from tidaltrack.runtime.events import ClockOff, CouchMoved, Event, Frame, MarkerSample, Tick
 from tidaltrack.runtime.settings import Settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Opening(msgspec.Struct, frozen=True, kw_only=True):

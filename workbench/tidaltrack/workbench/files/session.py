@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.geometry import AS_DESCRIBED, Pose
 from tidaltrack.protocol.manifest import Tracking
 from tidaltrack.protocol.messages import Loaded
 from tidaltrack.runtime.events import MarkerSample, Pixels
@@ -29,6 +30,7 @@ class WholeFrame:
     time_ns: int
     view: str
     pixels: Pixels
+    pose: Pose = AS_DESCRIBED
 
 
 class Exposure(NamedTuple):

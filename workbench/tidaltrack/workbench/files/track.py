@@ -27,7 +27,7 @@ from tidaltrack.workbench.files.table import Table, column_name, open_table
 
 VERSION = 1
 NO_DECISION = "no_decision"  # the reason for an exposure that the daemon never answered
-_NUMERIC = re.compile(r"time_s|gate|version|.*_(px|mm|ms|confidence)")
+_NUMERIC = re.compile(r"time_s|gate|version|.*_(px|mm|ms|deg|confidence)")
 
 
 def _axes(prefix: str) -> list[str]:
@@ -94,7 +94,11 @@ class TrackWriter:
             row |= _cells([f"{view}_confidence"], [seen.confidence] if seen else None)
             row[f"{view}_fault"] = seen.fault if seen and seen.fault else ""
         hints = [f"View {view}: {seen.hint}" for view, seen in sightings.items() if seen and seen.hint]
-        return row | {"hint": "|".join(hints)} | self._setup
+        row["hint"] = "|".join(hints)
+        row |= _cells(
+            ["gantry_deg", "position_uncertainty_mm"], [decision.gantry_deg, decision.position_uncertainty_mm]
+        )
+        return row | self._setup
 
 
 @contextmanager
@@ -146,6 +150,8 @@ class Track:
     gate: NDArray[np.bool_]
     reasons: list[tuple[str, ...]]
     mode: list[str]
+    gantry_deg: Floats
+    position_uncertainty_mm: Floats
     uncertainty_mm: Floats
     margin_mm: Floats
     couch_correction_mm: Floats
@@ -173,6 +179,8 @@ def track_from_table(table: Table) -> Track:
         gate=columns.floats("gate")[:, 0] == 1,
         reasons=[reasons[text] for text in columns.words("reasons")],
         mode=columns.words("mode"),
+        gantry_deg=columns.floats("gantry_deg")[:, 0],
+        position_uncertainty_mm=columns.floats("position_uncertainty_mm")[:, 0],
         uncertainty_mm=columns.floats("uncertainty_mm")[:, 0],
         margin_mm=columns.floats("margin_mm")[:, 0],
         couch_correction_mm=columns.floats(*_axes("couch_")),
