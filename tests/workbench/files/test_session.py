@@ -103,3 +103,10 @@ def test_a_view_or_a_size_that_the_bundle_lacks_is_refused(folder):
         open_session(FRAMES[:1], ["t.csv"], tracking=tracking)
     with pytest.raises(InputError, match=r'no view "c". It has: a, b'):
         open_session(["c=a.npy"], ["t.csv"], tracking=tracking)
+
+
+@pytest.mark.parametrize("heading", ["gantry_deg", "Gantry angle (°)", "GantryAngle"])
+def test_each_frame_carries_its_angle_and_an_empty_cell_is_none(folder, heading):
+    (folder / "t.csv").write_text(f"time_s,{heading}\n0,-179.5\n0.1,\n0.2,0\n")
+    events = open_session(["a=a.npy"], ["t.csv"]).events(0)
+    assert [event.pose.gantry_deg for event in events] == [-179.5, None, 0]

@@ -74,8 +74,10 @@ class Session:
         return min(firsts + ([_nanoseconds(self.markers.time_s[0])] if self.markers else []))
 
     def _whole_frames(self, view: str, shift_ns: int) -> Iterator[WholeFrame]:
-        for time_ns, pixels in zip(self.times[view].time_ns, self.frames[view], strict=True):
-            yield WholeFrame(int(time_ns) + shift_ns, view, pixels)
+        times = self.times[view]
+        angles = np.full(len(times.time_ns), np.nan) if times.angle_deg is None else times.angle_deg
+        for time_ns, angle, pixels in zip(times.time_ns, angles, self.frames[view], strict=True):
+            yield WholeFrame(int(time_ns) + shift_ns, view, pixels, Pose(None if np.isnan(angle) else float(angle)))
 
     def _marker_samples(self, shift_ns: int) -> Iterator[MarkerSample]:
         if markers := self.markers:
@@ -106,6 +108,13 @@ def open_session(
     if tracking:
         sources = {view: _as_trained(view, source, tracking) for view, source in sources.items()}
     times = _given_times(frame_times, sources) if frame_times else _own_times(sources)
+    for view, each in times.items():
+        turns = tracking and tracking.views[view].geometry.on_gantry
+        if turns and (each.angle_deg is None or np.isnan(each.angle_deg).all()):
+            raise InputError(
+                f"View {view} is on the gantry, but its frames have no angles. "
+                "Give --frame-times a file with a gantry_deg column."
+            )
     first_s, last_s = _span_s(times)
     trace = _during(read_markers(markers, marker_offset_s), first_s, last_s, marker_offset_s) if markers else None
     parts: list[Frames | FrameTimes | Trace] = [*sources.values(), *times.values(), *([trace] if trace else [])]
