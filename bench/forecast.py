@@ -28,9 +28,6 @@ from tidaltrack.trainer.motion.compare import (
 
 Rehearsed = Callable[[float, bool], Forecaster]  # a fresh one for this lead, with or without the TCN
 
-BLOCKED_S = 8.0
-RAYS = np.array([[1, 0, 0], [0, 0, 1], [0.52, 0.52, 0.68], [-0.52, 0.52, 0.68]])  # two orthogonal, two oblique
-
 
 @dataclass(frozen=True)
 class Condition:
@@ -107,20 +104,6 @@ def try_condition(case: Case, rehearsed: Rehearsed, condition: Condition) -> str
     return f"{ratio:.2f} ({held_pct(forecasts, later_mm):.0f}%)"
 
 
-def try_one_view(case: Case, rehearsed: Rehearsed) -> str:
-    """A view is blocked half of the time. The other gives the noisy position across its ray, and nothing along it."""
-    positions, errors_mm = case.recording.between(case.split_s, np.inf).positions, []
-    for ray in RAYS / np.linalg.norm(RAYS, axis=1, keepdims=True):
-        forecaster = rehearsed(LEAD_S, False)
-        for time_s, seen_mm in zip(positions[:, 0].tolist(), positions[:, 1:], strict=True):
-            if (time_s - case.split_s) // BLOCKED_S % 2:
-                placed_mm = forecaster.position_on_ray(time_s, seen_mm - 1000 * ray, ray)
-                errors_mm.append(np.linalg.norm(placed_mm - case.true_mm(np.array(time_s))))
-            else:
-                forecaster.add_position(time_s, seen_mm)
-    return f"{100 * np.mean(np.array(errors_mm) < 2):.1f}%"
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
@@ -131,7 +114,6 @@ def main() -> None:
     print_header("Condition", [case.name for case in cases])
     for name, condition in CONDITIONS.items():
         print_row(name, map(partial(try_condition, condition=condition), cases, rehearsed))
-    print_row("One view: positions within 2 mm", map(try_one_view, cases, rehearsed))
     print_methods(marker_recordings(data), noise_free=False)
 
 

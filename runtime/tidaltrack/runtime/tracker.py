@@ -1,5 +1,6 @@
 """The core: events in, decisions out. It does no I/O and reads no clock."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -9,15 +10,18 @@ import numpy as np
 from msgspec.structs import replace
 
 from tidaltrack.protocol.decision import Decision, Hold, Mode, Sighting
-from tidaltrack.protocol.geometry import Point, as_point
-from tidaltrack.protocol.manifest import Tracking
+from tidaltrack.protocol.geometry import Floats, as_point
+from tidaltrack.protocol.manifest import MOTION, Tracking
 from tidaltrack.protocol.store import Bundle
 from tidaltrack.runtime.backends import open_backend
 from tidaltrack.runtime.couch import CouchCorrection
+from tidaltrack.runtime.estimate.estimator import Estimator
 from tidaltrack.runtime.events import ClockOff, CouchMoved, Event, Frame, MarkerSample, Tick
-from tidaltrack.runtime.evidence.images import ImageWatch
+from tidaltrack.runtime.evidence.freshness import Freshness
+from tidaltrack.runtime.evidence.images import Fix, ImageWatch
 from tidaltrack.runtime.evidence.markers import MarkerWatch
 from tidaltrack.runtime.forecast.forecaster import Forecast, Forecaster, open_forecaster
+from tidaltrack.runtime.forecast.rehearsal import read_rehearsal
 from tidaltrack.runtime.gate.machine import Evidence, Gate, margin_mm, step
 from tidaltrack.runtime.gate.outlook import Lookout
 from tidaltrack.runtime.imaging.locate import Locator
@@ -31,18 +35,24 @@ Locate = Callable[[Sequence[Frame]], dict[str, Sighting]]
 class Tracker:
     """At most one decision answers each exposure. Each tick gives one, and so does a fault that closes the gate."""
 
-    def __init__(self, tracking: Tracking, locate: Locate, forecaster: Forecaster, settings: Settings) -> None:
+    def __init__(
+        self,
+        tracking: Tracking,
+        locate: Locate,
+        forecaster: Forecaster,
+        settings: Settings,
+        rehearsal: Floats | None = None,
+    ) -> None:
         self.resources = ExitStack()  # closed with the tracker
         self._locate, self._forecaster, self._settings = locate, forecaster, settings
         self._lookout = Lookout(tracking.planned_mm, settings.window)
-        views = {name: view.geometry for name, view in tracking.views.items()}
-        self._pairing, self._time, self._gate = Pairing(len(views)), Timeline(), Gate()
-        self._images = ImageWatch(views, forecaster, settings.limits)
+        self._pairing, self._time, self._gate = Pairing(len(tracking.views)), Timeline(), Gate()
+        self._estimator, self._freshness = Estimator(tracking, settings.limits, rehearsal), Freshness(settings.limits)
+        self._images = ImageWatch(tracking, self._estimator, self._freshness)
         self._markers = MarkerWatch(settings.limits.marker_age_s)
         self._couch = CouchCorrection(tracking.planned_mm, tracking.exhale_direction)
         self._answered: deque[tuple[int, float]] = deque(maxlen=64)  # recent exposures, in both kinds of time
         self._mishaps: set[Hold] = set()  # faults that no decision has named yet
-        self._delay_s = 0.0  # how late the exposure of the latest fix arrived
         self._new_markers = False
         self._misleading = any(view.verdict.misleading for view in tracking.views.values())
 
@@ -81,15 +91,15 @@ class Tracker:
 
     def _restart(self, reason: Hold) -> None:
         self._images.restart(self._time.now_s, reason)
-        self._markers.restart()
-        self._forecaster.restart()
-        self._couch.restart()
+        for part in (self._estimator, self._freshness, self._markers, self._forecaster, self._couch):
+            part.restart()
 
     def _take_markers(self, sample: MarkerSample, time_s: float) -> None:
         self._mishaps |= self._markers.faults(time_s) & {Hold.MARKERS_LOST}  # in the gap that this sample ends
         if refusal := self._markers.refusal(time_s, sample.values):
             self._mishaps.add(refusal)
         elif self._markers.add(time_s, sample.values):
+            self._estimator.add_markers(time_s, sample.values)
             self._forecaster.add_markers(time_s, sample.values)
             self._new_markers = True
         self._mishaps |= self._markers.faults(time_s)
@@ -107,52 +117,69 @@ class Tracker:
         before = self._images.fix
         if before and self._stale(time_s) and not self._gate.faulty:  # a pause in which no tick came
             self._mishaps.add(Hold.STALE_IMAGE)
-        sightings = self._images.add(time_s, self._locate(frames))
+        sightings = self._images.add(time_s, self._time.now_s, frames, self._locate(frames))
         fix = self._images.fix if self._images.fix is not before else None
-        if fix:
-            self._delay_s = self._time.now_s - time_s
-            self._markers.compare(fix.position_mm)
-            if fix.mode is Mode.STEREO:
-                self._couch.add(time_s, fix.position_mm)
+        if fix and not fix.doubt:
+            self._learn(fix)
+        if self._estimator.mistaken:
+            self._restart(Hold.JUMP)
         gantry_deg = next((frame.pose.gantry_deg for frame in frames if frame.pose.gantry_deg is not None), None)
         decision = replace(self._decide(measured=fix is not None), sightings=sightings, gantry_deg=gantry_deg)
         if answered_s:
             return decision
         self._answered.append((exposure.time_ns, time_s))
-        if before and time_s < before.time_s:  # overtaken by another view: the estimates are for a later time
-            decision = replace(decision, position_mm=None, predicted_mm=None)
+        if before and time_s < before.state.time_s:  # overtaken by another view: the estimates are for a later time
+            decision = replace(decision, position_mm=None, position_uncertainty_mm=None, predicted_mm=None)
         return replace(decision, exposure_ns=exposure.time_ns)
 
+    def _learn(self, fix: Fix) -> None:
+        state = fix.state
+        self._forecaster.add_position(state.time_s, state.position_mm, state.depth95_mm)
+        self._markers.compare(as_point(state.position_mm))
+        if self._freshness.anchored_s == state.time_s:
+            self._couch.add(state.time_s, as_point(state.position_mm))
+
     def _stale(self, time_s: float) -> bool:
-        fix, image_age_s = self._images.fix, self._settings.limits.image_age_s
-        life_s = self._images.image_life_s if self._markers.moving else image_age_s
-        return not (fix and time_s - fix.time_s <= life_s and self._delay_s <= image_age_s)
+        return self._freshness.stale(time_s, self._markers.moving)
 
     def _decide(self, measured: bool = False) -> Decision:
         """`measured` says that the latest fix is new."""
-        now_s, faults = self._time.now_s, self._faults()
-        mode, position_mm, forecast, for_s = self._estimate(measured)
-        if forecast and not _finite(forecast):
-            faults.add(Hold.NOT_A_NUMBER)
-            forecast, position_mm = None, position_mm if measured else None
-
-        sparse = self._images.image_life_s > self._settings.limits.image_age_s
-        fresh = measured or bool(sparse and self._new_markers and forecast and forecast.uses_markers)
-        outlook = self._lookout.outlook(for_s, forecast, measured) if forecast else None
-        evidence = Evidence(time_s=now_s, faults=faults, stereo_s=self._images.stereo_s, fresh=fresh, outlook=outlook)
+        faults, fresh, outlook = self._faults(), measured, None
+        decision = Decision(time_ns=self._time.now_ns, couch_correction_mm=self._couch.move_mm)
+        if fix := self._usable_fix(measured):
+            # The lead already holds the images' delay, so a tick looks no further ahead than an exposure would.
+            state = fix.state
+            for_s = state.time_s if measured else max(state.time_s, self._time.now_s - self._freshness.delay_s)
+            forecast = self._forecaster.forecast(for_s)
+            if forecast and not _finite(forecast):
+                faults.add(Hold.NOT_A_NUMBER)
+                forecast = None
+            recent = measured or self._freshness.recent(state.time_s, self._time.now_s)
+            if forecast and (recent or forecast.uses_markers):
+                fresh |= self._freshness.sparse and self._new_markers and forecast.uses_markers
+                outlook = self._lookout.outlook(for_s, forecast, state.depth95_mm, measured)
+                carried_mm = forecast.bound95_mm * min(1.0, (for_s - state.time_s) / (self._settings.lead_ms / 1000))
+                decision = replace(
+                    decision,
+                    mode=Mode.MARKERS,
+                    position_mm=as_point(forecast.position_mm),
+                    position_uncertainty_mm=math.hypot(state.bound95_mm, carried_mm),
+                    predicted_mm=as_point(forecast.predicted_mm),
+                    uncertainty_mm=outlook.whole_bound95_mm,
+                    margin_mm=margin_mm(outlook.whole_bound95_mm, self._settings.margin),
+                )
+            if recent:
+                decision = replace(decision, mode=fix.mode)
+            if measured:
+                decision = replace(
+                    decision, position_mm=as_point(state.position_mm), position_uncertainty_mm=state.bound95_mm
+                )
+        evidence = Evidence(
+            time_s=self._time.now_s, faults=faults, anchored_s=self._freshness.anchored_s, fresh=fresh, outlook=outlook
+        )
         self._gate = step(self._gate, evidence, self._settings)
         self._mishaps, self._new_markers = set(), False
-        return Decision(
-            time_ns=self._time.now_ns,
-            mode=mode,
-            position_mm=position_mm,
-            predicted_mm=as_point(forecast.predicted_mm) if forecast else None,
-            uncertainty_mm=float(forecast.bound95_mm) if forecast else None,
-            margin_mm=float(margin_mm(forecast.bound95_mm, self._settings.margin)) if forecast else None,
-            couch_correction_mm=self._couch.move_mm,
-            gate=self._gate.open,
-            reasons=self._gate.reasons,
-        )
+        return replace(decision, gate=self._gate.open, reasons=self._gate.reasons)
 
     def _faults(self) -> set[Hold]:
         now_s = self._time.now_s
@@ -165,21 +192,10 @@ class Tracker:
             faults.add(Hold.STALE_IMAGE)
         return faults
 
-    def _estimate(self, measured: bool) -> tuple[Mode, Point | None, Forecast | None, float]:
-        """The mode, the position, the forecast, and the time that the last two are for."""
-        now_s, fix = self._time.now_s, self._images.fix
-        if fix and measured:
-            return fix.mode, fix.position_mm, self._forecaster.forecast(fix.time_s), fix.time_s
-        if fix and not self._stale(now_s) and not self._images.lost(now_s):
-            # The lead already holds the images' delay, so a tick looks no further ahead than an exposure would.
-            for_s = max(fix.time_s, now_s - self._delay_s)
-            forecast = self._forecaster.forecast(for_s)
-            recent = now_s - fix.time_s <= self._settings.limits.image_age_s
-            if forecast and (recent or forecast.uses_markers):
-                return fix.mode if recent else Mode.MARKERS, as_point(forecast.position_mm), forecast, for_s
-            if recent:
-                return fix.mode, None, None, for_s
-        return Mode.NONE, None, None, now_s
+    def _usable_fix(self, measured: bool) -> Fix | None:
+        fix, now_s = self._images.fix, self._time.now_s
+        standing = measured or not (self._stale(now_s) or self._images.lost(now_s))
+        return fix if fix and not fix.doubt and standing else None
 
 
 def _finite(forecast: Forecast) -> bool:
@@ -192,7 +208,9 @@ def open_tracker(bundle: Bundle, settings: Settings) -> Tracker:
     with ExitStack() as resources:
         backend = open_backend(bundle, settings.gpus)
         resources.callback(backend.close)
-        forecaster = open_forecaster(bundle.folder, settings.lead_ms / 1000)
-        tracker = Tracker(tracking, Locator(bundle, backend).locate, forecaster, settings)
+        rehearsal = read_rehearsal(bundle.folder / MOTION) if (bundle.folder / MOTION).is_dir() else None
+        forecaster = open_forecaster(rehearsal, settings.lead_ms / 1000)
+        positions = rehearsal.recording.positions if rehearsal else None
+        tracker = Tracker(tracking, Locator(bundle, backend).locate, forecaster, settings, positions)
         tracker.resources.push(resources.pop_all())
     return tracker

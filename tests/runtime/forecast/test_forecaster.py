@@ -140,7 +140,6 @@ def test_a_restart_forgets_where_the_tumour_was_but_not_how_it_moves():
     forecaster.add_recording(record(0, 10))
     forecaster.restart()
     assert forecaster.forecast(10) is None
-    assert forecaster.position_on_ray(10, np.array([1000.0, 0, 0]), np.array([-1.0, 0, 0])) is None
     predicted_mm = np.array([each.predicted_mm for each in forecasts_at(times(15, 20), forecaster, moved)])
     assert predicted_mm == pytest.approx(tumour_mm(times(15, 20) + 0.4) + couch_mm, abs=1.5)
     assert not forecaster.markers_disagree
@@ -178,17 +177,6 @@ def test_a_wild_reading_from_a_hidden_marker_leaves_no_trace():
     session.markers[250:253, 1] = -3.697e28
     assert ratio(rehearsed(), session, times(9, 20)) < 0.2
     assert not any(disagreement(session, range(1, 20)))
-
-
-def test_one_ray_and_the_learned_loop_give_the_position():
-    forecaster, ray, rng = rehearsed(), np.array([0.48, 0.6, 0.64]), np.random.default_rng(0)
-    forecaster.add_recording(record(0, 10))
-    stereo_bound_mm = forecaster.forecast(10).bound95_mm
-    for time_s in times(10, 20):
-        source_mm = rng.normal(tumour_mm(time_s), 0.15) - 2000 * ray
-        assert forecaster.position_on_ray(time_s, source_mm, ray) == pytest.approx(tumour_mm(time_s), abs=1)
-    assert forecaster.forecast(time_s).predicted_mm == pytest.approx(tumour_mm(time_s + 0.4), abs=1.5)
-    assert forecaster.forecast(time_s).bound95_mm > stereo_bound_mm
 
 
 def test_the_bound_holds_about_95_percent_of_the_time():

@@ -11,10 +11,10 @@ SETTINGS = Settings(margin=Margin(share_of_bound=0.25, max_overshoot_mm=2, hyste
 OPEN = Gate(())
 
 
-def evidence(time_s=0.0, clearance_mm=3.0, bound95_mm=2.0, faults=(), fresh=True, stereo_s=None):
-    stereo_s = time_s if stereo_s is None else stereo_s
+def evidence(time_s=0.0, clearance_mm=3.0, bound95_mm=2.0, faults=(), fresh=True, anchored_s=None):
+    anchored_s = time_s if anchored_s is None else anchored_s
     outlook = Outlook(clearance_mm, bound95_mm)
-    return Evidence(time_s=time_s, faults=set(faults), stereo_s=stereo_s, fresh=fresh, outlook=outlook)
+    return Evidence(time_s=time_s, faults=set(faults), anchored_s=anchored_s, fresh=fresh, outlook=outlook)
 
 
 def gates(gate, *evidences):
@@ -54,7 +54,7 @@ def test_without_a_measurement_it_may_stay_open_or_close_but_not_open():
 
 def test_recovery_counts_from_the_first_stereo_position_after_the_fault():
     fault, old_image, first, early, recovered = gates(
-        OPEN, evidence(1.0, faults=[Hold.JUMP]), evidence(5.0, stereo_s=0.9), *map(evidence, (6.0, 6.49, 6.5))
+        OPEN, evidence(1.0, faults=[Hold.JUMP]), evidence(5.0, anchored_s=0.9), *map(evidence, (6.0, 6.49, 6.5))
     )
     assert fault.reasons == (Hold.JUMP,)
     assert old_image.reasons == first.reasons == early.reasons == (Hold.JUMP, Hold.RECOVERING)

@@ -11,7 +11,7 @@ def clearance_mm(*forecasts):
     lookout = Lookout((1, 2, 3), Window(radius_mm=3))
     for time_s, mm in forecasts:
         point_mm = np.array([1, 2 - mm, 3])
-        outlook = lookout.outlook(time_s, Forecast(point_mm, point_mm, 1.0, False), measured=True)
+        outlook = lookout.outlook(time_s, Forecast(point_mm, point_mm, 1.0, False), 0.0, measured=True)
     return outlook.clearance_mm
 
 

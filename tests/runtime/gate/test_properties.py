@@ -28,11 +28,8 @@ class Optimist:
     def add_markers(self, time_s, values):
         assert all(map(math.isfinite, values.values()))
 
-    def add_position(self, time_s, position_mm):
+    def add_position(self, time_s, position_mm, depth95_mm):
         assert np.isfinite(position_mm).all()
-
-    def position_on_ray(self, time_s, source_mm, direction):
-        return source_mm + direction * ((PLANNED_MM - source_mm) @ direction)
 
     def forecast(self, time_s):
         return Forecast(np.array(PLANNED_MM), np.array(PLANNED_MM), 0.1, True)

@@ -59,15 +59,15 @@ def test_the_runtime_runs_the_tcn_as_the_move_over_its_lead(model):
 
 def test_a_bundle_forecasts_with_the_tcn_at_another_lead_however_the_markers_were_put_back(model, tmp_path):
     bundle, _ = export_bundle(model, tmp_path / "bundle", Build())
-    time_s = np.arange(6, 12, 0.2)
+    time_s, rehearsal = np.arange(6, 12, 0.2), read_rehearsal(bundle.folder / "motion")
 
     def predicted_mm(forecaster, **markers):
         return np.array([each.predicted_mm for each in forecasts_at(time_s, forecaster, record(0, 12, **markers))])
 
-    plain_mm = predicted_mm(open_forecaster(bundle.folder, 0.6))
+    plain_mm = predicted_mm(open_forecaster(rehearsal, 0.6))
     later_mm = tumour_mm(time_s + 0.6)
     assert np.linalg.norm(plain_mm - later_mm) < 0.3 * np.linalg.norm(tumour_mm(time_s) - later_mm)
-    assert predicted_mm(open_forecaster(bundle.folder, 0.6), gain=-2, offset=40) == pytest.approx(plain_mm, abs=1e-3)
+    assert predicted_mm(open_forecaster(rehearsal, 0.6), gain=-2, offset=40) == pytest.approx(plain_mm, abs=1e-3)
     assert predicted_mm(Forecaster(0.6, read_rehearsal(model / "motion").recording)) != pytest.approx(
         plain_mm, abs=1e-3
     )
@@ -128,4 +128,4 @@ def test_a_motion_folder_of_another_version_is_refused(model):
     header = model / "motion" / "motion.json"
     header.write_text(header.read_text().replace('"version": 1', '"version": 2'))
     with pytest.raises(InputError, match="train-motion"):
-        open_forecaster(model, 0.4)
+        read_rehearsal(model / "motion")

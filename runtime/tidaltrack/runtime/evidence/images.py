@@ -1,154 +1,135 @@
-"""Turn the sightings of each exposure into a position that can be believed, or a named fault."""
+"""Hand each exposure's sightings to the estimator as rays, and keep what is wrong with each view."""
 
-import itertools
 import math
+import statistics
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from tidaltrack.protocol.decision import Hold, Mode, Sighting
-from tidaltrack.protocol.geometry import Floats, Point, View, as_point, triangulate
-from tidaltrack.runtime.evidence.views import ViewRecord
-from tidaltrack.runtime.forecast.forecaster import Forecaster
-from tidaltrack.runtime.settings import Limits
+from tidaltrack.protocol.geometry import Pose, View
+from tidaltrack.protocol.manifest import Tracking
+from tidaltrack.runtime.estimate.estimator import Estimator, Ray, State, cross
+from tidaltrack.runtime.events import Frame
+from tidaltrack.runtime.evidence.freshness import Freshness
+from tidaltrack.runtime.evidence.jolts import Jolts
 
-MAX_RAY_COSINE = math.cos(math.radians(15))  # rays nearer to parallel than this say little about depth
-CARRY_ERROR_MM_PER_S = 10.0  # of a sighting that is carried to another time
-NOISE_MM = 2.0  # the most that two good measurements of one place differ by
-MAX_OFF_PATH_MM = 5.0  # one view's depth is a guess that gets worse with the distance from the known path
-PATH_POSITIONS = 900
-FAULT_LIFETIME_S = 2.5  # after this, a view that has stopped sending is merely absent
-# A blocked view leaves the others as good as they were. These faults cast doubt on the whole imaging chain.
-SHARED_FAULTS = {Hold.FROZEN_IMAGE, Hold.WRONG_ANATOMY, Hold.NOT_A_NUMBER}
+MAX_BOUND_MM = 5.0  # a position that is less certain than this is a guess
+COUGH_TIMES_USUAL, MIN_COUGH_MM = 2.0, 2.0
+# These leave the other views as good as they were, so one more is enough to go on.
+BLOCKED = {Hold.BLANK_IMAGE, Hold.OUT_OF_VIEW, Hold.BLIND_SECTOR}
+# With these it takes two more. Any other fault casts doubt on the whole imaging chain.
+OF_ONE_VIEW = BLOCKED | {Hold.LOW_CONFIDENCE, Hold.SATURATED_IMAGE, Hold.STALE_IMAGE}
 
 
 @dataclass(frozen=True)
 class Fix:
-    time_s: float
-    position_mm: Point
+    state: State
     mode: Mode
+    doubt: Hold | None  # why its depth is a guess, which is neither published nor learned from
+
+
+class ViewRecord:
+    def __init__(self, geometry: View) -> None:
+        self.geometry = geometry
+        self.latest_s = -math.inf
+        self.fault: Hold | None = None  # of the latest frame
+        self.intervals_s: deque[float] = deque(maxlen=3)
+        self.restart()
+
+    def restart(self) -> None:
+        self.ray: Ray | None = None  # of the latest frame, if it was accepted
+        # Judged in the image, where a change between one view and two makes no step.
+        self.jolts = Jolts(COUGH_TIMES_USUAL, MIN_COUGH_MM)
+
+    def add(self, time_s: float, fault: Hold | None) -> None:
+        if math.isfinite(self.latest_s):
+            self.intervals_s.append(time_s - self.latest_s)
+        self.latest_s, self.fault, self.ray = time_s, fault, None
 
 
 class ImageWatch:
-    """Only the positions that it believes reach the forecaster."""
-
-    def __init__(self, views: Mapping[str, View], forecaster: Forecaster, limits: Limits) -> None:
-        self.views = {name: ViewRecord(view) for name, view in views.items()}
-        self._forecaster, self._limits = forecaster, limits
+    def __init__(self, tracking: Tracking, estimator: Estimator, freshness: Freshness) -> None:
+        self.views = {name: ViewRecord(view.geometry) for name, view in tracking.views.items()}
+        self._planned_mm, self._estimator, self._freshness = tracking.planned_mm, estimator, freshness
         self.restart(-math.inf, None)
 
     def restart(self, time_s: float, reason: Hold | None) -> None:
         """Nothing that was exposed up to this time says where the tumour is now."""
         self.fix: Fix | None = None
-        self.stereo_s = -math.inf
-        self._restart_s = self._latest_s = time_s
-        self._doubt = reason  # stands until sightings are believed
-        self._path_mm: deque[Point] = deque(maxlen=PATH_POSITIONS)
+        self._restart_s, self._restarted = time_s, reason  # the reason stands until a ray is accepted
         for view in self.views.values():
             view.restart()
 
-    def add(self, time_s: float, sightings: Mapping[str, Sighting]) -> dict[str, Sighting]:
+    def add(
+        self, time_s: float, now_s: float, frames: Sequence[Frame], sightings: Mapping[str, Sighting]
+    ) -> dict[str, Sighting]:
         """The sightings, with a fault in place of each pixel that is not believed."""
-        checked = {name: _checked(sighting) for name, sighting in sightings.items()}
-        for name, sighting in checked.items():
-            self.views[name].add(time_s, sighting)
-        seen = [name for name, sighting in checked.items() if sighting.pixel]
-        if time_s <= self._restart_s:
-            for name in seen:
-                self.views[name].restart()
-        elif seen and time_s >= self._latest_s:
-            self._latest_s, self._doubt = time_s, self._place(time_s, seen)
-            if self._doubt:
-                checked |= {name: Sighting(confidence=checked[name].confidence, fault=self._doubt) for name in seen}
+        checked, rays, offsets_mm = {}, {}, {}
+        for frame in frames:
+            name, view = frame.view, self.views[frame.view]
+            sighting = checked[name] = _checked(sightings[name], view.geometry, frame.pose)
+            view.add(time_s, sighting.fault)
+            if sighting.pixel:
+                posed = view.geometry.posed(frame.pose)
+                rays[name] = Ray.through(sighting.pixel, posed, sighting.error_mm)
+                offsets_mm[name] = (sighting.pixel - posed.pixel_from_room(self._planned_mm)) * view.geometry.mm_per_px
+        intervals_s = max(self.views.values(), key=lambda view: view.latest_s).intervals_s
+        self._freshness.interval_s = statistics.median_low(intervals_s or [0.0])  # which one pause does not change
+        if not rays:
+            return checked
+        outcome = self._refusal(time_s, list(rays.values())) or self._estimator.add(time_s, rays)
+        for name, ray in rays.items():
+            if isinstance(outcome, Hold):
+                self.views[name].fault = outcome
+                checked[name] = Sighting(confidence=checked[name].confidence, fault=outcome)
             else:
-                for name in seen:
-                    self.views[name].believe()
+                self.views[name].ray = ray
+                self.views[name].jolts.add(time_s, offsets_mm[name].tolist())
+        if isinstance(outcome, State):
+            self._accept(time_s, now_s, outcome)
         return checked
 
-    def faults(self, time_s: float) -> set[Hold]:
-        current = [view for view in self.views.values() if time_s - view.latest_s <= FAULT_LIFETIME_S]
-        faults = {view.fault for view in current if view.fault}
-        seeing = sum(not view.fault and time_s - view.latest_s <= self.image_life_s for view in current)
-        if seeing >= 2:
-            faults &= SHARED_FAULTS
-        elif seeing == 1 and self._one_view_expired(self._latest_s):
-            faults.add(Hold.MODE_EXPIRED)
-        elif seeing == 1 and self.fix and time_s - self.fix.time_s <= self.image_life_s:
-            faults.discard(Hold.BLANK_IMAGE)
-        if self._doubt:
-            faults.add(self._doubt)
-        if any(view.jolts.unsettled(time_s) for view in current):
+    def faults(self, now_s: float) -> set[Hold]:
+        present = [view for view in self.views.values() if self._freshness.fault_stands(view.latest_s, now_s)]
+        faults = {view.fault for view in present if view.fault}
+        seeing = sum(view.ray is not None and self._freshness.current(view.latest_s, now_s) for view in present)
+        doubt = self.fix.doubt if self.fix and seeing else None
+        if seeing and not doubt:
+            faults -= OF_ONE_VIEW if seeing >= 2 else BLOCKED
+        if any(view.jolts.unsettled(now_s) for view in present):
             faults.add(Hold.COUGH)
-        return faults
+        return faults | {fault for fault in (doubt, self._restarted) if fault}
 
-    def lost(self, time_s: float) -> bool:
+    def lost(self, now_s: float) -> bool:
         """Whether images that came after the latest fix were faulty."""
         latest_s = max(view.latest_s for view in self.views.values())
-        return self.fix is None or (self.fix.time_s < latest_s and bool(self.faults(time_s)))
+        return self._freshness.seen_s < latest_s and bool(self.faults(now_s))
 
-    @property
-    def image_life_s(self) -> float:
-        """How long markers may stand in for images: until the next one is overdue, within the mode's limit."""
-        interval_s = max(self.views.values(), key=lambda view: view.latest_s).interval_s
-        return max(self._limits.image_age_s, min(1.5 * interval_s, self._limits.between_images_s))
-
-    def _one_view_expired(self, time_s: float) -> bool:
-        return time_s - self.stereo_s > self._limits.one_view_s
-
-    def _place(self, time_s: float, seen: list[str]) -> Hold | None:
-        pixels = {name: pixel for name, view in self.views.items() if (pixel := view.pixel_at(time_s)) is not None}
-        rays = {name: self.views[name].geometry.ray_from_pixel(pixel) for name, pixel in pixels.items()}
-        source_mm, ray = self.views[seen[0]].geometry.source_mm, rays[seen[0]]
-        if not any(abs(one @ other) < MAX_RAY_COSINE for one, other in itertools.combinations(rays.values(), 2)):
-            return self._place_on_ray(time_s, source_mm, ray)
-
-        position_mm, gap_mm = triangulate((self.views[name].geometry, pixel) for name, pixel in pixels.items())
-        carry_s = max(time_s - self.views[name].latest_s for name in pixels)
-        if not gap_mm <= self._limits.ray_gap_mm + CARRY_ERROR_MM_PER_S * carry_s:
-            return Hold.VIEWS_DISAGREE
-        if len(seen) == 1 and carry_s > 0:  # an older view gives only the depth along the new ray
-            position_mm = _nearest_on_ray(position_mm, source_mm, ray)
-        if not self._within_reach(time_s, position_mm):
-            return Hold.JUMP
-        self._forecaster.add_position(time_s, position_mm)
-        self._accept(Fix(time_s, as_point(position_mm), Mode.STEREO))
-        return None
-
-    def _place_on_ray(self, time_s: float, source_mm: Floats, ray: Floats) -> Hold | None:
-        if self.fix is None or self._one_view_expired(time_s):
-            return None
+    def _refusal(self, time_s: float, rays: list[Ray]) -> Hold | None:
+        if time_s <= self._restart_s:
+            return self._restarted or Hold.STALE_IMAGE
+        seen_s = self._freshness.seen_s
+        if not self._freshness.recent(time_s, seen_s):
+            return Hold.STALE_IMAGE
         # One view may keep hold of the tumour, but may not find it anew while another clear image shows none.
-        if time_s - self.fix.time_s > self.image_life_s and Hold.LOW_CONFIDENCE in self.faults(time_s):
-            return Hold.LOW_CONFIDENCE
-        if not self._within_reach(time_s, _nearest_on_ray(np.array(self.fix.position_mm), source_mm, ray)):
-            return Hold.JUMP
-        if np.linalg.norm(np.cross(np.array(self._path_mm) - source_mm, ray), axis=1).min() > MAX_OFF_PATH_MM:
-            return None
-        position_mm = self._forecaster.position_on_ray(time_s, source_mm, ray)
-        if position_mm is not None:
-            self._accept(Fix(time_s, as_point(position_mm), Mode.ONE_VIEW))
-        return None
+        anew = self.fix and not self._freshness.current(seen_s, time_s) and not cross(rays)
+        return Hold.LOW_CONFIDENCE if anew and Hold.LOW_CONFIDENCE in self.faults(time_s) else None
 
-    def _within_reach(self, time_s: float, position_mm: Floats) -> bool:
-        if self.fix is None:
-            return True
-        reach_mm = NOISE_MM + self._limits.speed_mm_per_s * (time_s - self.fix.time_s)
-        return math.dist(position_mm, self.fix.position_mm) <= reach_mm
-
-    def _accept(self, fix: Fix) -> None:
-        self.fix = fix
-        if fix.mode is Mode.STEREO:
-            self.stereo_s = fix.time_s
-            self._path_mm.append(fix.position_mm)
+    def _accept(self, time_s: float, now_s: float, state: State) -> None:
+        views = [view for view in self.views.values() if view.ray and self._freshness.together(view.latest_s, time_s)]
+        mode = Mode.GANTRY if any(view.geometry.on_gantry for view in views) else Mode.ONE_VIEW
+        mode = Mode.STEREO if cross([view.ray for view in views if view.ray]) else mode
+        self._freshness.accept(time_s, now_s, anchored=mode is not Mode.ONE_VIEW)
+        doubt = None if state.bound95_mm <= MAX_BOUND_MM else Hold.DEPTH_UNKNOWN
+        self.fix = Fix(state, mode, Hold.MODE_EXPIRED if self._freshness.one_view_expired(time_s) else doubt)
+        self._restarted = None
 
 
-def _checked(sighting: Sighting) -> Sighting:
-    if not all(map(math.isfinite, (*(sighting.pixel or ()), sighting.confidence))):
+def _checked(sighting: Sighting, view: View, pose: Pose) -> Sighting:
+    numbers = (*(sighting.pixel or ()), sighting.confidence, sighting.error_mm or 0, *(pose.isocentre_px or ()))
+    if not all(map(math.isfinite, numbers)):
         return Sighting(fault=Hold.NOT_A_NUMBER)
+    if sighting.pixel and view.on_gantry and (pose.gantry_deg is None or not math.isfinite(pose.gantry_deg)):
+        return Sighting(fault=Hold.WRONG_ANGLE)
     return sighting
-
-
-def _nearest_on_ray(point_mm: Floats, source_mm: Floats, ray: Floats) -> Floats:
-    return np.asarray(source_mm + ray * ((point_mm - source_mm) @ ray))

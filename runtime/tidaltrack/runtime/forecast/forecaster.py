@@ -3,16 +3,14 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 from tidaltrack.protocol.geometry import Floats
-from tidaltrack.protocol.manifest import MOTION
 from tidaltrack.runtime.forecast.from_images import LONG_S, FromImages
 from tidaltrack.runtime.forecast.from_markers import FromMarkers
 from tidaltrack.runtime.forecast.history import History
 from tidaltrack.runtime.forecast.learning import BOUND_PER_RMS, Average
 from tidaltrack.runtime.forecast.markers import Breathing, Markers
-from tidaltrack.runtime.forecast.rehearsal import Network, Recording, read_rehearsal
+from tidaltrack.runtime.forecast.rehearsal import Network, Recording, Rehearsal
 from tidaltrack.runtime.forecast.shape import Shape
 
 MAX_GAP_S = 0.55  # images further apart do not show the breath's shape
@@ -25,7 +23,7 @@ SLOW_STEP_S = 0.19  # the shape and the markers are learned no more often
 class Forecast:
     position_mm: Floats  # at the time asked for
     predicted_mm: Floats  # the lead later
-    bound95_mm: float  # the radius around `predicted_mm` that should hold the tumour 95% of the time
+    bound95_mm: float  # the radius around `predicted_mm` that should hold the later position 95% of the time
     uses_markers: bool
 
 
@@ -49,7 +47,6 @@ class Forecaster:
             part.restart()
         self._path, self._noise_mm2 = History(3, MAX_GAP_S), Average(0.0, 15.0)
         self._slow_step_at_s, self._put_off = -math.inf, False
-        self._depth_mm2 = 0.0
 
     @property
     def markers_disagree(self) -> bool:
@@ -58,19 +55,18 @@ class Forecaster:
     def add_markers(self, time_s: float, values: Mapping[str, float]) -> None:
         self._markers.add(time_s, values)
 
-    def add_position(self, time_s: float, position_mm: Floats) -> None:
-        """A position from two or more views. It replaces one from `position_on_ray` at the same time."""
+    def add_position(self, time_s: float, position_mm: Floats, depth95_mm: float = 0.0) -> None:
+        """It replaces one at the same time. `depth95_mm` is how far the estimator may yet revise it."""
         if time_s < self._path.latest_s:
             return
         self._path.add(time_s, position_mm)
-        self._depth_mm2 = 0.0
         if (step_s := time_s - self._slow_step_at_s) >= SLOW_STEP_S:
             step_s = step_s if step_s <= 1.5 else SLOW_STEP_S
             self._slow_step_at_s = time_s
             if (noise_mm2 := self._path.scatter()) is not None:
                 self._noise_mm2.add(noise_mm2, step_s)
-            self._shape.learn(self._path, step_s)
-            self._from_markers.learn(self._path, self._shape, self._markers, step_s)
+            self._shape.learn(position_mm, step_s)
+            self._from_markers.learn(self._path, self._shape, self._markers, step_s, depth95_mm)
         self._advance(time_s)
 
     def add_recording(self, recording: Recording) -> None:
@@ -79,16 +75,6 @@ class Forecaster:
                 self.add_markers(time_s, event)
             else:
                 self.add_position(time_s, event)
-
-    def position_on_ray(self, time_s: float, source_mm: Floats, direction: Floats) -> Floats | None:
-        """Place the tumour on one view's ray, a unit vector, and go on from there. None until its path is known."""
-        crossing = self._shape.cross(self._path, time_s, source_mm, direction)
-        if crossing is None or time_s < self._path.latest_s:
-            return None
-        position_mm, self._depth_mm2 = crossing
-        self._path.add(time_s, position_mm)
-        self._advance(time_s)
-        return position_mm
 
     def forecast(self, time_s: float) -> Forecast | None:
         """None until it is ready, and when the last position is too old. It changes nothing."""
@@ -100,7 +86,7 @@ class Forecaster:
             return None
         # Errors are measured against the images, whose own noise is no error of the forecast.
         square_mm2 = max(estimate.mean_square_mm2 - self._noise_mm2.value, 0.3 * estimate.mean_square_mm2)
-        bound_mm = BOUND_PER_RMS * math.sqrt(square_mm2 + self._depth_mm2)
+        bound_mm = BOUND_PER_RMS * math.sqrt(square_mm2)
         return Forecast(estimate.position_mm, estimate.predicted_mm, bound_mm, estimate.uses_markers)
 
     def _advance(self, time_s: float) -> None:
@@ -114,8 +100,5 @@ class Forecaster:
         return None if self.markers_disagree else self._markers.trusted(time_s - LONG_S, time_s)
 
 
-def open_forecaster(bundle_folder: Path, lead_s: float) -> Forecaster:
-    if not (bundle_folder / MOTION).is_dir():
-        return Forecaster(lead_s)
-    rehearsal = read_rehearsal(bundle_folder / MOTION)
-    return Forecaster(lead_s, rehearsal.recording, Network(rehearsal))
+def open_forecaster(rehearsal: Rehearsal | None, lead_s: float) -> Forecaster:
+    return Forecaster(lead_s, rehearsal.recording, Network(rehearsal)) if rehearsal else Forecaster(lead_s)

@@ -37,8 +37,8 @@ class FromMarkers:
         self._recent_miss, self._todays_miss = Average(0.0, 1.5), Average(0.0, 60.0)
         self._errors = Errors()
 
-    def learn(self, path: History, shape: Shape, sensors: Markers, step_s: float) -> None:
-        """From the path's latest position, which both views saw."""
+    def learn(self, path: History, shape: Shape, sensors: Markers, step_s: float, depth95_mm: float) -> None:
+        """From the path's latest position."""
         time_s = path.latest_s
         issued_s = time_s - self._lead_s
         anchor = path.sample_until(min(issued_s, time_s - PRACTICE_AGE_S) - PRACTICE_AGE_S)
@@ -55,7 +55,7 @@ class FromMarkers:
         at_anchor = breathing.signal_mm(anchor_s)
         change = (breathing.signal_mm(time_s) - at_anchor) @ _SMOOTHING
         if self._since.seen_s >= FITTED_S:
-            self._judge(time_s, moved_mm - self._since.predict(change)[:, 0], step_s)
+            self._judge(time_s, moved_mm - self._since.predict(change)[:, 0], step_s, depth95_mm)
         if self.disagree:
             return
         until_issued = (breathing.signal_mm(issued_s) - at_anchor) @ _SMOOTHING
@@ -80,11 +80,12 @@ class FromMarkers:
         square_mm2 = self._errors.mean_square_mm2 * self._ahead.doubt * growth
         return Estimate(position_mm, predicted_mm, square_mm2, uses_markers=True)
 
-    def _judge(self, time_s: float, miss_mm: Floats, step_s: float) -> None:
+    def _judge(self, time_s: float, miss_mm: Floats, step_s: float, depth95_mm: float) -> None:
         miss_mm2 = float(miss_mm @ miss_mm)
         self._recent_miss.add(miss_mm2, step_s)
         # Markers may follow less well from where they lie today than they did in the rehearsal.
         limit_mm2 = max(DISAGREE_MM**2, DISAGREE_RATIO**2 * max(self._usual_miss.value, self._todays_miss.value))
+        limit_mm2 += (depth95_mm / 2) ** 2  # a depth that is still settling is no fault of theirs
         if self.disagree:
             if self._recent_miss.value < limit_mm2 / 2:
                 self.disagree, self._relearn_at_s = False, np.inf

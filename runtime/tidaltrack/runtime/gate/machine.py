@@ -9,6 +9,7 @@ from tidaltrack.runtime.gate.outlook import Outlook
 from tidaltrack.runtime.settings import Margin, Settings
 
 MIN_HOLD_S = 0.15  # a tick and a late exposure may judge one moment differently; the beam must not flicker
+DEPTH_COST_MM = 0.5  # depth is named as the reason only where it adds this much to the margin
 FAULT_MEMORY_S = 1.5  # a fault is named during recovery if it was this close to the last one
 
 
@@ -16,7 +17,7 @@ FAULT_MEMORY_S = 1.5  # a fault is named during recovery if it was this close to
 class Evidence:
     time_s: float
     faults: Set[Hold]
-    stereo_s: float  # when two views last agreed on the tumour
+    anchored_s: float  # when two views last agreed on the tumour, or a view on the gantry saw it
     fresh: bool  # whether anything was measured since the last step
     outlook: Outlook | None
 
@@ -25,7 +26,7 @@ class Evidence:
 class Gate:
     reasons: tuple[Hold, ...] = (Hold.STALE_IMAGE,)
     faults_s: Mapping[Hold, float] = field(default_factory=dict)  # not yet recovered from: when each was last present
-    good_since_s: float = math.inf  # the first stereo position that was exposed after them
+    good_since_s: float = math.inf  # the first such exposure after them
     closed_s: float = -math.inf  # when the forecast last left the window
 
     @property
@@ -49,17 +50,19 @@ def step(gate: Gate, evidence: Evidence, settings: Settings) -> Gate:
         return Gate(_in_order(evidence.faults), recent | dict.fromkeys(evidence.faults, evidence.time_s))
     if gate.faults_s:
         good_since_s = gate.good_since_s
-        if evidence.stereo_s > max(gate.faults_s.values()):
-            good_since_s = min(good_since_s, evidence.stereo_s)
-        if not evidence.stereo_s - good_since_s >= settings.limits.recovery_s:
+        if evidence.anchored_s > max(gate.faults_s.values()):
+            good_since_s = min(good_since_s, evidence.anchored_s)
+        if not evidence.anchored_s - good_since_s >= settings.limits.recovery_s:
             return Gate(_in_order({*gate.faults_s, Hold.RECOVERING}), gate.faults_s, good_since_s)
     if evidence.outlook is None:
         return Gate((Hold.LEARNING,))
-    needed_mm = margin_mm(evidence.outlook.bound95_mm, settings.margin)
-    if not gate.open:
-        needed_mm += settings.margin.hysteresis_mm
-    if not evidence.outlook.clearance_mm >= needed_mm:
-        return Gate((Hold.OUTSIDE_WINDOW,), closed_s=evidence.time_s if gate.open else gate.closed_s)
+    room_mm = evidence.outlook.clearance_mm - (0 if gate.open else settings.margin.hysteresis_mm)
+    needed_mm = margin_mm(evidence.outlook.whole_bound95_mm, settings.margin)
+    if not room_mm >= needed_mm:
+        without_depth_mm = margin_mm(evidence.outlook.bound95_mm, settings.margin)
+        for_depth = without_depth_mm <= min(room_mm, needed_mm - DEPTH_COST_MM)
+        reason = Hold.DEPTH_UNKNOWN if for_depth else Hold.OUTSIDE_WINDOW
+        return Gate((reason,), closed_s=evidence.time_s if gate.open else gate.closed_s)
     if evidence.fresh and evidence.time_s - gate.closed_s >= MIN_HOLD_S:
         return Gate(())
     return Gate(gate.reasons, closed_s=gate.closed_s)

@@ -1,5 +1,6 @@
 """Measure a forecast against the window."""
 
+import math
 from collections import deque
 from dataclasses import dataclass
 
@@ -16,7 +17,12 @@ MIN_STEP_S, MAX_STEP_S = 0.05, 0.3  # between two forecasts that give a velocity
 @dataclass(frozen=True)
 class Outlook:
     clearance_mm: float  # how far inside the window
-    bound95_mm: float
+    bound95_mm: float  # the forecast's own
+    depth95_mm: float = 0.0  # the forecast learns from the estimator's positions, so its own bound lacks their doubt
+
+    @property
+    def whole_bound95_mm(self) -> float:
+        return math.hypot(self.bound95_mm, self.depth95_mm)
 
 
 class Lookout:
@@ -29,7 +35,7 @@ class Lookout:
         self._planned_mm, self._window = np.array(planned_mm), window
         self._earlier: deque[tuple[float, Floats]] = deque(maxlen=16)
 
-    def outlook(self, time_s: float, forecast: Forecast, measured: bool) -> Outlook:
+    def outlook(self, time_s: float, forecast: Forecast, depth95_mm: float, measured: bool) -> Outlook:
         """Only forecasts from a new measurement are kept, so that ticks change no later exposure's outlook."""
         offset_mm = forecast.predicted_mm - self._planned_mm
         clearance_mm = self._window.clearance_mm(offset_mm)
@@ -40,4 +46,4 @@ class Lookout:
                 break
         if measured:
             self._earlier.append((time_s, offset_mm))
-        return Outlook(clearance_mm, forecast.bound95_mm)
+        return Outlook(clearance_mm, forecast.bound95_mm, depth95_mm)

@@ -1,0 +1,1 @@
+"""Turn rays into a position with its error, whichever views they come from."""

@@ -1,0 +1,144 @@
+"""A bank of Kalman filters, one for each kind of wander, weighted by how well each has foreseen the rays.
+
+A belief never changes, so one that was tried against a refused ray is simply dropped.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from tidaltrack.protocol.geometry import Floats
+from tidaltrack.protocol.manifest import Tracking
+from tidaltrack.runtime.estimate import motion
+from tidaltrack.runtime.estimate.motion import BASELINE, BREATH, CHEST, SLOPE, SPEED, TRAIL, WANDER, WANDERS_MM2
+
+MEMORY_S = 60.0  # of the evidence for each filter, and of the breath's mean and spread
+INDEPENDENT_S = 0.4  # images closer than this share their errors, so together they count as one
+# The most log-likelihood by which a filter can trail the best. Calm is slow to be believed, and quick to be doubted.
+CALMER_LEAD, WILDER_LEAD = 30.0, 8.0
+USUAL_SPREADS = 2.5  # a breath that goes further from the mean than this is unlike those learned
+UNUSUAL_SHARE = 0.6  # of the excess, by which x and z may then leave the path
+LURCH_SIGMAS = 4.0
+MIN_SPREAD_MM = 1.0
+
+_SIZES_MM2 = np.trace(WANDERS_MM2, axis1=1, axis2=2)
+
+
+@dataclass(frozen=True)
+class Planes:
+    """A measurement: the tumour is near each plane `normals @ point = offsets_mm`."""
+
+    normals: Floats  # [n, 3]
+    offsets_mm: Floats
+    errors_mm: Floats
+
+
+@dataclass(frozen=True)
+class Belief:
+    means: Floats  # [filter, state]
+    covariances: Floats
+    evidence: Floats  # each filter's recent log-likelihood, less the best
+    mean_y_mm: float  # the breath is measured from this
+    spread_mm: float
+    watched_s: float = 0.0  # since the tumour was found
+
+    @classmethod
+    def from_plan(cls, tracking: Tracking) -> Self:
+        mean, covariance, spread_mm = motion.planned(tracking)
+        count = len(WANDERS_MM2)
+        means, covariances = np.tile(mean, (count, 1)), np.tile(covariance, (count, 1, 1))
+        return cls(means, covariances, np.zeros(count), 0.0, max(spread_mm, MIN_SPREAD_MM))
+
+    def unplaced(self, planned_mm: Floats) -> Self:
+        """Forget where the tumour is, and keep how it moves."""
+        means, covariances = motion.unplaced(self.means, self.covariances, planned_mm)
+        return replace(self, means=means, covariances=covariances, mean_y_mm=float(planned_mm[1]), watched_s=0.0)
+
+    @cached_property
+    def weights(self) -> Floats:
+        odds = np.exp(self.evidence)
+        return np.asarray(odds / odds.sum())
+
+    @cached_property
+    def position(self) -> tuple[Floats, Floats]:
+        """The mean and the covariance, over all the filters."""
+        points_mm, slopes = self._positions
+        mean_mm = self.weights @ points_mm
+        apart_mm = points_mm - mean_mm
+        each_mm2 = slopes @ self.covariances @ slopes.swapaxes(1, 2) + apart_mm[:, :, None] * apart_mm[:, None]
+        return mean_mm, (self.weights @ each_mm2.reshape(-1, 9)).reshape(3, 3)
+
+    @property
+    def velocity_mm_per_s(self) -> Floats:
+        slopes = self._positions[1]
+        return np.asarray((self.weights * self.means[:, SPEED]) @ (slopes[:, :, BREATH] + slopes[:, :, TRAIL]))
+
+    def after(self, step_s: float, chest: float | None) -> Self:
+        """Carried on in time. `chest` is the markers' signal then, in standard deviations."""
+        breath_mm = float(self.weights @ self.means[:, BREATH])
+        usual_mm = min(abs(breath_mm), USUAL_SPREADS * self.spread_mm)
+        matrix, added = motion.transition(step_s, self.spread_mm, UNUSUAL_SHARE * (abs(breath_mm) - usual_mm))
+        added[:, CHEST, CHEST] = chest is None
+        # The mean of y follows the breath. Moving it moves no position, as the baseline makes up for it.
+        seen_s = min(step_s, 1.0)
+        shift_mm = breath_mm * seen_s / (min(self.watched_s, MEMORY_S / 3) + seen_s) if seen_s else 0.0
+        matrix[BASELINE, SLOPE] = shift_mm * np.eye(2)
+        means = self.means.copy()
+        means[:, BREATH : TRAIL + 1 : 2] -= shift_mm
+        means = means @ matrix.T
+        means[:, CHEST] = chest or 0.0
+        share = seen_s / min(self.watched_s + 5, MEMORY_S)
+        spread_mm = max(MIN_SPREAD_MM, math.sqrt((1 - share) * self.spread_mm**2 + share * usual_mm**2))
+        covariances = matrix @ self.covariances @ matrix.T + added
+        evidence = self.evidence * math.exp(-seen_s / MEMORY_S)
+        return type(self)(means, covariances, evidence, self.mean_y_mm + shift_mm, spread_mm, self.watched_s + seen_s)
+
+    def given(self, planes: Planes, step_s: float) -> Self:
+        """Updated with a measurement that came `step_s` after the one before."""
+        noise_mm2, covariances = np.diag(planes.errors_mm**2), self._allowing_for_a_lurch(planes)
+        states, (points_mm, slopes), scores = self.means, self._positions, None
+        for again in (False, True):  # the model multiplies states together, so it is linearised again at the answer
+            if again:
+                points_mm, slopes = motion.positions(states, self.mean_y_mm)
+                points_mm = points_mm + (slopes @ (self.means - states)[:, :, None])[:, :, 0]
+            rows = planes.normals @ slopes
+            misses_mm = (planes.offsets_mm - points_mm @ planes.normals.T)[:, :, None]
+            shared = covariances @ rows.swapaxes(1, 2)
+            expected_mm2 = rows @ shared + noise_mm2
+            inverse = np.linalg.inv(expected_mm2)
+            gains = shared @ inverse
+            states = self.means + (gains @ misses_mm)[:, :, 0]
+        scores = (misses_mm * (inverse @ misses_mm)).sum(axis=(1, 2)) + np.linalg.slogdet(expected_mm2)[1]
+        covariances = covariances - gains @ shared.swapaxes(1, 2)
+        evidence = self.evidence - scores / 2 * min(1.0, max(step_s, 0.03) / INDEPENDENT_S)
+        best = evidence.argmax()
+        evidence = np.maximum(
+            evidence - evidence[best], np.where(_SIZES_MM2[best] > _SIZES_MM2, -CALMER_LEAD, -WILDER_LEAD)
+        )
+        return replace(
+            self, means=states, covariances=(covariances + covariances.swapaxes(1, 2)) / 2, evidence=evidence
+        )
+
+    def miss(self, planes: Planes, sigmas: float, reach_mm: float, allowed_mm: Floats | float) -> float:
+        """How far the planes are from the position. At 1 they use up its error, a move and their own allowance."""
+        mean_mm, covariance_mm2 = self.position
+        misses_mm = planes.offsets_mm - planes.normals @ mean_mm
+        room_mm2 = planes.normals @ (sigmas**2 * covariance_mm2 + reach_mm**2 * np.eye(3)) @ planes.normals.T
+        return float(misses_mm @ np.linalg.solve(room_mm2 + np.eye(len(misses_mm)) * allowed_mm**2, misses_mm))
+
+    @cached_property
+    def _positions(self) -> tuple[Floats, Floats]:
+        return motion.positions(self.means, self.mean_y_mm)
+
+    def _allowing_for_a_lurch(self, planes: Planes) -> Floats:
+        """A move that no filter foresaw says nothing about the path's shape, and may have gone as far in depth."""
+        if self.miss(planes, LURCH_SIGMAS, 0.0, LURCH_SIGMAS * planes.errors_mm) <= 1:
+            return self.covariances
+        lurch_mm2 = np.max((planes.offsets_mm - planes.normals @ self.position[0]) ** 2)
+        covariances = self.covariances.copy()
+        covariances[:, BREATH, BREATH] += lurch_mm2
+        covariances[:, WANDER, WANDER] += lurch_mm2 * np.eye(2)
+        return covariances

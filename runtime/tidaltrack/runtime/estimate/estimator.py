@@ -1,0 +1,130 @@
+"""The one estimator. It accepts the rays of an exposure and gives a state, or refuses them and names a hold."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+from typing import Self
+
+import numpy as np
+
+from tidaltrack.protocol.decision import Hold
+from tidaltrack.protocol.geometry import Floats, Pixel, View
+from tidaltrack.protocol.manifest import Tracking
+from tidaltrack.protocol.room import MIN_STEREO_DEG
+from tidaltrack.runtime.estimate.belief import WILDER_LEAD, Belief, Planes
+from tidaltrack.runtime.estimate.chest import Chest
+from tidaltrack.runtime.settings import Limits
+
+USUAL_ERROR_MM, MIN_ERROR_MM = 0.25, 0.1  # of a sighting
+SURPRISE_SIGMAS = 3.0
+LONE_REACH_MM = 3.0  # with no second view to bear it out, a ray gets no more than this for a sudden move
+PATIENCE_S = 5.0  # a view that is refused for this long may be right, and the state wrong
+LATE_ERROR_MM_PER_S = 5.0  # of a ray that is carried on to the time of a later one
+SHARED_ERROR = 0.5  # the part of a sighting's variance that lasts for many frames, so no filter averages it away
+REHEARSED_S, REHEARSAL_STEP_S, REHEARSAL_ERROR_MM = 90.0, 0.19, 0.3
+
+
+@dataclass(frozen=True)
+class Ray:
+    source_mm: Floats
+    across: Floats  # [2, 3]: unit vectors at right angles to the ray and to each other
+    error_mm: float
+
+    @classmethod
+    def through(cls, pixel: Pixel, view: View, error_mm: float | None) -> Self:
+        across = np.linalg.svd(view.ray_from_pixel(pixel)[None])[2][1:]
+        return cls(view.source_mm, across, USUAL_ERROR_MM if error_mm is None else max(error_mm, MIN_ERROR_MM))
+
+
+def cross(rays: Sequence[Ray]) -> bool:
+    """Whether these come from views that are far enough apart to show depth."""
+    sources = [ray.source_mm / math.hypot(*ray.source_mm) for ray in rays]
+    return any(abs(one @ other) <= math.cos(math.radians(MIN_STEREO_DEG)) for one, other in combinations(sources, 2))
+
+
+@dataclass(frozen=True)
+class State:
+    time_s: float
+    position_mm: Floats
+    bound95_mm: float  # the radius that should hold the tumour 95% of the time
+    depth95_mm: float  # the part of it that lies along one direction, where no later position will reveal it
+
+    @classmethod
+    def of(cls, time_s: float, position_mm: Floats, covariance_mm2: Floats) -> Self:
+        least, middle, most = np.linalg.eigvalsh(covariance_mm2).tolist()
+        # Exact for an error along one axis and for one that is alike along all three, and a little wide in between.
+        return cls(time_s, position_mm, math.sqrt(3.84 * most + 1.99 * (middle + least)), 1.96 * (most - middle) ** 0.5)
+
+
+class Estimator:
+    """`rehearsal` has rows of time, x, y and z from another day."""
+
+    def __init__(self, tracking: Tracking, limits: Limits, rehearsal: Floats | None = None) -> None:
+        self._planned_mm, self._limits = np.array(tracking.planned_mm), limits
+        self._belief = Belief.from_plan(tracking)
+        if rehearsal is not None:
+            self._rehearse(rehearsal[rehearsal[:, 0] >= rehearsal[-1, 0] - REHEARSED_S])
+        self.restart()
+
+    def restart(self) -> None:
+        """Forget where the tumour and the markers are, and keep how this patient breathes."""
+        self._belief, self._chest = self._belief.unplaced(self._planned_mm), Chest()
+        self._time_s: float | None = None
+        self._refused_s: dict[str, tuple[float, float]] = {}  # by view: when last, and for how long in a row
+
+    def add_markers(self, time_s: float, values: Mapping[str, float]) -> None:
+        self._chest.add(time_s, values)
+
+    def add(self, time_s: float, rays: Mapping[str, Ray]) -> State | Hold:
+        """The rays of one exposure, by view. If it was overtaken by a later one, the state is for that one's time."""
+        step_s = 0.0 if self._time_s is None else time_s - self._time_s
+        belief = self._belief.after(max(step_s, 0.0), self._chest.at(time_s))
+        planes = _planes(list(rays.values()), belief, max(-step_s, 0.0))
+        crossing = cross(list(rays.values()))
+        reach_mm = self._limits.speed_mm_per_s * (1.0 if self._time_s is None else min(abs(step_s), 1.0))
+        if self._surprises(belief, planes, reach_mm if crossing else min(reach_mm, LONE_REACH_MM)):
+            if len(rays) > 1 and self._surprises(belief, planes, 1000.0):
+                return Hold.VIEWS_DISAGREE
+            self._note_refusal(time_s, list(rays), planes)
+            return Hold.JUMP
+        self._refused_s = {view: run for view, run in self._refused_s.items() if view not in rays}
+        self._belief, self._time_s = belief.given(planes, step_s), time_s + max(-step_s, 0.0)
+        position_mm, covariance_mm2 = self._belief.position
+        shared_mm2 = SHARED_ERROR * min(ray.error_mm for ray in rays.values()) ** 2
+        return State.of(self._time_s, position_mm, covariance_mm2 + shared_mm2 * np.eye(3))
+
+    @property
+    def mistaken(self) -> bool:
+        """Whether a view has been refused for so long that it is time to restart."""
+        patience_s = min(PATIENCE_S, self._belief.watched_s)
+        return any(run_s > patience_s for _, run_s in self._refused_s.values())
+
+    def _surprises(self, belief: Belief, planes: Planes, reach_mm: float) -> bool:
+        """The one test. Two rays that pass `ray_gap_mm` apart use up all of it."""
+        return not belief.miss(planes, SURPRISE_SIGMAS, reach_mm, self._limits.ray_gap_mm / math.sqrt(2)) <= 1
+
+    def _note_refusal(self, time_s: float, views: list[str], planes: Planes) -> None:
+        """A look-alike so far from the plan that a new start would refuse it too is no reason for one."""
+        if not self._surprises(self._belief.unplaced(self._planned_mm), planes, LONE_REACH_MM):
+            for view in views:
+                last_s, run_s = self._refused_s.get(view, (time_s, 0.0))
+                self._refused_s[view] = time_s, run_s + min(time_s - last_s, 1.0)
+
+    def _rehearse(self, positions: Floats) -> None:
+        belief, last_s = self._belief.unplaced(positions[0, 1:]), positions[0, 0] - REHEARSAL_STEP_S
+        for row in positions:
+            if (step_s := float(row[0] - last_s)) >= REHEARSAL_STEP_S * 0.999:
+                planes, last_s = Planes(np.eye(3), row[1:], np.full(3, REHEARSAL_ERROR_MM)), row[0]
+                belief = belief.after(step_s, None).given(planes, step_s)
+        # It was another day, so today's images soon outweigh it.
+        self._belief = replace(belief, evidence=np.maximum(belief.evidence, -WILDER_LEAD) / 2)
+
+
+def _planes(rays: list[Ray], belief: Belief, late_s: float) -> Planes:
+    """Each ray is where two planes meet."""
+    normals = np.concatenate([ray.across for ray in rays])
+    offsets_mm = np.concatenate([ray.across @ ray.source_mm for ray in rays])
+    if late_s:
+        offsets_mm += normals @ belief.velocity_mm_per_s * late_s
+    return Planes(normals, offsets_mm, np.repeat([ray.error_mm + LATE_ERROR_MM_PER_S * late_s for ray in rays], 2))

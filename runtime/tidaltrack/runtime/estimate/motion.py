@@ -1,0 +1,106 @@
+"""How a tumour moves, as a linear model that a Kalman filter can follow.
+
+Every gantry angle shows y, so y is the breath. Each of x and z is then
+
+    baseline + slope × breath + loop × (breath − the breath a moment ago) + gain × chest signal + wander
+
+and the wander is all that the breath does not explain. Its size and direction differ between patients, so there is
+one filter for each of `WANDERS_MM2`. Arrays have those filters as their first axis.
+"""
+
+import math
+
+import numpy as np
+
+from tidaltrack.protocol.geometry import Floats
+from tidaltrack.protocol.manifest import Tracking
+
+BREATH, SPEED, TRAIL, CHEST = range(4)
+BASELINE, WANDER, SLOPE, LOOP, GAIN = (slice(at, at + 2) for at in range(4, 14, 2))
+SIZE = 14
+XZ = slice(0, 3, 2)  # of a point
+
+SET_UP_MM = 12.0  # the standard deviation of where a patient may lie
+WANDER_S = 1.5
+DRIFT_S = 10.0  # in this time the baseline drifts by as much as the wander's size
+RESHAPE_S = 40.0  # and in this time the path's shape changes by as much
+SLOPE_DOUBT, PATH_SLOPE_DOUBT, LOOP_DOUBT, GAIN_DOUBT_MM = 0.4, 0.25, 0.25, 0.7
+USUAL_SPREAD_MM = 3.0
+
+
+def _wander_mm2(size_mm: float, across: float = 1.0, deg: float = 0.0) -> Floats:
+    axis = np.array([math.cos(math.radians(deg)), math.sin(math.radians(deg))])
+    return np.asarray(size_mm**2 * (across**2 * np.eye(2) + (1 - across**2) * np.outer(axis, axis)))
+
+
+WANDERS_MM2 = np.array(
+    [_wander_mm2(size_mm) for size_mm in (0.15, 0.3, 0.6, 1.2, 2.5)]
+    + [_wander_mm2(size_mm, 0.4, deg) for size_mm in (0.4, 1.0, 2.5) for deg in (0, 45, 90, 135)]
+)
+
+# The breath is a damped swing about its mean, loose enough for the deepest and fastest. TRAIL follows it 0.4 s behind.
+_RATES = np.array([[0, 1, 0], [-1.0, -1.2, 0], [2.5, 0, -2.5]])
+_PUSH = np.diag([0, 150.0, 0])  # mm²/s³
+_LYAPUNOV = np.kron(_RATES, np.eye(3)) + np.kron(np.eye(3), _RATES)
+_SETTLED = np.linalg.solve(_LYAPUNOV, -_PUSH.ravel()).reshape(3, 3)
+_POLES, _MODES = np.linalg.eig(_RATES)
+_FROM_MODES = np.linalg.inv(_MODES)
+
+
+def planned(tracking: Tracking) -> tuple[Floats, Floats, float]:
+    """The state that the planning CT suggests, its covariance, and the breath's standard deviation."""
+    path_mm = np.array(tracking.path_mm or [tracking.planned_mm])
+    path_mm = path_mm - path_mm.mean(axis=0)
+    spread_mm2 = float(np.mean(path_mm[:, 1] ** 2))
+    trust = spread_mm2 / (spread_mm2 + 0.3)  # a path of a millimetre or two says little about its direction
+    exhale = np.array(tracking.exhale_direction)
+    usual = exhale[XZ] * exhale[1] / max(exhale[1] ** 2, 0.25)
+    mean, doubt = np.zeros(SIZE), np.zeros(SIZE)
+    mean[SLOPE] = path_mm[:, 1] @ path_mm[:, XZ] / len(path_mm) / (spread_mm2 + 0.3) + (1 - trust) * usual
+    doubt[SLOPE] = np.hypot(trust * PATH_SLOPE_DOUBT + (1 - trust) * SLOPE_DOUBT, 0.3 * mean[SLOPE])
+    doubt[LOOP] = LOOP_DOUBT
+    return mean, np.diag(doubt**2), math.sqrt(trust * spread_mm2 + (1 - trust) * USUAL_SPREAD_MM**2)
+
+
+def unplaced(means: Floats, covariances: Floats, planned_mm: Floats) -> tuple[Floats, Floats]:
+    """The same shape of path, for a patient who may now lie anywhere near the plan."""
+    shape = slice(SLOPE.start, LOOP.stop)
+    new_means, new = np.zeros_like(means), np.zeros_like(covariances)
+    new_means[:, shape], new_means[:, BASELINE] = means[:, shape], planned_mm[XZ]
+    new[:, shape, shape] = covariances[:, shape, shape] + 0.05**2 * np.eye(4)
+    new[:, :3, :3] = _SETTLED + np.outer([1, 0, 1], [1, 0, 1]) * (SET_UP_MM**2 - _SETTLED[0, 0])
+    new[:, BASELINE, BASELINE] = SET_UP_MM**2 * np.eye(2)
+    new[:, WANDER, WANDER] = WANDERS_MM2
+    new[:, GAIN, GAIN] = GAIN_DOUBT_MM**2 * np.eye(2)
+    return new_means, new
+
+
+def transition(step_s: float, spread_mm: float, unusual_mm: float) -> tuple[Floats, Floats]:
+    """The matrix that carries a state on, and the covariance that this adds. `unusual_mm` is more wander."""
+    matrix, added = np.eye(SIZE), np.zeros((len(WANDERS_MM2), SIZE, SIZE))
+    swing = matrix[:3, :3] = ((_MODES * np.exp(_POLES * step_s)) @ _FROM_MODES).real
+    added[:, :3, :3] = _SETTLED - swing @ _SETTLED @ swing.T
+    kept = math.exp(-step_s / WANDER_S)
+    matrix[WANDER, WANDER] *= kept
+    matrix[CHEST, CHEST] = 0
+    added[:, WANDER, WANDER] = (WANDERS_MM2 + unusual_mm**2 * np.eye(2)) * (1 - kept**2)
+    added[:, BASELINE, BASELINE] = WANDERS_MM2 * (step_s / DRIFT_S)
+    reshaped_mm2 = added[:, GAIN, GAIN] = WANDERS_MM2 * min(step_s / RESHAPE_S, 1)
+    added[:, SLOPE, SLOPE] = added[:, LOOP, LOOP] = reshaped_mm2 / spread_mm**2
+    return matrix, added
+
+
+def positions(states: Floats, mean_y_mm: float) -> tuple[Floats, Floats]:
+    """Where each state puts the tumour, and the derivatives of that: [filter, 3] and [filter, 3, SIZE]."""
+    breath, chest = states[:, BREATH], states[:, CHEST]
+    terms = np.ones((len(states), 5))
+    terms[:, 2], terms[:, 3], terms[:, 4] = breath, breath - states[:, TRAIL], chest
+    slopes = np.zeros((len(states), 3, SIZE))
+    slopes[:, 0, 4::2] = slopes[:, 2, 5::2] = terms
+    points_mm = (slopes @ states[:, :, None])[:, :, 0]
+    points_mm[:, 1] = mean_y_mm + breath
+    slopes[:, 1, BREATH] = 1
+    slopes[:, XZ, BREATH] = states[:, SLOPE] + states[:, LOOP]
+    slopes[:, XZ, TRAIL] = -states[:, LOOP]
+    slopes[:, XZ, CHEST] = states[:, GAIN]
+    return points_mm, slopes

@@ -1,0 +1,56 @@
+"""The one place that says how long an image counts as evidence."""
+
+import math
+
+from tidaltrack.runtime.settings import Limits
+
+OVERDUE = 1.5  # of the usual interval between images
+FAULT_LIFETIME_S = 2.5  # after this, a view that has stopped sending is merely absent
+TOGETHER_S = 0.15  # views that take turns this quickly show depth as if they were simultaneous
+
+
+class Freshness:
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self.interval_s = 0.0  # the usual time between the frames of the view that sent last
+        self.restart()
+
+    def restart(self) -> None:
+        self.seen_s = -math.inf  # the exposure of the latest accepted ray
+        self.delay_s = 0.0  # how late that exposure arrived
+        self.anchored_s = -math.inf  # of the latest that can renew depth: it crossed another, or its view turns
+
+    def accept(self, time_s: float, now_s: float, anchored: bool) -> None:
+        if time_s >= self.seen_s:
+            self.seen_s, self.delay_s = time_s, now_s - time_s
+        if anchored:
+            self.anchored_s = max(self.anchored_s, time_s)
+
+    @property
+    def sparse(self) -> bool:
+        return self._life_s > self._limits.image_age_s
+
+    def recent(self, time_s: float, now_s: float) -> bool:
+        """Whether an image of this time needs no markers to stand in for it."""
+        return now_s - time_s <= self._limits.image_age_s
+
+    def current(self, time_s: float, now_s: float) -> bool:
+        """Whether the image after one of this time is not yet overdue."""
+        return now_s - time_s <= self._life_s
+
+    def stale(self, now_s: float, markers_move: bool) -> bool:
+        counts = self.current if markers_move else self.recent
+        return not (counts(self.seen_s, now_s) and self.recent(0.0, self.delay_s))
+
+    def one_view_expired(self, time_s: float) -> bool:
+        return not time_s - self.anchored_s <= self._limits.one_view_s
+
+    def together(self, time_s: float, other_s: float) -> bool:
+        return abs(time_s - other_s) <= TOGETHER_S
+
+    def fault_stands(self, time_s: float, now_s: float) -> bool:
+        return now_s - time_s <= FAULT_LIFETIME_S
+
+    @property
+    def _life_s(self) -> float:
+        return max(self._limits.image_age_s, min(OVERDUE * self.interval_s, self._limits.between_images_s))
