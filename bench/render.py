@@ -98,9 +98,10 @@ def main() -> None:
     torch.set_num_threads(threads)
     itk.MultiThreaderBase.SetGlobalDefaultNumberOfThreads(threads)
     patient = load_patient(options.dicom, options.target, Choices(options.isocentre))
-    mu = attenuation(body_only(patient.phases[patient.planned_phase].hu))
+    planned = patient.phases[patient.planned_phase]
+    mu = attenuation(body_only(planned.hu, planned.target.centroid_mm()))
     met = []
-    for name, scene in prepare(patient, read_room(options.room), torch.device("cpu"), until=0).scenes.items():
+    for name, (scene, *_) in prepare(patient, read_room(options.room), torch.device("cpu"), until=0).scenes.items():
         print(f"View {name}: {scene.view.shape} cells, {threads} threads")
         met.append(compare(patient, mu, scene, np.random.default_rng(0)))
     sys.exit(0 if all(met) else "A target was missed.")

@@ -53,8 +53,8 @@ def write_template_track(case: Path, planning: Path, target: str, isocentre: str
     patient = load_patient(planning, target, Choices(isocentre and tuple(map(float, isocentre.split(",")))))
     room, truth = read_room(case / "room.toml"), np.genfromtxt(case / "truth.csv", delimiter=",", names=True)
     ready, pixels = prepare(patient, room, torch.device("cpu"), until=0), []
-    for name, scene in ready.scenes.items():
-        area, true_px = ready.areas[name], np.column_stack([truth[f"{name}_u_px"], truth[f"{name}_v_px"]])
+    for name, (scene,) in ready.scenes.items():
+        area, true_px = ready.views[name].area, np.column_stack([truth[f"{name}_u_px"], truth[f"{name}_v_px"]])
         with tifffile.TiffFile(case / f"{name}.tif") as stack:
             cells = (cells_from_pixels(page.asarray()[area.window], area.binning) for page in stack.pages)
             attenuations = [attenuation_from_cells(each, room[name]) for each in cells]

@@ -5,10 +5,11 @@ from functools import cache
 import cv2
 import numpy as np
 import onnx
+from msgspec.structs import replace
 from onnx import TensorProto, helper, numpy_helper
 
 from tidaltrack.protocol import manifest as m
-from tidaltrack.protocol.geometry import View
+from tidaltrack.protocol.geometry import AS_DESCRIBED, Pose, View
 from tidaltrack.protocol.store import seal
 from tidaltrack.runtime.backends.cpu import cpu_session
 from tidaltrack.runtime.imaging.prepare import attenuation_from_cells, cells_from_pixels, normalise
@@ -18,15 +19,19 @@ ROOM = {
     "a": View.from_vectors([0, 0, 1000], [0, 0, -500], [1, 0, 0], [0, -1, 0], 0.6, (192, 224)),
     "b": View.from_vectors([1000, 0, 0], [-500, 0, 0], [0, 0, -1], [0, -1, 0], 0.6, (192, 224)),
 }
+GANTRY_ROOM = {
+    "kv": replace(View.from_vectors([-1000, 0, 0], [500, 0, 0], [0, 0, 1], [0, -1, 0], 0.6, (192, 224)), on_gantry=True)
+}
 IDENTITY = m.Identity("SPOT-1", "Plan 1", "GTV")
 PLANNED_MM = (1.0, 2.0, -1.0)
 CELL_MM = 0.8
 AREA_CELLS = 80
+GOOD = m.Verdict(True, 1.0, 0.1, 0.2, 0.0)
 
 
-def spot_frame(view, point_mm, rng):
+def spot_frame(view, point_mm, rng, pose=AS_DESCRIBED):
     """A whole raw frame. With `point_mm` None there is no spot."""
-    attenuation = _background(view)
+    attenuation, view = _background(view, pose), view.posed(pose)
     if point_mm is not None:
         u, v = view.pixel_from_room(point_mm)
         across, down = (np.arange(size) - at for size, at in zip(view.shape[::-1], (u, v), strict=True))
@@ -36,8 +41,8 @@ def spot_frame(view, point_mm, rng):
     return (4000 * np.exp(-attenuation) + 30 * rng.standard_normal(view.shape, "f4")).astype("u2")
 
 
-def write_spot_bundle(folder, room=None, identity=IDENTITY, planned_mm=PLANNED_MM):
-    tracking = _write_views(folder, room or ROOM, identity, planned_mm)
+def write_spot_bundle(folder, room=None, identity=IDENTITY, planned_mm=PLANNED_MM, **gantry):
+    tracking = _write_views(folder, room or ROOM, identity, planned_mm, **gantry)
     seal(folder, m.BundleManifest(tracking=tracking, backend="cpu", precision="fp32"))
     return folder
 
@@ -70,20 +75,29 @@ def _clouds(seed, shape, width_px):
     return 0.12 * clouds / clouds.std()
 
 
-def _background(view):
-    return _clouds(tuple(np.abs(view.source_mm).round().astype(int)), view.shape, 7 * CELL_MM / view.mm_per_px)
+def _background(view, pose):
+    """On a gantry, it turns into other clouds every 15°."""
+    seed, width_px = tuple(np.abs(view.source_mm).round().astype(int)), 7 * CELL_MM / view.mm_per_px
+    if not view.on_gantry:
+        return _clouds(seed, view.shape, width_px)
+    step, share = divmod((pose.gantry_deg or 0) / 15, 1)
+    before, after = (_clouds((*seed, int(each) % 24), view.shape, width_px) for each in (step, step + 1))
+    return (np.cos(share * np.pi / 2) * before + np.sin(share * np.pi / 2) * after).astype("f4")
 
 
-def _write_views(folder, room, identity, planned_mm):
+def _write_views(folder, room, identity, planned_mm, sectors=(GOOD,) * 24):
     views = {}
     for name, view in room.items():
         binning = max(1, round(CELL_MM / view.mm_per_px))
         top, left = ((size - AREA_CELLS * binning) // 2 for size in view.shape)
         area = m.SearchArea(left, top, binning, (AREA_CELLS, AREA_CELLS))
-        views[name] = m.TrainedView(view, area, m.Verdict(True, 1.0, 0.1, 0.2, 0.0))
+        views[name], panels = m.TrainedView(view, area, GOOD), _background(view, AS_DESCRIBED)
+        if view.on_gantry:
+            views[name] = m.TrainedView(view, area.centred_on(planned_mm, view), GOOD, tuple(planned_mm), sectors)
+            panels = np.array([_background(view, Pose(deg))[::2, ::2] for deg in range(0, 360, 3)], "f2")
         files = m.view_folder(folder, name)
         files.mkdir(parents=True)
-        np.save(files / m.ANATOMY, _background(view))
+        np.save(files / m.ANATOMY, panels)
         onnx.save(_spot_finder(), files / m.SEGMENTER)
     return m.Tracking(identity, tuple(planned_mm), "default", views)
 

@@ -10,9 +10,11 @@ def cautions(manifest: BundleManifest, agreements: dict[str, Agreement]) -> list
     found = [f"Training judged view {name} NOT TRACKABLE: {_in_words(verdict)}." for name, verdict in blind.items()]
     if misleading := [name for name, verdict in blind.items() if verdict.misleading]:
         found.append(f"This bundle will hold the beam, because view {' and '.join(misleading)} gives wrong positions.")
-    if len(views) - len(blind) < 2:
+    found += [f"View {name}. {sentence}" for name, view in views.items() for sentence in view.poor_sectors]
+    trackable = [view for view in views.values() if view.verdict.trackable]
+    if len(trackable) < 2 and not any(view.geometry.on_gantry for view in trackable):
         found.append(
-            "A position in 3D needs two trackable views, so do not gate a beam with this bundle. "
+            "A position in 3D needs two trackable views or one on the gantry, so do not gate a beam with this bundle. "
             "Look at the model's contact sheets, then train for longer or choose other imaging angles."
         )
     found += [

@@ -26,6 +26,10 @@ class Pose(msgspec.Struct, frozen=True):
     gantry_deg: float | None = None  # of the treatment gantry, by IEC 61217; a fixed view ignores it
     isocentre_px: Pixel | None = None  # where the isocentre falls in this frame, if the arm's flex is known
 
+    def __post_init__(self) -> None:
+        if self.gantry_deg is not None and not math.isfinite(self.gantry_deg):
+            msgspec.structs.force_setattr(self, "gantry_deg", None)
+
 
 AS_DESCRIBED = Pose()
 

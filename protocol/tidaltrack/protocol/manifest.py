@@ -1,5 +1,7 @@
 """What a MODEL and a BUNDLE say about themselves. docs/formats.md describes the folders."""
 
+from enum import StrEnum
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal
 
@@ -90,6 +92,21 @@ class Verdict(Record, frozen=True):
         return self.misleading or self.within_1mm < 0.5
 
 
+class Grade(StrEnum):
+    """Of one sector of a gantry's turn."""
+
+    TRACKABLE = "trackable"
+    WEAK = "weak, so expect some holds"
+    BLIND = "blind, so the beam is held"
+    OFF_PANEL = "off the panel, so the beam is held"
+
+    @classmethod
+    def of(cls, verdict: Verdict | None) -> "Grade":
+        if verdict is None:
+            return cls.OFF_PANEL
+        return cls.BLIND if verdict.blind else cls.TRACKABLE if verdict.trackable else cls.WEAK
+
+
 class TrainedView(Record, frozen=True):
     geometry: View
     area: SearchArea  # on a gantry, at 0°
@@ -107,6 +124,15 @@ class TrainedView(Record, frozen=True):
         if not self.sectors:
             return self.verdict
         return self.sectors[int((pose.gantry_deg or 0) * len(self.sectors) // 360) % len(self.sectors)]
+
+    @property
+    def poor_sectors(self) -> list[str]:
+        """A sentence for each kind of sector that is not trackable."""
+        arcs: dict[Grade, list[str]] = {}
+        for grade, run in groupby(range(len(self.sectors)), lambda number: Grade.of(self.sectors[number])):
+            numbers, width_deg = list(run), 360 / len(self.sectors)
+            arcs.setdefault(grade, []).append(f"{numbers[0] * width_deg:g}° to {(numbers[-1] + 1) * width_deg:g}°")
+        return [f"At {', '.join(each)}: {grade}." for grade, each in arcs.items() if grade is not Grade.TRACKABLE]
 
 
 class Tracking(Record, frozen=True):

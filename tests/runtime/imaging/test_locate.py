@@ -137,3 +137,12 @@ def test_another_patient_with_a_like_tumour_gets_no_position(look, rng):
     stranger = View.from_vectors([0, 0, 1007], [0, 0, -500], [1, 0, 0], [0, -1, 0], 0.6, (192, 224))
     sightings = [look(spot_frame(stranger, POINT_MM, rng)) for _ in range(10)]
     assert {(sighting.pixel, sighting.fault) for sighting in sightings} == {(None, Hold.WRONG_ANATOMY)}
+
+
+def test_anatomy_that_fades_into_its_mirror_is_refused_however_slowly(look, rng):
+    def blend(share):
+        frame = spot_frame(ROOM["a"], (0, 0, 0), rng)
+        return ((1 - share) * frame + share * np.fliplr(frame)).astype("u2")
+
+    faults = [look(blend(share)).fault for share in np.linspace(0, 1, 60)]
+    assert (set(faults[:15]), set(faults[36:])) == ({None}, {Hold.WRONG_ANATOMY})

@@ -53,28 +53,44 @@ def test_one_contour_on_the_first_slice_stays_on_its_own_phase(chest):
 
 @pytest.mark.parametrize("index", [(14, 14, 50), (-40, 50, 50), (200, 50, 50)])
 def test_a_target_outside_the_body_is_refused(planned, index):
+    target = one_slice_target(planned.hu, index)
     with pytest.raises(InputError, match=r"outside the body.*--target"):
-        split(body_only(planned.hu), one_slice_target(planned.hu, index))
+        split(body_only(planned.hu, target.centroid_mm()), target)
 
 
 def test_a_ct_of_air_is_refused(planned):
     with pytest.raises(InputError, match="no body"):
-        body_only(replace(planned.hu, values=np.full((4, 9, 9), -1000, np.float32)))
+        body_only(replace(planned.hu, values=np.full((4, 9, 9), -1000, np.float32)), planned.hu.origin_mm)
 
 
 def test_the_couch_goes_and_the_lungs_stay(planned):
     with_couch = planned.hu.values.copy()
     with_couch[:, -2] = 200
-    body = body_only(replace(planned.hu, values=with_couch))
+    body = body_only(replace(planned.hu, values=with_couch), planned.target.centroid_mm())
     assert attenuation(body).values.sum() == pytest.approx(attenuation(planned.hu).values.sum(), rel=0.003)
     assert attenuation(replace(body, values=with_couch)).values.sum() > 1.02 * attenuation(body).values.sum()
+
+
+def test_a_phantoms_thin_wall_and_lid_stay_and_the_hollow_couch_under_it_goes():
+    z, y, x = np.ogrid[:60, :160, :140]
+    radius = np.hypot(x - 70, y - 60)
+    wall = (radius < 50) & (z >= 10) & (z < 50) & ((radius >= 47) | (z < 13))
+    bead, post = np.hypot(np.hypot(x - 80, y - 55), z - 30) < 5, (abs(y - 55) < 2) & (abs(z - 30) < 9) & (radius < 50)
+    phantom = np.where(wall | bead | post, np.float32(0), np.float32(-1000))
+    scan = phantom.copy()
+    scan[:, 122:150, 5:135] = 200
+    scan[:, 124:148, 7:133] = -1000
+    kept = body_only(Volume(scan, np.zeros(3), np.ones(3)), np.array([80.0, 55, 30]))
+    assert (kept.values + 1000).sum() == pytest.approx((phantom + 1000).sum(), rel=0.001)
 
 
 def test_a_lung_stays_where_the_field_of_view_cuts_the_chest_wall(planned):
     cut = planned.hu.values.copy()
     cut[..., :28] = -1000
     cut = replace(planned.hu, values=cut)
-    assert attenuation(body_only(cut)).values.sum() == pytest.approx(attenuation(cut).values.sum(), rel=0.005)
+    assert attenuation(body_only(cut, planned.target.centroid_mm())).values.sum() == pytest.approx(
+        attenuation(cut).values.sum(), rel=0.005
+    )
 
 
 def test_the_layers_add_up_to_the_ct_and_the_tumour_leaves_lung_behind(planned):

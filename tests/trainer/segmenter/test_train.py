@@ -2,6 +2,7 @@ import csv
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
 import tifffile
@@ -9,6 +10,7 @@ import torch
 
 from tidaltrack.protocol import manifest as files
 from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.geometry import View
 from tidaltrack.protocol.store import open_model
 from tidaltrack.runtime.imaging.prepare import normalise
 from tidaltrack.trainer.drr.camera import Poses
@@ -47,13 +49,13 @@ def chest():
 
 @pytest.fixture(scope="module")
 def scene(chest):
-    return prepare(chest, ROOM, torch.device("cpu")).scenes["b"]
+    return prepare(chest, ROOM, torch.device("cpu")).scenes["b"][0]
 
 
 def fitted(scene, recipe, steps, seed=0, seconds=1e6):
     torch.manual_seed(seed)
     network = Segmenter(recipe.PRIOR_LOGITS)
-    return network, fit(network, recipe, scene, steps, seconds, np.random.default_rng(seed), lambda share: None)
+    return network, fit(network, recipe, [scene], steps, seconds, np.random.default_rng(seed), lambda share: None)
 
 
 @pytest.fixture(scope="module")
@@ -145,6 +147,22 @@ def test_an_untrained_view_is_not_trackable_and_the_model_records_its_settings(c
     assert f"views/b/{files.CONTACT_SHEET}" in model.sha256
     graph = (tmp_path / "model/views/b" / files.SEGMENTER).read_bytes()
     assert str(Path(default_recipe.__file__).parent).encode() not in graph
+
+
+def test_a_gantry_is_learned_and_judged_by_sector_except_where_its_offset_panel_loses_the_target(chest, tmp_path):
+    # The target is 40 mm along x. It is on the panel while it projects above -20 mm: from 329° round to 209°.
+    kv = View.from_vectors([-1000, 0, 0], [500, 0, 45], [0, 0, 1], [0, -1, 0], 1.5, (100, 101))
+    off_centre = replace(chest, isocentre_mm=chest.isocentre_mm - [40, 0, 0])
+    room = {"kv": msgspec.structs.replace(kv, on_gantry=True)}
+    train_model(off_centre, room, tmp_path / "model", Training(minutes=60, steps=700, device="cpu"))
+    model = open_model(tmp_path / "model")
+    view = model.tracking.views["kv"]
+    assert [15 * number for number, verdict in enumerate(view.sectors) if not verdict] == list(range(210, 315, 15))
+    assert "At 210° to 315°: off the panel, so the beam is held." in view.poor_sectors
+    assert not any(verdict.blind for verdict in view.sectors[1:11])
+    assert view.verdict.within_1mm > 0.8
+    assert model.tracking.path_mm == (pytest.approx((40, 0, 0), abs=0.3),)
+    assert f"views/kv/{files.SECTOR_PLOT}" in model.sha256
 
 
 @needs_gpu

@@ -1,16 +1,22 @@
-"""Check that an image shows this patient, from this view, the right way round.
+"""Check that an image shows this patient, from this view and this gantry angle, the right way round.
 
 A mirrored tumour still looks like a tumour, and a mirror along the line between the views still triangulates.
 Only the anatomy around it can tell.
 """
 
-from collections.abc import Callable, Mapping
+from collections import deque
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from itertools import cycle
 
 import cv2
 import numpy as np
 
-from tidaltrack.protocol.manifest import TrainedView
+from tidaltrack.protocol.decision import Hold, Sighting
+from tidaltrack.protocol.geometry import Pose
+from tidaltrack.protocol.manifest import SearchArea, TrainedView
 from tidaltrack.runtime.backends import Image
+from tidaltrack.runtime.imaging.readings import TURNS, Reading, misreadings_of_angle, misreadings_of_image
 
 SHRINK = 2  # cells to a pixel of the compared images
 DETAIL_PX = 2.0  # ribs and vessels are finer than this, and they tell one place from another
@@ -21,59 +27,76 @@ REACH_CELLS = 28  # about 25 mm of set-up error
 MIN_LEAD = 0.04  # by which the image as given must match better than every other reading of it
 CLEAR_LEAD = 0.07
 SAME_IMAGE = 0.8  # an image that correlates this well with one that passed clearly needs no new check
+PASSED_IMAGES = 32  # enough for a whole breath
+SEARCH_DEG, SEARCH_FRAMES = 6, 4  # an image that fails is tried at angles this far apart, over so many frames
 
-Reading = tuple[str, str, bool]  # which view, how it is turned, and whether it is inverted
-
-TURNS: dict[str, Callable[[Image], Image]] = {
-    "": lambda image: image,
-    "flipped left to right": np.fliplr,
-    "flipped top to bottom": np.flipud,
-    "turned by 180°": np.flip,
-    "transposed": np.transpose,
-    "turned by 90° anticlockwise": np.rot90,
-    "turned by 90° clockwise": lambda image: np.rot90(image, -1),
-    "transposed and turned by 180°": lambda image: np.flip(image).T,
-}
+UNKNOWN = Sighting(
+    fault=Hold.WRONG_ANATOMY, hint="does not match the planning CT: check the patient, the set-up and room.toml"
+)
 
 
 class AnatomyCheck:
     """The wrong readings of an image show how well it matches by chance, whatever its noise and contrast."""
 
     def __init__(self, name: str, view: TrainedView, panels: Mapping[str, Image]) -> None:
-        """`panels` has, for each view, the planning CT's attenuation over its whole panel."""
-        self._name = name
-        self._expected = {
-            (other, turn): _detail(_shrunk(_around_area(turned(panel), view), SHRINK))
-            for other, panel in panels.items()
-            for turn, turned in TURNS.items()
-        }
-        self._passed: Image | None = None
+        """`panels` has, for each view, the planning CT's attenuation over its whole panel in each pose."""
+        self._name, self._view = name, view
+        self._panels = {other: stack.reshape(-1, *stack.shape[-2:]) for other, stack in panels.items()}
+        self._readings = misreadings_of_image(panels) + misreadings_of_angle(name, view.geometry)
+        offsets_deg = range(2 * SEARCH_DEG, 360 - SEARCH_DEG, SEARCH_DEG) if view.geometry.on_gantry else []
+        searched = [Reading(name, offset_deg=offset_deg) for offset_deg in offsets_deg]
+        self._searches = cycle([searched[first::SEARCH_FRAMES] for first in range(SEARCH_FRAMES)])
+        self._expected = lru_cache(2 * len(self._readings))(self._expect)
+        self._passed: deque[tuple[int, Image]] = deque(maxlen=PASSED_IMAGES)  # with the pose that each was in
+        self._suspect: Reading | None = None  # a wrong angle that has won, and has not been beaten since
 
-    def complaint(self, attenuation: Image, normalised: Image) -> str:
-        """What is wrong with an image, or nothing."""
-        likeness = _likeness(normalised)
-        if self._passed is not None and np.vdot(self._passed, likeness) >= SAME_IMAGE:
-            self._passed = likeness
-            return ""
-        scores = self.scores(attenuation)
-        as_given = scores.pop((self._name, "", False))
-        second, best = sorted(scores, key=lambda reading: scores[reading])[-2:]
-        if as_given - scores[best] >= CLEAR_LEAD:
-            self._passed = likeness
-        if as_given - scores[best] >= MIN_LEAD:
-            return ""
-        if not scores[best] - max(scores[second], as_given) >= MIN_LEAD:
-            return "does not match the planning CT: check the patient, the set-up and room.toml"
-        view, turn, inverted = best
-        parts = [f"like view {view}" if view != self._name else "", turn, "inverted" if inverted else ""]
-        return f"looks {', '.join(filter(None, parts))}: check the imager's output against room.toml"
-
-    def scores(self, attenuation: Image) -> dict[Reading, float]:
+    def complaint(self, attenuation: Image, normalised: Image, pose: Pose) -> Sighting | None:
+        likeness, index = _likeness(normalised), self._index(self._name, pose.gantry_deg or 0)
+        if any(at == index and np.vdot(passed, likeness) >= SAME_IMAGE for at, passed in self._passed):
+            return None
         small = _shrunk(attenuation, SHRINK)
-        seen, scores = _detail(small, _clear_of_edges(small)), {}
-        for (view, turn), expected in self._expected.items():
-            scores[view, turn, False], scores[view, turn, True] = _matches(expected, seen)
+        seen = _detail(small, _clear_of_edges(small))
+        scores = self._scores(seen, pose, [*self._readings, *filter(None, [self._suspect])])
+        as_given = scores.pop(Reading(self._name))
+        lead = as_given - max(score for reading, score in scores.items() if not reading.of_angle)
+        # At some angles two conventions agree, and a phantom may look alike from several. So another angle counts
+        # against the image only if it wins, but then it stands until it is beaten.
+        if self._suspect and as_given - scores[self._suspect] >= MIN_LEAD and lead >= MIN_LEAD:
+            self._suspect = None
+        if lead >= MIN_LEAD and max(scores.values()) - as_given < MIN_LEAD and not self._suspect:
+            if lead >= CLEAR_LEAD and as_given > max(scores.values()):
+                self._passed.appendleft((index, likeness))
+            return None
+        self._passed.clear()
+        if winner := _winner(scores | self._scores(seen, pose, next(self._searches)), as_given):
+            self._suspect = winner if winner.of_angle else None
+        blamed = winner or self._suspect
+        return blamed.complaint(self._name) if blamed else UNKNOWN
+
+    def _scores(self, seen: Image, pose: Pose, readings: Iterable[Reading]) -> dict[Reading, float]:
+        area, scores = self._view.area_at(pose), {}
+        for reading in readings:
+            index = self._index(reading.view, reading.true_deg(pose.gantry_deg or 0))
+            scores[reading], inverted = _matches(self._expected(reading.view, index, reading.turn, area), seen)
+            if not reading.of_angle:
+                scores[reading._replace(inverted=True)] = inverted
         return scores
+
+    def _index(self, view: str, gantry_deg: float) -> int:
+        count = len(self._panels[view])
+        return round(gantry_deg % 360 * count / 360) % count if count > 1 else 0
+
+    def _expect(self, view: str, index: int, turn: str, area: SearchArea) -> Image:
+        return _detail(_around_area(TURNS[turn](self._panels[view][index]), self._view.geometry.shape, area))
+
+
+def _winner(scores: Mapping[Reading, float], as_given: float) -> Reading | None:
+    """The reading that is clearly better than chance. A named mistake goes before an angle that is merely near it."""
+    best = max(
+        scores, key=lambda reading: scores[reading] + CLEAR_LEAD * (bool(reading.convention) or not reading.of_angle)
+    )
+    chance = max(score for reading, score in scores.items() if not reading.of_angle and reading != best)
+    return best if scores[best] - max(chance, as_given) >= (CLEAR_LEAD if best.of_angle else MIN_LEAD) else None
 
 
 def _matches(expected: Image, seen: Image) -> tuple[float, float]:
@@ -94,13 +117,19 @@ def _matches(expected: Image, seen: Image) -> tuple[float, float]:
     return float(highest), -float(lowest)
 
 
-def _around_area(panel: Image, view: TrainedView) -> Image:
-    area = view.area
-    rows, columns = (pixels // area.binning for pixels in view.geometry.shape)
-    cells = cv2.resize(np.ascontiguousarray(panel), (columns, rows))
-    top, left = area.top_px // area.binning, area.left_px // area.binning
-    padded = np.pad(np.asarray(cells, np.float32), REACH_CELLS, mode="edge")
-    return padded[top : top + area.shape[0] + 2 * REACH_CELLS, left : left + area.shape[1] + 2 * REACH_CELLS]
+def _around_area(panel: Image, panel_px: tuple[int, int], area: SearchArea) -> Image:
+    """`panel` covers a view of `panel_px` from edge to edge, at any resolution."""
+    step_px, scale = SHRINK * area.binning, np.divide(panel.shape, panel_px)[::-1]
+    first = (np.array([area.left_px, area.top_px]) - REACH_CELLS * area.binning + step_px / 2) * scale - 0.5
+    size = [(cells + 2 * REACH_CELLS) // SHRINK for cells in area.shape[::-1]]
+    around = cv2.warpAffine(
+        np.ascontiguousarray(panel, np.float32),
+        np.column_stack([np.diag(step_px * scale), first]),
+        size,
+        flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
+        borderMode=cv2.BORDER_REPLICATE,
+    )
+    return np.asarray(around, np.float32)
 
 
 def _clear_of_edges(small: Image) -> Image:

@@ -11,6 +11,7 @@ from tidaltrack.protocol.store import Bundle
 from tidaltrack.runtime.backends import Backend, Image
 from tidaltrack.runtime.events import Frame
 from tidaltrack.runtime.imaging.anatomy import AnatomyCheck
+from tidaltrack.runtime.imaging.pose import PoseCheck
 from tidaltrack.runtime.imaging.prepare import attenuation_from_cells, cells_from_pixels, normalise, paper_grey
 from tidaltrack.runtime.imaging.quality import Repeats, clipped_at, exposure_fault
 from tidaltrack.runtime.imaging.scores import outline_cells, read_scores
@@ -22,6 +23,8 @@ class Locator:
         self._views, self._recipe = bundle.manifest.tracking.views, bundle.manifest.tracking.recipe
         panels = {name: np.load(view_folder(bundle.folder, name) / ANATOMY) for name in self._views}
         self._anatomy = {name: AnatomyCheck(name, view, panels) for name, view in self._views.items()}
+        planned_mm = bundle.manifest.tracking.planned_mm
+        self._poses = {name: PoseCheck(view, planned_mm) for name, view in self._views.items()}
         self._repeats = {name: Repeats() for name in self._views}
         self._pool = ThreadPoolExecutor(len(self._views), "locate")
 
@@ -33,24 +36,28 @@ class Locator:
 
     def _look(self, frame: Frame) -> Sighting:
         name, view = frame.view, self._views[frame.view]
+        if complaint := self._poses[name].complaint(frame):
+            return complaint
         cells = cells_from_pixels(frame.pixels, view.area.binning)
         attenuation = attenuation_from_cells(cells, view.geometry)
         normalised = normalise(attenuation)
         if fault := exposure_fault(cells, attenuation, normalised):
             return Sighting(fault=fault)
-        if self._repeats[name].seen_before(cells):
+        if self._repeats[name].seen_before(frame.pixels, view.area_at(frame.pose)):
             return Sighting(fault=Hold.FROZEN_IMAGE)
-        if hint := self._anatomy[name].complaint(attenuation, normalised):
-            return Sighting(fault=Hold.WRONG_ANATOMY, hint=hint)
+        if complaint := self._anatomy[name].complaint(attenuation, normalised, frame.pose):
+            return complaint
         image = normalised if self._recipe == "default" else paper_grey(attenuation)
-        return self._sighting(name, self._backend.run({name: image})[name], attenuation)
+        return self._sighting(frame, self._backend.run({name: image})[name], attenuation)
 
-    def _sighting(self, name: str, scores: Image, attenuation: Image) -> Sighting:
+    def _sighting(self, frame: Frame, scores: Image, attenuation: Image) -> Sighting:
         reading = read_scores(scores, self._recipe)
         if reading.cell is None:
             return Sighting(confidence=reading.confidence, fault=Hold.LOW_CONFIDENCE)
         if clipped_at(reading.cell, attenuation):
             return Sighting(fault=Hold.SATURATED_IMAGE)
         cells = np.vstack([reading.cell, outline_cells(scores, self._recipe, reading.cell)])
-        pixel, *outline = map(tuple, self._views[name].area.pixel_from_cell(cells).tolist())
-        return Sighting(pixel=pixel, confidence=reading.confidence, outline_px=tuple(outline))
+        view = self._views[frame.view]
+        pixel, *outline = map(tuple, view.area_at(frame.pose).pixel_from_cell(cells).tolist())
+        error_mm = reading.error_cells and reading.error_cells * view.area.binning * view.geometry.mm_per_px
+        return Sighting(pixel=pixel, confidence=reading.confidence, error_mm=error_mm, outline_px=tuple(outline))

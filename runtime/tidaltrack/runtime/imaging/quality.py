@@ -6,13 +6,16 @@ from collections import deque
 import numpy as np
 
 from tidaltrack.protocol.decision import Hold
+from tidaltrack.protocol.manifest import SearchArea
 from tidaltrack.runtime.backends import Image
+from tidaltrack.runtime.events import Pixels
 
 MAX_CLIPPED = 0.4  # of the search area; air beside the patient may clip in a good image
 MAX_CLIPPED_AT_TARGET = 0.1
 TARGET_CELLS = 8
 MIN_STRUCTURE = 0.3
 REMEMBERED_IMAGES = 512  # an imager may loop a short buffer as well as repeat its last image
+TILE_ROW_STEP = 4
 
 
 def exposure_fault(cells: Image, attenuation: Image, normalised: Image) -> Hold | None:
@@ -41,11 +44,22 @@ class Repeats:
     """Photon noise makes every real exposure unique, however still the patient is."""
 
     def __init__(self) -> None:
-        self._checksums: deque[int] = deque(maxlen=REMEMBERED_IMAGES)
+        self._checksums: deque[int] = deque(maxlen=9 * REMEMBERED_IMAGES)
 
-    def seen_before(self, cells: Image) -> bool:
-        checksum = zlib.crc32(cells.tobytes())
-        if checksum in self._checksums:
+    def seen_before(self, pixels: Pixels, area: SearchArea) -> bool:
+        """A search area follows the gantry, so this compares tiles that keep their places on the panel."""
+        side = min(pixels.shape) // 4
+        top, left = (
+            (first + size // 2) // side * side - first
+            for first, size in zip((area.top_px, area.left_px), pixels.shape, strict=True)
+        )
+        tiles = (
+            pixels[v : v + side : TILE_ROW_STEP, u : u + side]
+            for v in (top, top - side, top + side)
+            for u in (left, left - side, left + side)
+        )
+        middle, *around = (zlib.crc32(tile.tobytes()) for tile in tiles)
+        if middle in self._checksums:
             return True
-        self._checksums.append(checksum)
+        self._checksums.extend([middle, *around])
         return False

@@ -4,6 +4,7 @@ The default recipe's channels are logits for "the centroid is in this cell" and 
 The first competes in one softmax with "not here", whose logit is 0. The paper's are background and target.
 """
 
+import math
 from dataclasses import dataclass
 
 import cv2
@@ -15,12 +16,15 @@ from tidaltrack.runtime.backends import Image
 
 MIN_CONFIDENCE = 0.8
 PEAK_RADIUS = 3  # cells
+PEAK_SIGMA_CELLS = 1.0  # of the peak that training asks for; the network widens it by its own doubt
+MIN_ERROR_CELLS = 0.15
 
 
 @dataclass(frozen=True)
 class Reading:
     cell: tuple[float, float] | None  # (u, v); None when the target was not found
     confidence: float
+    error_cells: float | None = None  # the standard deviation of u and of v
 
 
 def read_scores(scores: Image, recipe: Recipe) -> Reading:
@@ -57,7 +61,10 @@ def _read_peak(logits: Image) -> Reading:
     if peak.size < (2 * PEAK_RADIUS + 1) ** 2 or not confidence >= MIN_CONFIDENCE:
         return Reading(None, confidence)
     u, v = _centroid(peak)
-    return Reading((left + u, top + v), confidence)
+    steps = np.arange(len(peak))
+    variance = (peak.sum(axis=0) @ (steps - u) ** 2 + peak.sum(axis=1) @ (steps - v) ** 2) / (2 * peak.sum())
+    error_cells = math.sqrt(MIN_ERROR_CELLS**2 + max(variance - PEAK_SIGMA_CELLS**2, 0))
+    return Reading((left + u, top + v), confidence, error_cells)
 
 
 def _read_area(logits: Image) -> Reading:

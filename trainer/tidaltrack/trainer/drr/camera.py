@@ -30,6 +30,13 @@ def regridded(view: View, left_px: float, top_px: float, binning: float, shape: 
     return View.from_matrix(scale @ view.projection, shape)
 
 
+def resized(view: View, shape: tuple[int, int]) -> View:
+    """The same panel from edge to edge, with this many pixels."""
+    down, across = np.divide(shape, view.shape)
+    scale = np.array([[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2], [0, 0, 1]])
+    return View.from_matrix(scale @ view.projection, shape)
+
+
 def rays_of(view: View) -> Floats:
     """[rows, columns, 3]: the direction in the room through each pixel."""
     return view.ray_from_pixel(np.indices(view.shape)[::-1].transpose(1, 2, 0))

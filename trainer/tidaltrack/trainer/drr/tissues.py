@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.trainer.drr.body import SKIN_HU, bounding_box
+from tidaltrack.trainer.drr.body import SKIN_HU, bounding_box, round_brush
 from tidaltrack.trainer.drr.raycast import WATER_PER_MM, attenuation
 from tidaltrack.trainer.planning.patient import Volume
 
@@ -86,8 +86,7 @@ def _cut_out(mu: Volume, target: Volume) -> Volume:
 
 def _lungs(mu: Volume) -> NDArray[np.bool_]:
     """Air that the body encloses, with the vessels in it but without its rim."""
-    width, height = (2 * round(VESSEL_MM / 2 / mm) + 1 for mm in mu.spacing_mm[:2])
-    brush = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (width, height))
+    brush = round_brush(VESSEL_MM, mu)
     lungs = np.zeros(mu.values.shape, np.uint8)
     for lung, layer in zip(lungs, mu.values, strict=True):
         air = (layer < _mu(SKIN_HU)).view(np.uint8)

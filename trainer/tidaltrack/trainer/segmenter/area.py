@@ -1,12 +1,12 @@
-"""Choose the part of each panel in which the tumour is looked for."""
+"""Choose the part of each panel in which the tumour is looked for, and the poses in which a view is learned."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.protocol.geometry import Floats, View
-from tidaltrack.protocol.manifest import SearchArea
+from tidaltrack.protocol.geometry import AS_DESCRIBED, Floats, Pose, View, as_point
+from tidaltrack.protocol.manifest import SearchArea, TrainedView, Verdict
 from tidaltrack.trainer.drr.camera import regridded
 from tidaltrack.trainer.planning.patient import Patient, Volume
 from tidaltrack.trainer.segmenter.network import STRIDE
@@ -18,6 +18,8 @@ DEEP_BREATH_MM = 25.0
 CONTEXT_MM = 10.0
 MIN_CELLS = 112  # the check on the anatomy needs about this much
 MIN_PANEL_CELLS = 48
+GANTRY_POSES = 90  # a patient's roll and the slabs' own turning fill the 4° between them
+UNJUDGED = Verdict(False, 0.0, None, None, 0.0)
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Path:
 
 
 def breathing_path(patient: Patient, targets: dict[int, Volume]) -> Path:
-    phases_mm = patient.room_from_patient([target.centroid_mm() for target in targets.values()])
+    phases_mm = patient.room_from_patient([target.centroid_mm() for _, target in sorted(targets.items())])
     target = targets[patient.planned_phase]
     to_feet = patient.room_axes @ np.array([0, 0, -1.0])
     height = phases_mm @ to_feet
@@ -49,11 +51,17 @@ def breathing_path(patient: Patient, targets: dict[int, Volume]) -> Path:
     return Path(planned_mm, phases_mm, inhale / np.linalg.norm(inhale), float(radius_mm))
 
 
-def search_area(name: str, view: View, path: Path) -> SearchArea:
+def poses_of(view: View, count: int = GANTRY_POSES) -> list[Pose]:
+    """Evenly round the turn from 0°, or the one pose of a fixed view."""
+    return [Pose(360 * step / count) for step in range(count)] if view.on_gantry else [AS_DESCRIBED]
+
+
+def aimed(name: str, view: View, path: Path) -> TrainedView:
+    """The view with its search area, which is large enough in every pose that shows the target. It has no verdict."""
     binning = max(1, round(max(CELL_MM, 2 * path.radius_mm / MAX_TARGET_CELLS) / view.mm_per_px))
     panel_px = np.array(view.shape[::-1])
-    planned_px = view.pixel_from_room(path.planned_mm)
-    if not ((planned_px > 0) & (planned_px < panel_px - 1)).all():
+    showing = [posed for posed in map(view.posed, poses_of(view)) if posed.shows(path.planned_mm)]
+    if not showing:
         raise InputError(
             f"The target is outside view {name}: it lies {np.linalg.norm(path.planned_mm):.0f} mm from the isocentre. "
             "Check --isocentre, the plan and room.toml."
@@ -63,15 +71,16 @@ def search_area(name: str, view: View, path: Path) -> SearchArea:
             f"View {name} shows only {panel_px.min() * view.mm_per_px:.0f} mm at the isocentre, too little to track "
             "in. Check its shape and pixel size in room.toml."
         )
-    reach_px = view.pixel_from_room(path.reach_mm)
+    reach_px = np.max([np.ptp(posed.pixel_from_room(path.reach_mm), axis=0) for posed in showing], axis=0)
     margin_px = (SET_UP_MM + path.radius_mm + CONTEXT_MM) / view.mm_per_px
-    cells = np.maximum((np.ptp(reach_px, axis=0) + 2 * margin_px) / binning, MIN_CELLS)
-    cells = STRIDE * np.minimum(np.round(cells / STRIDE), panel_px // (binning * STRIDE)).astype(int)
-    middle_px = (reach_px.min(axis=0) + reach_px.max(axis=0)) / 2
-    left, top = np.clip(np.round(middle_px - cells * binning / 2), 0, panel_px - cells * binning).astype(int).tolist()
-    return SearchArea(left, top, binning, (int(cells[1]), int(cells[0])))
+    cells = np.maximum((reach_px + 2 * margin_px) / binning, MIN_CELLS)
+    columns, rows = STRIDE * np.minimum(np.round(cells / STRIDE), panel_px // (binning * STRIDE)).astype(int)
+    centre_mm = (path.reach_mm.min(axis=0) + path.reach_mm.max(axis=0)) / 2
+    area = SearchArea(0, 0, binning, (int(rows), int(columns))).centred_on(centre_mm, view)
+    return TrainedView(view, area, UNJUDGED, as_point(centre_mm) if view.on_gantry else None)
 
 
-def cell_view(view: View, area: SearchArea) -> View:
+def cell_view(view: TrainedView, pose: Pose) -> View:
     """The search area as a panel of its own, with a pixel for each cell."""
-    return regridded(view, area.left_px, area.top_px, area.binning, area.shape)
+    area = view.area_at(pose)
+    return regridded(view.geometry.posed(pose), area.left_px, area.top_px, area.binning, area.shape)

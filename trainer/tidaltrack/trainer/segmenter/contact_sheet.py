@@ -18,7 +18,7 @@ def write_contact_sheet(path: Path, examples: Examples, answers: Answers, recipe
     worst_first = np.argsort(-np.nan_to_num(errors_mm, nan=np.inf))
     false_first = np.argsort(np.isnan(answers.cells[:, 0]), kind="stable")
     rows = {
-        "As they came": np.flatnonzero(present),
+        "As they came": np.flatnonzero(present)[:: max(1, present.sum() // COLUMNS)],
         "The worst": worst_first[present[worst_first]],
         "Tumour left out": false_first[~present[false_first]],
     }

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from tidaltrack.protocol.geometry import Floats
 from tidaltrack.runtime.imaging.prepare import normalise
-from tidaltrack.runtime.imaging.scores import PEAK_RADIUS
+from tidaltrack.runtime.imaging.scores import PEAK_RADIUS, PEAK_SIGMA_CELLS
 from tidaltrack.trainer.drr.camera import Poses
 from tidaltrack.trainer.drr.slabs import paint
 from tidaltrack.trainer.segmenter.day import Days, draw_days
@@ -30,11 +30,13 @@ SECOND_NODULE = 0.15
 NODULE_DISTANCE_MM = (17.0, 36.0)
 NODULE_MAX_RADIUS_MM = 10.0
 SHARPNESS = (-1.0, 1.2)  # cut off at 0 and 1
-PEAK_SIGMA_CELLS = 1.0
+WHOLE_FROM, WHOLE = 0.3, 0.3
 
 
 def batch_shape(scene: Scene, progress: float, rng: np.random.Generator) -> tuple[int, int]:
-    """Small cuts teach the most for their cost. Wider ones at the end give the context that live images have."""
+    """Small cuts teach the most for their cost. Later come wider ones, and the whole area with its look-alikes."""
+    if progress > WHOLE_FROM and rng.random() < WHOLE:
+        return scene.view.shape
     context = rng.integers(32, 48) if progress < 0.8 else rng.integers(48, 72)
     side = STRIDE * round((2 * scene.path.radius_mm / scene.view.mm_per_px + context) / STRIDE)
     return min(side, scene.view.shape[0]), min(side, scene.view.shape[1])
@@ -45,7 +47,7 @@ def draw(scene: Scene, count: int, shape: tuple[int, int], rng: np.random.Genera
     days = draw_days(phase.centroid_mm, scene.path.inhale, count, rng)
     cells = view.pixel_from_room(days.centroids_mm)
     size = np.array(shape[::-1])
-    near = cells - size * rng.uniform(0.2, 0.8, (count, 2))
+    near = np.clip(cells - size * rng.uniform(0.2, 0.8, (count, 2)), 0, view.shape[::-1] - size)
     anywhere = rng.uniform(0, 1, (count, 2)) * (view.shape[::-1] - size)
     corners = np.where(rng.random((count, 1)) < ELSEWHERE, anywhere, near)
     stranger = rng.random(count) < STRANGER

@@ -9,6 +9,10 @@ from torch import Tensor
 from tidaltrack.protocol.geometry import Floats
 
 MIN_EXIT_PHOTONS = 100.0  # in a cell; an imager raises its dose for a thick patient
+STARVED_PHOTONS = (20.0, 600.0)  # in a cell, whatever the patient's thickness
+GLOW = (0.05, 2.5)  # the treatment beam's scatter, against the image's own signal
+GLOW_NOISE = 3.0  # each of its photons gives this many times the light
+STRIPES = (0.003, 0.05)  # the spread of the gain from one row or column to the next
 EDGES = 0.12  # the share of images that a collimator's or a couch's edge crosses
 
 
@@ -18,9 +22,13 @@ class Imagers:
 
     photons_per_mm2: tuple[float, float]  # in air, at the isocentre
     scatter: tuple[float, float]  # to primary
+    # Shares of the images:
+    starved: float = 0.0
+    glowing: float = 0.0
+    striped: float = 0.0
 
 
-ANY_IMAGER = Imagers((3e4, 8e5), (0.0, 1.2))
+ANY_IMAGER = Imagers((3e4, 8e5), (0.0, 1.2), starved=0.25, glowing=0.4, striped=0.3)
 USUAL_IMAGER = Imagers((8e4, 3e5), (0.2, 0.7))
 
 
@@ -35,9 +43,12 @@ def expose(
         log_uniform(imagers.photons_per_mm2, count, rng) * cell_mm**2,
         rng.uniform(0, 1, count),
         *rng.uniform(-0.35, 0.25, count) + rng.uniform(-0.05, 0.05, (2, count)),
-        rng.uniform(0, 0.15, count) * (rng.random(count) < 0.4),
+        rng.uniform(0, 0.25, count) * (rng.random(count) < 0.5),
+        _sometimes(imagers.starved, STARVED_PHOTONS, count, rng),
     ]
-    hardening, scatter, photons, spread, down, across, glow = to_device(np.array(draws), device)[..., None, None]
+    hardening, scatter, photons, spread, down, across, bleed, starved = to_device(np.array(draws), device)[
+        ..., None, None
+    ]
 
     # A CT is softer than an X-ray image, and movement softens both, so some images are sharpened and some blurred.
     integrals = _blur(integrals, down, across)
@@ -46,9 +57,11 @@ def expose(
     intensity = primary + scatter * torch.lerp(level, _haze(primary), spread)
     if keep_clear is not None:
         _shade_edges(intensity, keep_clear, rng)
-    counts = intensity * torch.maximum(photons, MIN_EXIT_PHOTONS / level)
-    counts = _blur(torch.addcmul(counts, counts.sqrt(), standard_noise(counts, rng)), glow, glow)
-    return -counts.clamp(min=0.5).log()
+    exit_photons = torch.where(starved > 0, starved, (photons * level).clamp(min=MIN_EXIT_PHOTONS))
+    counts, glow = intensity * (exit_photons / level), _glow(integrals, imagers.glowing, rng) * exit_photons
+    noise = torch.add(counts, glow, alpha=GLOW_NOISE).sqrt_().mul_(standard_noise(counts, rng))
+    counts.add_(glow).add_(_blur(noise, bleed, bleed)).mul_(_stripes(integrals, imagers.striped, rng))
+    return torch.log(counts.clamp_(min=0.5)).neg_()
 
 
 def log_uniform(limits: tuple[float, float], count: int, rng: np.random.Generator) -> Floats:
@@ -62,6 +75,32 @@ def standard_noise(like: Tensor, rng: np.random.Generator) -> Tensor:
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     return torch.from_numpy(array).float().to(device, non_blocking=True)
+
+
+def _sometimes(share: float, limits: tuple[float, float], count: int, rng: np.random.Generator) -> Floats:
+    return log_uniform(limits, count, rng) * (rng.random(count) < share)
+
+
+def _glow(like: Tensor, share: float, rng: np.random.Generator) -> Tensor:
+    """The treatment beam's scatter. Each pulse brightens the lines that are being read, along rows or columns."""
+    count, by_axis = len(like), []
+    level, read_along = _sometimes(share, GLOW, count, rng), rng.integers(2, size=count)
+    period, width, height, start = rng.uniform((5, 0.5, -0.2, 0), (40, 2.5, 0.7, 40), (count, 1, 4)).transpose(2, 0, 1)
+    for axis, size in enumerate(like.shape[1:]):
+        from_pulse = abs((np.arange(size) + start) % period - period / 2)
+        pulses = np.maximum(height, 0) * np.clip(width / 2 + 0.5 - from_pulse, 0, 1)
+        by_axis.append(to_device((level * (read_along == axis))[:, None] * (1 + pulses), like.device))
+    return by_axis[0][:, :, None] + by_axis[1][:, None]
+
+
+def _stripes(like: Tensor, share: float, rng: np.random.Generator) -> Tensor:
+    """The gain of each row, times that of each column."""
+    count = len(like)
+    rows, columns = (
+        to_device(1 + _sometimes(share, STRIPES, count, rng)[:, None] * rng.standard_normal((count, size)), like.device)
+        for size in like.shape[1:]
+    )
+    return rows[:, :, None] * columns[:, None]
 
 
 def _blur(images: Tensor, down: Tensor, across: Tensor) -> Tensor:

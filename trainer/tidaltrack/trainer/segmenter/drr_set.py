@@ -9,6 +9,7 @@ import numpy as np
 import tifffile
 import torch
 
+from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import View
 from tidaltrack.protocol.output import whole_folder
 from tidaltrack.trainer.drr.slabs import paint
@@ -24,12 +25,14 @@ FORMAT = {"format": "tidaltrack-drr-set", "version": 1}
 def write_drr_set(
     patient: Patient, room: Mapping[str, View], out: Path, count: int, seed: int, on_progress: Callable[[float], None]
 ) -> None:
+    if any(view.on_gantry for view in room.values()):
+        raise InputError("A DRR set has one pose for each view. For labelled images along an arc, use `simulate`.")
     with whole_folder(out) as folder:
         scenes = prepare(patient, room, torch.device("cpu")).scenes
-        for done, (name, scene) in enumerate(scenes.items(), 1):
+        for done, (name, (scene,)) in enumerate(scenes.items(), 1):
             _write_view(folder / name, scene, count, seed)
             on_progress(done / len(scenes))
-        views = {name: scene.view for name, scene in scenes.items()}
+        views = {name: scene.view for name, (scene,) in scenes.items()}
         about = FORMAT | {"identity": patient.identity, "seed": seed, "views": views}
         (folder / "set.json").write_bytes(msgspec.json.format(msgspec.json.encode(about)))
 

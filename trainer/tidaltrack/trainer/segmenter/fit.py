@@ -1,7 +1,7 @@
 """The training loop for one view."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,8 @@ from tidaltrack.trainer.segmenter.network import Segmenter
 from tidaltrack.trainer.segmenter.recipe import Batch, Recipe, Scene
 
 CELLS_IN_BATCH = {"cpu": 72_000, "cuda": 600_000}
-BATCHES_AT_ONCE = 4  # drawing has a fixed cost for each call
+# Drawing has a fixed cost for each call, and a call has one pose and one phase. So a few are made, and dealt out.
+DRAWS, BATCHES_A_DRAW = 10, 3
 SETTLED = 0.9  # from here on the batch norms are fixed, as they will be in use
 HEAD_START = 0.1  # of the time, during which a slow start does not yet shorten the schedule
 
@@ -28,14 +29,14 @@ class Effort:
 def fit(
     network: Segmenter,
     recipe: Recipe,
-    scene: Scene,
+    scenes: Sequence[Scene],
     steps: int,
     seconds: float,
     rng: np.random.Generator,
     on_progress: Callable[[float], None],
 ) -> Effort:
     """Take `steps` steps. On a machine too slow for that, fit the whole schedule into `seconds` instead."""
-    network.to(scene.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    network.to(scenes[0].device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
     optimisers = recipe.optimisers(network)
     groups = [(group, group["lr"]) for optimiser in optimisers for group in optimiser.param_groups]
     began, rendering_s, step, images, progress, cut_short = time.monotonic(), 0.0, 0, 0, 0.0, False
@@ -47,7 +48,7 @@ def fit(
             group["lr"] = full_rate * recipe.learning_rate(progress)
         if not waiting:
             drawing = time.monotonic()
-            waiting = _batches(recipe, scene, progress, rng)
+            waiting = _batches(recipe, scenes, progress, rng)
             rendering_s += time.monotonic() - drawing
         batch = waiting.pop()
         network.zero_grad()
@@ -63,9 +64,16 @@ def fit(
     return Effort(step, images, round(spent_s, 1), round(rendering_s / spent_s, 3), cut_short)
 
 
-def _batches(recipe: Recipe, scene: Scene, progress: float, rng: np.random.Generator) -> list[Batch]:
-    rows, columns = recipe.batch_shape(scene, progress, rng)
-    size = max(4, CELLS_IN_BATCH[scene.device.type] // (rows * columns))
-    drawn = recipe.draw(scene, size * BATCHES_AT_ONCE, (rows, columns), rng)
-    parts = zip(drawn.images.split(size), drawn.masks.split(size), np.split(drawn.cells, BATCHES_AT_ONCE), strict=True)
-    return [Batch(*part) for part in parts]
+def _batches(recipe: Recipe, scenes: Sequence[Scene], progress: float, rng: np.random.Generator) -> list[Batch]:
+    rows, columns = recipe.batch_shape(scenes[0], progress, rng)
+    size = max(4, CELLS_IN_BATCH[scenes[0].device.type] // (rows * columns))
+    drawn = draw_all_round(recipe, scenes, DRAWS, size * BATCHES_A_DRAW, (rows, columns), rng)
+    return [drawn.every(DRAWS * BATCHES_A_DRAW, first) for first in range(DRAWS * BATCHES_A_DRAW)]
+
+
+def draw_all_round(
+    recipe: Recipe, scenes: Sequence[Scene], draws: int, count: int, shape: tuple[int, int], rng: np.random.Generator
+) -> Batch:
+    """`count` images from a scene in each of `draws` equal shares of the turn."""
+    chosen = ((np.arange(draws) + rng.random(draws)) * len(scenes) / draws).astype(int)
+    return Batch.joined([recipe.draw(scenes[index], count, shape, rng) for index in chosen])

@@ -1,5 +1,6 @@
 """What a recipe gives the training loop."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -15,7 +16,7 @@ from tidaltrack.trainer.segmenter.network import Segmenter
 
 @dataclass(frozen=True)
 class Scene:
-    """All that one view's training images are made from."""
+    """All that the training images of one view in one pose are made from."""
 
     view: View  # the search area, with a pixel for each cell
     path: Path
@@ -31,6 +32,14 @@ class Batch:
     images: Tensor  # [n, rows, columns], prepared
     masks: Tensor  # likewise: 1 inside the target's outline
     cells: Floats  # [n, (u, v)] of the target's centroid; NaN where there is no target
+
+    @classmethod
+    def joined(cls, batches: Sequence["Batch"]) -> "Batch":
+        images, masks, cells = zip(*((each.images, each.masks, each.cells) for each in batches), strict=True)
+        return cls(torch.cat(images), torch.cat(masks), np.concatenate(cells))
+
+    def every(self, step: int, first: int) -> "Batch":
+        return Batch(self.images[first::step].contiguous(), self.masks[first::step], self.cells[first::step])
 
 
 class Recipe(Protocol):

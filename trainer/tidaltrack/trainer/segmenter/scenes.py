@@ -1,29 +1,34 @@
-"""Prepare a patient for training: the search areas, and each phase cast into layers for each view."""
+"""Prepare a patient for training: the search areas, and the phases cast into layers for each pose of each view."""
 
+import math
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from tidaltrack.protocol.geometry import View
-from tidaltrack.protocol.manifest import SearchArea
+from tidaltrack.protocol.manifest import TrainedView
+from tidaltrack.runtime.imaging.anatomy import SHRINK
 from tidaltrack.trainer.drr.body import body_only
-from tidaltrack.trainer.drr.camera import cast, regridded
+from tidaltrack.trainer.drr.camera import cast, resized
 from tidaltrack.trainer.drr.registration import targets_by_phase
 from tidaltrack.trainer.drr.tissues import Tissues, split
 from tidaltrack.trainer.planning.patient import Patient
-from tidaltrack.trainer.segmenter.area import breathing_path, cell_view, search_area
+from tidaltrack.trainer.segmenter.area import Path, aimed, breathing_path, cell_view, poses_of
 from tidaltrack.trainer.segmenter.layers import cast_layers
 from tidaltrack.trainer.segmenter.recipe import Scene
+
+PANEL_POSES = 120  # the check on the anatomy takes the nearest, which is at most 1.5° off
 
 
 @dataclass(frozen=True)
 class Prepared:
-    areas: dict[str, SearchArea]
-    scenes: dict[str, Scene]
+    path: Path
+    views: dict[str, TrainedView]  # without their verdicts
+    scenes: dict[str, list[Scene]]  # one for each pose that shows the target
     planned: Tissues
     phases: list[int]  # those that are used, as indices into the patient's
 
@@ -38,14 +43,17 @@ def prepare(
     """Phases that are not ready by the monotonic time `until` are left out, so the most different ones go first."""
     targets = targets_by_phase(patient)
     path = breathing_path(patient, targets)
-    areas = {name: search_area(name, view, path) for name, view in room.items()}
-    scenes = {name: Scene(cell_view(room[name], area), path, []) for name, area in areas.items()}
+    views = {name: aimed(name, view, path) for name, view in room.items()}
+    scenes = {name: _empty_scenes(view, path) for name, view in views.items()}
     centroids_mm = {index: target.centroid_mm() for index, target in targets.items()}
 
     def add(index: int) -> Tissues:
-        tissues = split(body_only(patient.phases[index].hu), targets[index])
-        for scene in scenes.values():
-            scene.phases.append(cast_layers(patient, tissues, targets[index], scene.view, device))
+        tissues = split(body_only(patient.phases[index].hu, centroids_mm[index]), targets[index])
+        for poses in scenes.values():
+            # Every pose has the planned phase. To bound the memory, a gantry's poses share the others between them.
+            step = min(len(targets) - 1, len(poses)) if used else 1
+            for scene in poses[len(used) % step :: step]:
+                scene.phases.append(cast_layers(patient, tissues, targets[index], scene.view, device))
         used.append(index)
         on_progress(len(used) / len(targets))
         return tissues
@@ -57,11 +65,20 @@ def prepare(
     planned = add(patient.planned_phase)
     while len(used) < len(targets) and time.monotonic() < until:
         add(max((index for index in targets if index not in used), key=novelty_mm))
-    return Prepared(areas, scenes, planned, used)
+    return Prepared(path, views, scenes, planned, used)
 
 
-def whole_panel(patient: Patient, tissues: Tissues, view: View, binning: int) -> NDArray[np.float32]:
-    """The planned attenuation over all of a view, for the runtime's check on the anatomy."""
-    cells = regridded(view, 0, 0, binning, (view.shape[0] // binning, view.shape[1] // binning))
-    layers = [cast(patient, mu, cells)[0] for mu in (tissues.bone, tissues.soft, tissues.lung, tissues.tumour)]
-    return np.asarray(np.sum(layers, axis=0), np.float32)
+def whole_panels(patient: Patient, tissues: Tissues, view: TrainedView) -> NDArray[np.float16]:
+    """[pose, rows, columns]: the planned attenuation over all of a view, for the runtime's check on the anatomy."""
+    rest = replace(tissues.soft, values=tissues.bone.values + tissues.soft.values + tissues.lung.values)
+    rows, columns = (math.ceil(pixels / (SHRINK * view.area.binning)) for pixels in view.geometry.shape)
+    panels = []
+    for pose in poses_of(view.geometry, PANEL_POSES):
+        cells = resized(view.geometry.posed(pose), (rows, columns))
+        panels.append(cast(patient, rest, cells)[0] + cast(patient, tissues.tumour, cells)[0])
+    return np.array(panels, np.float16)
+
+
+def _empty_scenes(view: TrainedView, path: Path) -> list[Scene]:
+    cell_views = (cell_view(view, pose) for pose in poses_of(view.geometry))
+    return [Scene(cells, path, []) for cells in cell_views if cells.shows(path.planned_mm)]

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from functools import partial
@@ -16,24 +16,26 @@ import torch
 from tidaltrack.protocol import manifest as files
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import View, as_point
-from tidaltrack.protocol.manifest import ModelManifest, SearchArea, Tracking, TrainedView, Verdict
+from tidaltrack.protocol.manifest import ModelManifest, Tracking, TrainedView
 from tidaltrack.protocol.output import whole_folder
 from tidaltrack.protocol.store import seal
 from tidaltrack.trainer.planning.patient import Patient
 from tidaltrack.trainer.segmenter import default_recipe, paper_recipe
 from tidaltrack.trainer.segmenter.contact_sheet import write_contact_sheet
-from tidaltrack.trainer.segmenter.fit import Effort, fit
+from tidaltrack.trainer.segmenter.fit import Effort, draw_all_round, fit
 from tidaltrack.trainer.segmenter.network import Segmenter, write_onnx
 from tidaltrack.trainer.segmenter.recipe import Recipe, Scene
-from tidaltrack.trainer.segmenter.scenes import prepare, whole_panel
+from tidaltrack.trainer.segmenter.scenes import prepare, whole_panels
+from tidaltrack.trainer.segmenter.sector_plot import write_sector_plot
 from tidaltrack.trainer.segmenter.settings import Device, Training
-from tidaltrack.trainer.segmenter.verdict import Examples, answer, held_out, judge
+from tidaltrack.trainer.segmenter.verdict import Examples, answer, held_out, judged
 
 RECIPES: dict[str, Recipe] = {"default": default_recipe, "paper": paper_recipe}
 PREPARING = 0.25  # the share of the time after which no further phase is prepared
-FINISHING_S = 6.0  # for each view
+FINISHING_S, FINISHING_GANTRY_S = 6.0, 15.0  # for each view
 MIN_LEARNING_S = 5.0
-CALIBRATION_IMAGES = 64
+CALIBRATION_DRAWS, CALIBRATION_IMAGES = 16, 64
+KEPT_IMAGES = 240  # of those held out, for the check on an export
 EXHALE_IN_PATIENT = (0.0, 0.3, 1.0)  # towards the head, and a little towards the back
 
 OnProgress = Callable[[str, float], None]
@@ -54,25 +56,26 @@ def train_model(
         on_progress("Preparing the CT", 0)
         ready = prepare(patient, room, device, began + PREPARING * allowed_s, partial(on_progress, "Preparing the CT"))
         examples = {}
-        for name, scene in ready.scenes.items():
-            examples[name] = held_out(patient, ready.planned, scene, training.recipe, rng)
+        for name, view in ready.views.items():
+            examples[name] = held_out(patient, ready.planned, view, ready.path, training.recipe, rng)
             files.view_folder(folder, name).mkdir(parents=True)
-            anatomy = whole_panel(patient, ready.planned, room[name], ready.areas[name].binning)
-            np.save(files.view_folder(folder, name) / files.ANATOMY, anatomy)
+            np.save(files.view_folder(folder, name) / files.ANATOMY, whole_panels(patient, ready.planned, view))
 
-        left_s = began + 0.97 * allowed_s - time.monotonic() - FINISHING_S * len(room)
+        finishing_s = sum(FINISHING_GANTRY_S if view.on_gantry else FINISHING_S for view in room.values())
+        left_s = began + 0.97 * allowed_s - time.monotonic() - finishing_s
         networks, efforts = _learn(ready.scenes, training, max(left_s, MIN_LEARNING_S), rng, on_progress)
 
         views: dict[str, TrainedView] = {}
-        for name, scene in ready.scenes.items():
-            place, area = files.view_folder(folder, name), ready.areas[name]
-            calibration = RECIPES[training.recipe].draw(scene, CALIBRATION_IMAGES, area.shape, rng).images
+        for name, view in ready.views.items():
+            place, count = files.view_folder(folder, name), CALIBRATION_IMAGES // CALIBRATION_DRAWS
+            recipe, scenes = RECIPES[training.recipe], ready.scenes[name]
+            calibration = draw_all_round(recipe, scenes, CALIBRATION_DRAWS, count, view.area.shape, rng).images
             np.save(place / files.CALIBRATION_IMAGES, calibration.cpu().half().numpy())
-            verdict = _write_view(place, networks[name], examples[name], area, scene.view.mm_per_px, training)
-            views[name] = TrainedView(room[name], area, verdict)
+            views[name] = _write_view(place, networks[name], examples[name], view, training)
             on_progress("Checking on held-out images", len(views) / len(room))
 
-        planned_mm, exhale = as_point(scene.path.planned_mm), as_point(patient.room_axes @ EXHALE_IN_PATIENT)
+        planned_mm, exhale = as_point(ready.path.planned_mm), as_point(patient.room_axes @ EXHALE_IN_PATIENT)
+        path_mm = tuple(map(as_point, ready.path.phases_mm))
         record = asdict(training) | {
             "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
             "steps": training.planned_steps,
@@ -83,7 +86,7 @@ def train_model(
             "versions": {"tidaltrack": version("tidaltrack"), "torch": str(torch.__version__)},
         }
         manifest = ModelManifest(
-            tracking=Tracking(patient.identity, planned_mm, training.recipe, views, exhale), training=record
+            tracking=Tracking(patient.identity, planned_mm, training.recipe, views, exhale, path_mm), training=record
         )
         seal(folder, manifest)
     return manifest
@@ -96,7 +99,11 @@ def chosen_device(asked: Device) -> torch.device:
 
 
 def _learn(
-    scenes: Mapping[str, Scene], training: Training, seconds: float, rng: np.random.Generator, on_progress: OnProgress
+    scenes: Mapping[str, Sequence[Scene]],
+    training: Training,
+    seconds: float,
+    rng: np.random.Generator,
+    on_progress: OnProgress,
 ) -> tuple[dict[str, Segmenter], dict[str, Effort]]:
     """All views at once, each on its share of the cores: so small a network gains little from more threads."""
     recipe, stop = RECIPES[training.recipe], Event()
@@ -122,11 +129,16 @@ def _learn(
 
 
 def _write_view(
-    place: Path, network: Segmenter, examples: Examples, area: SearchArea, cell_mm: float, training: Training
-) -> Verdict:
-    answers = answer(network, examples.images, training.recipe)
+    place: Path, network: Segmenter, examples: Examples, view: TrainedView, training: Training
+) -> TrainedView:
+    answers, area = answer(network, examples.images, training.recipe), view.area
     write_onnx(network, area.shape, place / files.SEGMENTER)
-    np.save(place / files.HELD_OUT_IMAGES, examples.images)
-    np.save(place / files.HELD_OUT_PIXELS, area.pixel_from_cell(answers.cells))
+    kept = np.sort(np.random.default_rng(0).permutation(len(examples.images))[:KEPT_IMAGES])
+    np.save(place / files.HELD_OUT_IMAGES, examples.images[kept])
+    np.save(place / files.HELD_OUT_PIXELS, area.pixel_from_cell(answers.cells[kept]))
+    cell_mm = view.geometry.mm_per_px * area.binning
     write_contact_sheet(place / files.CONTACT_SHEET, examples, answers, training.recipe, cell_mm)
-    return judge(examples.cells, answers.cells, cell_mm)
+    view = judged(view, examples, answers)
+    if view.sectors:
+        write_sector_plot(place / files.SECTOR_PLOT, place.name, view)
+    return view

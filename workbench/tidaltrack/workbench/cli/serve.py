@@ -110,6 +110,8 @@ def _warn_of_verdicts(views: dict[str, TrainedView]) -> None:
             print(f"Warning: view {name} gave wrong positions in training, so the beam stays held.", flush=True)
         elif not view.verdict.trackable:
             print(f"Warning: training judged view {name} not trackable.", flush=True)
+        for sentence in view.poor_sectors:
+            print(f"View {name}. {sentence}", flush=True)
 
 
 def _print_status(status: Status) -> None:

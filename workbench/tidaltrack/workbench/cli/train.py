@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tidaltrack.protocol.manifest import CONTACT_SHEET, ModelManifest, Recipe, view_folder
+from tidaltrack.protocol.manifest import CONTACT_SHEET, SECTOR_PLOT, ModelManifest, Recipe, view_folder
 from tidaltrack.protocol.output import refuse_existing
 from tidaltrack.protocol.room import read_room
 from tidaltrack.trainer.segmenter.settings import Device, Training
@@ -100,6 +100,10 @@ def _print_result(manifest: ModelManifest, out: Path) -> None:
         word, colour = ("trackable", "green") if verdict.trackable else ("NOT TRACKABLE", "red")
         word += ". It gives wrong positions, so this model will hold the beam" if verdict.misleading else ""
         typer.secho(f"  View {name}: {word}.", fg=colour, bold=True)
+        if view.sectors:
+            for sentence in view.poor_sectors or ["Trackable at every gantry angle."]:
+                print(f"    {sentence}")
+            print(f"    By gantry angle: {view_folder(out, name) / SECTOR_PLOT}")
         print(f"    Found within 1 mm in {verdict.within_1mm:.0%} of images.")
         if verdict.mean_error_mm is not None:
             print(f"    Expected error: {verdict.mean_error_mm:.2f} mm, and 95% within {verdict.p95_error_mm:.2f} mm.")

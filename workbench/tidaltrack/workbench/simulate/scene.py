@@ -53,7 +53,7 @@ class Scene:
             if not np.all((pixel >= 0) & (pixel < view.shape[::-1])):
                 raise InputError(f"The target lies outside the image of view {name}. Check the isocentre and the room.")
 
-        tissues = split(body_only(phase.hu), phase.target)
+        tissues = split(body_only(phase.hu, phase.target.centroid_mm()), phase.target)
         organs = replace(tissues.soft, values=tissues.soft.values + tissues.lung.values)
         self._tumour = tissues.tumour
         self._grids = {name: _Grid(view) for name, view in room.items()}
