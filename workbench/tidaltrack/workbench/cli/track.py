@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
@@ -13,14 +14,16 @@ from tidaltrack.protocol.decision import Decision, Hold
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.store import open_bundle
 from tidaltrack.workbench.cli.daemon_options import AddressOption, KeysOption
+from tidaltrack.workbench.cli.gantry_options import AnglesOption, GeometryOption, OffsetsOption
 from tidaltrack.workbench.cli.progress import progress_bars
 from tidaltrack.workbench.cli.serve import BUNDLE_HELP, SettingsOption, print_setup
+from tidaltrack.workbench.files.arm import UNDECLARED, Declared
 
 Out = Annotated[Path, typer.Option(metavar="FILE", help="The track.csv to write.")]
 Frames = Annotated[list[str] | None, typer.Option(metavar="VIEW=PATH", help="A view's frames. Give it for each view.")]
 FrameTimes = Annotated[
     list[str] | None,
-    typer.Option(metavar="[VIEW=]FILE", help="Exposure times, for all views or for each. DICOM has its own."),
+    typer.Option(metavar="[VIEW=]FILE", help="Exposure times and any gantry_deg, for all views or for each."),
 ]
 Markers = Annotated[
     list[str] | None, typer.Option(metavar="[NAME=]FILE", help="Breathing markers, in one file or more.")
@@ -35,6 +38,9 @@ def track(
     frame_times: FrameTimes = None,
     markers: Markers = None,
     marker_offset_s: MarkerOffset = 0.0,
+    angles: AnglesOption = None,
+    offsets: OffsetsOption = None,
+    geometry: GeometryOption = None,
     recording: Annotated[
         Path | None, typer.Option(metavar="FILE", help="An .mcap file from serve, in place of frames and markers.")
     ] = None,
@@ -46,19 +52,18 @@ def track(
     from tidaltrack.workbench.files.session import open_session
     from tidaltrack.workbench.offline import recorded_settings, track_files, track_recording
 
-    _refuse_overwriting(out, [*(frames or []), *(frame_times or []), *(markers or []), recording, settings_file])
+    files, declared = (frames or [], frame_times or [], markers or []), Declared(angles, offsets, geometry or ())
+    _refuse_overwriting(out, [*chain(*files), *declared.geometry, recording, settings_file])
     bundle, settings = open_bundle(bundle_folder), read_settings(settings_file)
     if recording is None:
         tracking = bundle.manifest.tracking
-        session = open_session(
-            frames or [], frame_times or [], markers or [], tracking=tracking, marker_offset_s=marker_offset_s
-        )
+        session = open_session(*files, tracking=tracking, marker_offset_s=marker_offset_s, declared=declared)
         print_setup(bundle, settings)
         with _summary("Tracking", session.count, session.notes, out) as on_decision:
             track_files(bundle, settings, session, out, on_decision)
         return
-    if frames or frame_times or markers or marker_offset_s:
-        raise InputError("A recording holds its own frames, times and markers. Give --recording or those, not both.")
+    if any(files) or marker_offset_s or declared != UNDECLARED:
+        raise InputError("A recording holds its own frames, angles and markers. Give --recording or those, not both.")
     recorded = read_recording(recording)
     settings = settings if settings_file else recorded_settings(bundle, recorded)
     print_setup(bundle, settings)
@@ -79,6 +84,9 @@ def replay(
     frame_times: FrameTimes = None,
     markers: Markers = None,
     marker_offset_s: MarkerOffset = 0.0,
+    angles: AnglesOption = None,
+    offsets: OffsetsOption = None,
+    geometry: GeometryOption = None,
     address: AddressOption = None,
     keys: KeysOption = None,
 ) -> None:
@@ -86,12 +94,11 @@ def replay(
     from tidaltrack.workbench import live
     from tidaltrack.workbench.files.session import open_session
 
-    _refuse_overwriting(out, [*(frames or []), *(frame_times or []), *(markers or [])])
+    files, declared = (frames or [], frame_times or [], markers or []), Declared(angles, offsets, geometry or ())
+    _refuse_overwriting(out, [*chain(*files), *declared.geometry])
     daemon = Daemon(address, keys)
     loaded = live.await_loaded(daemon)
-    session = open_session(
-        frames or [], frame_times or [], markers or [], tracking=loaded, marker_offset_s=marker_offset_s
-    )
+    session = open_session(*files, tracking=loaded, marker_offset_s=marker_offset_s, declared=declared)
     loaded = live.fresh_session(daemon)
     print(f"Playing to {daemon}: patient {loaded.identity.patient_id}, session {loaded.session}.", flush=True)
     with _summary("Replaying", session.count, session.notes, out) as on_decision:

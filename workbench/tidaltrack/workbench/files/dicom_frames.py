@@ -14,8 +14,11 @@ from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.utils import as_pixel_options, iter_pixels
 
 from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.geometry import Floats
+from tidaltrack.workbench.files.arm import Arm
+from tidaltrack.workbench.files.dicom_arm import arm_rows
 from tidaltrack.workbench.files.dicom_times import TimedFile, copy_key, in_order, timed_file
-from tidaltrack.workbench.files.frames import Frames, Stored, reading
+from tidaltrack.workbench.files.frames import Frames, Stored, check_count, reading
 
 SCALES: dict[str, Literal["raw", "log"]] = {"LIN": "raw", "LOG": "log"}
 
@@ -36,6 +39,7 @@ def open_dicom(source: Path, paths: Sequence[Path]) -> Frames:
     """`paths` come in the order of their names, which counts only where times and instance numbers do not."""
     files: dict[str, TimedFile] = {}
     kinds: dict[_Kind, Path] = {}
+    arms: dict[Path, Floats] = {}
     notes: tuple[str, ...] = ()
     for path in paths:
         with reading(path), path.open("rb") as file, warnings.catch_warnings(action="ignore"):
@@ -43,7 +47,9 @@ def open_dicom(source: Path, paths: Sequence[Path]) -> Frames:
             if "Rows" in header and header.get("Modality") not in ("CT", "MR", "PT", "RTDOSE"):
                 kinds.setdefault(_kind(header), path)
                 notes = notes if files else tuple(f"{source} {remark}." for remark in _remarks(header))
-                files.setdefault(str(header.get("SOPInstanceUID") or path) + copy_key(header), timed_file(path, header))
+                timed = timed_file(path, header)
+                files.setdefault(str(header.get("SOPInstanceUID") or path) + copy_key(header), timed)
+                arms[path] = arm_rows(header, timed.count)
     if not kinds:
         raise InputError(f"{source} has DICOM, but no X-ray frames. Name the RT Image or XA files of one view.")
     (kind, first), *others = kinds.items()
@@ -54,16 +60,20 @@ def open_dicom(source: Path, paths: Sequence[Path]) -> Frames:
             "Keep one view of one patient's session in a folder."
         )
     ordered, times_ns = in_order(list(files.values()))
+    check_count(source, count := sum(file.count for file in ordered))
+    rows = np.concatenate([arms[file.path] for file in ordered])
     return Frames(
         source,
-        sum(file.count for file in ordered),
+        count,
         kind.shape,
         partial(_pixels, [file.path for file in ordered]),
         times_ns,
+        clock="local" if any(start is not None for start in ordered[0].starts_ns) else None,
         patient_id=kind.patient_id,
         scale=SCALES.get(kind.relationship),
         bright=None if not kind.sign else "air" if kind.sign > 0 else "dense",
         full_scale=kind.full_scale,
+        arm=Arm(rows[:, 0], rows[:, 1:3], pixel_mm=rows[:, 3]),
         notes=notes,
     )
 

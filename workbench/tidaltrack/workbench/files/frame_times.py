@@ -1,7 +1,7 @@
 """When each frame was exposed, in whole nanoseconds and in the file's own digits, and at which gantry angle."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
 
@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats
+from tidaltrack.workbench.files.arm import MAX_ANGLE_DEG
 from tidaltrack.workbench.files.frames import check_count
 from tidaltrack.workbench.files.table import open_table
 from tidaltrack.workbench.files.traces import usual_step
 
 MAX_TIME_S = 4e9  # Unix times fit, and the difference of two still fits in 64 bits of nanoseconds
-MAX_ANGLE_DEG = 3600
 _GANTRY = re.compile(r"gantry(_?angle)?(_in)?(_?deg(s|rees)?)?")
 
 
@@ -26,6 +26,11 @@ class FrameTimes:
     notes: tuple[str, ...] = ()
     angle_deg: Floats | None = None  # NaN where a frame has none
 
+    def of_rows(self, rows: NDArray[np.intp]) -> "FrameTimes":
+        digits = None if self.digits is None else self.digits[rows]
+        angle_deg = None if self.angle_deg is None else self.angle_deg[rows]
+        return replace(self, time_ns=self.time_ns[rows], digits=digits, angle_deg=angle_deg)
+
     def text(self, index: int) -> str:
         return seconds_text(int(self.time_ns[index])) if self.digits is None else str(self.digits[index].decode())
 
@@ -34,12 +39,12 @@ def seconds_text(time_ns: int) -> str:
     return f"{Decimal(time_ns).scaleb(-9).normalize():f}"
 
 
-def read_frame_times(path: Path) -> FrameTimes:
+def read_frame_times(path: Path, with_angles: bool = True) -> FrameTimes:
     """Each row belongs to one frame, so unlike a trace's, none can be left out."""
     times: list[Decimal] = []
     angles: list[float] = []
     with open_table(path) as table:
-        gantry = [column for column, name in enumerate(table.names) if _GANTRY.fullmatch(name)]
+        gantry = [column for column, name in enumerate(table.names) if with_angles and _GANTRY.fullmatch(name)]
         if len(gantry) > 1:
             raise InputError(f"{path} has {len(gantry)} columns of gantry angles. Keep one, named gantry_deg.")
         for cells in table.rows():

@@ -1,17 +1,21 @@
 """One view's frames in a file or a folder, read from disk one at a time."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+from natsort import natsorted, ns
 from numpy.typing import NDArray
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.messages import MAX_SIDE_PX
 from tidaltrack.runtime.events import Pixels
+from tidaltrack.workbench.files.arm import Arm
 
 MAX_FRAMES = 500_000
 NOISE_BELOW_ZERO = 256  # a dark-corrected panel's noise; anything lower is on another scale
@@ -27,10 +31,15 @@ class Frames:
     stored: Callable[[], Iterator[Stored]]  # each frame in turn, in whatever type the file has
     # The rest is what the files say about themselves, where they do.
     times_ns: NDArray[np.int64] | None = None
+    clock: Literal["unix", "local"] | None = None  # what the times count from, if they hold a date
     patient_id: str = ""
     scale: Literal["raw", "log"] | None = None
     bright: Literal["air", "dense"] | None = None
     full_scale: int = 65535
+    arm: Arm | None = None
+    as_acquired: bool = False  # in the machine's own format, so not mirrored since
+    divisor: int = 1  # of the stored values, to fit them into 16 bits
+    kept: NDArray[np.bool_] | None = None  # which of the files are frames, if some may be empty or unexposed
     notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -45,6 +54,17 @@ class Frames:
             if frame is None:
                 raise InputError(f"{self.path} ends after {number - 1} of its {self.count} frames. Copy it again.")
             yield self._as_pixels(frame, f"Frame {number} of {self.path}")
+
+    def rows_of(self, table: Path | str, count: int, what: str, cure: str) -> NDArray[np.intp]:
+        """Each frame's row in a table, which may also have rows for the files that were left out."""
+        if count == self.count:
+            return np.arange(count)
+        if self.kept is not None and count == len(self.kept):
+            return np.flatnonzero(self.kept)
+        raise InputError(
+            f"{self.path} has {self.count} frames, but {table} has {count} {what}. "
+            f"Each frame needs its own: look for a lost frame or a cut file, or {cure}."
+        )
 
     def _as_pixels(self, frame: Stored, name: str) -> Pixels:
         if frame.ndim == 3 and frame.shape[2] in (3, 4):
@@ -68,6 +88,20 @@ def check_shape(path: Path, shape: tuple[int, ...]) -> None:
         raise InputError(
             f"{path} has frames of {'×'.join(map(str, shape))} pixels. The limit is {MAX_SIDE_PX} a side: bin them."
         )
+
+
+def check_numbering(folder: Path, images: list[Path]) -> None:
+    """A second series, or a stray picture, would put frames at the wrong times."""
+    names = [str(image.relative_to(folder).with_suffix("")).lower() for image in images]
+    if re.search(r"\d\.\d", " ".join(names)) and names != natsorted(names, alg=ns.FLOAT):
+        raise InputError(f"The names in {folder} hold decimals, which could be in either order. Number them 1, 2, 3.")
+    for (name, image), (next_name, next_image) in pairwise(zip(names, images, strict=True)):
+        same_number = list(map(int, re.findall(r"\d+", name))) == list(map(int, re.findall(r"\d+", next_name)))
+        if same_number or re.sub(r"\d+", "0", name) != re.sub(r"\d+", "0", next_name):
+            raise InputError(
+                f"{image} and {next_image} are not two frames of one numbered series. "
+                "Keep each view in a folder of its own, with no other pictures."
+            )
 
 
 @contextmanager

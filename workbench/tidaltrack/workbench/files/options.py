@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from tidaltrack.protocol.errors import InputError
@@ -22,6 +22,19 @@ def paths_by_view(option: str, values: Sequence[str | Path]) -> dict[str, Path]:
     if not paths or "" in paths or len(paths) < len(values):
         raise InputError(f"Give {option} once for each view, as VIEW=FILE: {option} a=FILE {option} b=FILE.")
     return paths
+
+
+def paths_for_views(option: str, values: Sequence[str | Path], views: Iterable[str]) -> dict[str, Path]:
+    """One FILE for all the views, or VIEW=FILE for each."""
+    name, path = named_path(values[0])
+    return dict.fromkeys(views, path) if len(values) == 1 and not name else paths_by_view(option, values)
+
+
+def typed_angles(option: str, typed: str) -> list[float]:
+    words = re.split(r"\s*[,;]\s*|\s+", typed.replace("−", "-").replace("°", "").strip(" ()[]\r\n"))
+    if not all(re.fullmatch(r"[-+]?\d{1,3}(\.\d*)?", word, re.ASCII) for word in words):
+        raise InputError(f'Cannot read {option} "{typed}". Give degrees with decimal points: 0,90,180.5,270')
+    return [float(word) for word in words]
 
 
 def typed_point(option: str, typed: str) -> Point:

@@ -9,14 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.protocol.geometry import AS_DESCRIBED, Pose
+from tidaltrack.protocol.geometry import AS_DESCRIBED, Pose, View
 from tidaltrack.protocol.manifest import Tracking
 from tidaltrack.protocol.messages import Loaded
 from tidaltrack.runtime.events import MarkerSample, Pixels
 from tidaltrack.runtime.pairing import SAME_EXPOSURE_NS
+from tidaltrack.workbench.files.arm import UNDECLARED, Declared
+from tidaltrack.workbench.files.as_trained import as_trained
 from tidaltrack.workbench.files.frame_times import FrameTimes, read_frame_times
 from tidaltrack.workbench.files.frames import Frames
-from tidaltrack.workbench.files.options import named_path, paths_by_view
+from tidaltrack.workbench.files.options import paths_by_view, paths_for_views
+from tidaltrack.workbench.files.poses import geometry_files, read_poses
 from tidaltrack.workbench.files.sources import open_frames
 from tidaltrack.workbench.files.traces import Trace, read_markers
 
@@ -42,6 +45,7 @@ class Exposure(NamedTuple):
 class Session:
     frames: dict[str, Frames]
     times: dict[str, FrameTimes]
+    poses: dict[str, list[Pose]]
     markers: Trace | None
     notes: tuple[str, ...]  # what was inferred, converted or left out, for the user
 
@@ -74,10 +78,8 @@ class Session:
         return min(firsts + ([_nanoseconds(self.markers.time_s[0])] if self.markers else []))
 
     def _whole_frames(self, view: str, shift_ns: int) -> Iterator[WholeFrame]:
-        times = self.times[view]
-        angles = np.full(len(times.time_ns), np.nan) if times.angle_deg is None else times.angle_deg
-        for time_ns, angle, pixels in zip(times.time_ns, angles, self.frames[view], strict=True):
-            yield WholeFrame(int(time_ns) + shift_ns, view, pixels, Pose(None if np.isnan(angle) else float(angle)))
+        for time_ns, pose, pixels in zip(self.times[view].time_ns, self.poses[view], self.frames[view], strict=True):
+            yield WholeFrame(int(time_ns) + shift_ns, view, pixels, pose)
 
     def _marker_samples(self, shift_ns: int) -> Iterator[MarkerSample]:
         if markers := self.markers:
@@ -93,6 +95,7 @@ def open_session(
     *,
     tracking: Tracking | Loaded | None = None,
     marker_offset_s: float = 0.0,
+    declared: Declared = UNDECLARED,
 ) -> Session:
     """Check all that can be checked before the first frame. The arguments are the command's options as typed."""
     paths = paths_by_view("--frames", frames)
@@ -106,19 +109,38 @@ def open_session(
     if len({source.patient_id for source in sources.values()} - {""}) > 1:
         raise InputError("The views' frames are of different patients. Give the files of one session.")
     if tracking:
-        sources = {view: _as_trained(view, source, tracking) for view, source in sources.items()}
-    times = _given_times(frame_times, sources) if frame_times else _own_times(sources)
-    for view, each in times.items():
-        turns = tracking and tracking.views[view].geometry.on_gantry
-        if turns and (each.angle_deg is None or np.isnan(each.angle_deg).all()):
-            raise InputError(
-                f"View {view} is on the gantry, but its frames have no angles. "
-                "Give --frame-times a file with a gantry_deg column."
-            )
+        sources = {view: as_trained(view, source, tracking) for view, source in sources.items()}
+    room = {view: tracking.views[view].geometry for view in sources} if tracking else {}
+    with_angles = not room or any(view.on_gantry for view in room.values())
+    times = _given_times(frame_times, sources, with_angles) if frame_times else _own_times(sources)
+    poses, remarks = _poses(room, sources, times, declared)
     first_s, last_s = _span_s(times)
     trace = _during(read_markers(markers, marker_offset_s), first_s, last_s, marker_offset_s) if markers else None
     parts: list[Frames | FrameTimes | Trace] = [*sources.values(), *times.values(), *([trace] if trace else [])]
-    return Session(sources, times, trace, tuple(dict.fromkeys(note for part in parts for note in part.notes)))
+    notes = [note for part in parts for note in part.notes] + remarks
+    return Session(sources, times, poses, trace, tuple(dict.fromkeys(notes)))
+
+
+def _poses(
+    room: dict[str, View], sources: dict[str, Frames], times: dict[str, FrameTimes], declared: Declared
+) -> tuple[dict[str, list[Pose]], list[str]]:
+    """With notes. Without a room, the angles beside the times are passed on as they are."""
+    geometry, poses, notes = geometry_files(declared, room, room), {}, []
+    for view, source in sources.items():
+        given_deg = times[view].angle_deg
+        if room and room[view].on_gantry:
+            poses[view], remarks = read_poses(room[view], source, declared, given_deg, geometry.get(view))
+            notes += remarks
+            if all(pose.gantry_deg is None for pose in poses[view]):
+                raise InputError(
+                    f"View {view} is on the gantry, but its frames have no angles. {' '.join([*source.notes, ''])}"
+                    "Give --frame-times a file with a gantry_deg column, or give --geometry."
+                )
+        elif room or given_deg is None:
+            poses[view] = [AS_DESCRIBED] * source.count
+        else:
+            poses[view] = [Pose(None if np.isnan(angle) else angle) for angle in given_deg.tolist()]
+    return poses, notes
 
 
 def _nanoseconds(time_s: float) -> int:
@@ -130,52 +152,20 @@ def _exposures(times: FrameTimes, shift_ns: int) -> Iterator[Exposure]:
     return (Exposure(int(time_ns) + shift_ns, times.text(index)) for index, time_ns in enumerate(times.time_ns))
 
 
-def _as_trained(view: str, source: Frames, tracking: Tracking | Loaded) -> Frames:
-    geometry = tracking.views[view].geometry
-    if source.shape != geometry.shape:
-        turned = " They look transposed or turned." if source.shape[::-1] == geometry.shape else ""
-        raise InputError(
-            f"{source.path} has frames of {source.shape[0]} rows and {source.shape[1]} columns, but view {view} has "
-            f"{geometry.shape[0]} and {geometry.shape[1]}.{turned} "
-            "Give that view's frames, or train with the right room.toml."
-        )
-    if source.patient_id and source.patient_id.casefold() != tracking.identity.patient_id.strip().casefold():
-        raise InputError(
-            f'{source.path} is of patient "{source.patient_id}", but the bundle is of '
-            f'"{tracking.identity.patient_id}". Give the bundle and the frames of one patient.'
-        )
-    if source.scale not in (None, geometry.scale):
-        raise InputError(
-            f"{source.path} says that its values are {source.scale}, but view {view} is {geometry.scale}. "
-            f'Export {geometry.scale} frames, or set scale = "{source.scale}" in room.toml and train again.'
-        )
-    if source.bright in (None, geometry.bright):
-        return source
-    note = f"{source.path} says that {source.bright} is bright. It is inverted to suit view {view}."
-    return replace(
-        source,
-        stored=lambda: (np.maximum(source.full_scale - frame.astype(np.int32), 0) for frame in source),
-        bright=geometry.bright,
-        notes=(*source.notes, note),
-    )
-
-
-def _given_times(options: Sequence[str | Path], sources: dict[str, Frames]) -> dict[str, FrameTimes]:
-    name, path = named_path(options[0])
-    paths = dict.fromkeys(sources, path) if len(options) == 1 and not name else paths_by_view("--frame-times", options)
+def _given_times(options: Sequence[str | Path], sources: dict[str, Frames], with_angles: bool) -> dict[str, FrameTimes]:
+    paths = paths_for_views("--frame-times", options, sources)
     if paths.keys() != sources.keys():
         raise InputError(
             f"--frame-times names {', '.join(paths)}, but --frames names {', '.join(sources)}. "
             "Give one file for all views, or one for each."
         )
-    read = {path: read_frame_times(path) for path in set(paths.values())}
-    for view, path in paths.items():
-        if (count := len(read[path].time_ns)) != sources[view].count:
-            raise InputError(
-                f"{sources[view].path} has {sources[view].count} frames, but {path} has {count} times. "
-                "Each frame needs its own: look for a lost frame or a cut file, or give --frame-times VIEW=FILE."
-            )
-    return {view: read[paths[view]] for view in sources}
+    read = {path: read_frame_times(path, with_angles) for path in set(paths.values())}
+    times = {}
+    for view, source in sources.items():
+        given = read[paths[view]]
+        rows = source.rows_of(paths[view], len(given.time_ns), "times", "give --frame-times VIEW=FILE")
+        times[view] = given.of_rows(rows)
+    return times
 
 
 def _own_times(sources: dict[str, Frames]) -> dict[str, FrameTimes]:

@@ -1,10 +1,9 @@
 """Open one view's frames, whatever form they are in."""
 
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice, pairwise
+from itertools import islice
 from pathlib import Path
 
 from natsort import natsorted, ns
@@ -12,15 +11,18 @@ from natsort import natsorted, ns
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.trainer.planning.files import is_dicom
 from tidaltrack.workbench.files.dicom_frames import open_dicom
-from tidaltrack.workbench.files.frames import MAX_FRAMES, Frames, Stored, reading
+from tidaltrack.workbench.files.elekta import open_his
+from tidaltrack.workbench.files.frames import MAX_FRAMES, Frames, Stored, check_numbering, reading
 from tidaltrack.workbench.files.stacks import open_array, open_picture, open_tiff
+from tidaltrack.workbench.files.varian import open_xim
 
 OPENERS: dict[str, Callable[[Path], Frames]] = {
     **dict.fromkeys([".tif", ".tiff", ".btf"], open_tiff),
     **dict.fromkeys([".npy", ".npz"], open_array),
     **dict.fromkeys([".png", ".pgm", ".bmp", ".jpg", ".jpeg"], open_picture),
 }
-FORMS = "a TIFF stack, a NumPy array, DICOM RT Image or XA, or a folder of numbered images"
+VENDORS: dict[str, Callable[[Path, Sequence[Path]], Frames]] = {".xim": open_xim, ".his": open_his}
+FORMS = "a TIFF stack, a NumPy array, DICOM RT Image or XA, XIM, HIS, or a folder of numbered images"
 
 
 def open_frames(path: Path) -> Frames:
@@ -28,14 +30,17 @@ def open_frames(path: Path) -> Frames:
         return _open_file(path)
     files = _listing(path) if path.is_dir() else [path]
     images = [file for file in files if file.suffix.lower() in OPENERS]
-    dicom = [file for file in files if file.suffix.lower() not in OPENERS and is_dicom(file)]
+    dicom = [file for file in files if file.suffix.lower() not in OPENERS | VENDORS and is_dicom(file)]
     if images and dicom:
         raise InputError(f"{path} has both DICOM and other images, such as {images[0].name}. Keep one kind in it.")
     if dicom:
         return open_dicom(path, dicom)
+    if not images and len(kinds := VENDORS.keys() & {file.suffix.lower() for file in files}) == 1:
+        (kind,) = kinds
+        return VENDORS[kind](path, [file for file in files if file.suffix.lower() == kind])
     if not images:
         raise InputError(f"{path} holds no frames that can be read. Give {FORMS}.")
-    _check_numbering(path, images)
+    check_numbering(path, images)
     first = _open_file(images[0])
     count = len(images) if first.count == 1 else sum(_open_file(image).count for image in images)
     return replace(first, path=path, count=count, stored=partial(_one_after_another, images, first.count == 1))
@@ -53,20 +58,6 @@ def _listing(folder: Path) -> list[Path]:
         raise InputError(f"{folder} has over {MAX_FRAMES:,} files. Name the folder of one view of one session.")
     files = [file for file in entries if not any(part.startswith(".") for part in file.relative_to(folder).parts)]
     return natsorted(filter(Path.is_file, files), key=str, alg=ns.IGNORECASE)
-
-
-def _check_numbering(folder: Path, images: list[Path]) -> None:
-    """A second series, or a stray picture, would put frames at the wrong times."""
-    names = [str(image.relative_to(folder).with_suffix("")).lower() for image in images]
-    if re.search(r"\d\.\d", " ".join(names)) and names != natsorted(names, alg=ns.FLOAT):
-        raise InputError(f"The names in {folder} hold decimals, which could be in either order. Number them 1, 2, 3.")
-    for (name, image), (next_name, next_image) in pairwise(zip(names, images, strict=True)):
-        same_number = list(map(int, re.findall(r"\d+", name))) == list(map(int, re.findall(r"\d+", next_name)))
-        if same_number or re.sub(r"\d+", "0", name) != re.sub(r"\d+", "0", next_name):
-            raise InputError(
-                f"{image} and {next_image} are not two frames of one numbered series. "
-                "Keep each view in a folder of its own, with no other pictures."
-            )
 
 
 def _one_after_another(images: list[Path], single: bool) -> Iterator[Stored]:

@@ -1,6 +1,7 @@
 """Frames in TIFF stacks, NumPy arrays and single pictures."""
 
 import math
+import struct
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -102,7 +103,10 @@ def _unpacked(path: Path, shape: tuple[int, int]) -> Iterator[Stored]:
 
 
 def _picture(path: Path) -> Iterator[Stored]:
-    pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
+    data = path.read_bytes()
+    if data.startswith(b"\x89PNG"):  # a small one can unpack to gigabytes
+        check_shape(path, struct.unpack_from(">2I", data, 16)[::-1])
+    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
     if pixels is None:
         raise InputError(f"{path} is damaged, or is not the picture that its name says. Copy or export it again.")
     yield pixels
