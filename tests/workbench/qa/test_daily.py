@@ -7,8 +7,11 @@ import pytest
 import tifffile
 from msgspec.structs import replace
 
+from tests.linac_files import gantry_view, truebeam, xim
+from tests.live import tidaltrack
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.protocol.geometry import View
+from tidaltrack.protocol.geometry import Pose, View
+from tidaltrack.workbench.files.arm import Angles, Declared, Offsets
 from tidaltrack.workbench.files.sources import open_frames
 from tidaltrack.workbench.qa.ball import attenuation_image, find_balls
 from tidaltrack.workbench.qa.daily import daily_check
@@ -157,3 +160,71 @@ def test_the_command_needs_no_extra_and_its_status_matches_its_report(room, ball
     assert done.returncode == status, done.stderr
     assert f"\n{word}: " in done.stdout
     assert f">{word}: " in (room.parent / "daily.html").read_text()
+
+
+GANTRY = gantry_view((161, 201))
+GANTRY_TOML = """
+[views.kv]
+on_gantry = true
+source_mm = [-1000, 0, 0]
+panel_centre_mm = [500, 0, 0]
+u_axis = [0, 0, 1]
+v_axis = [0, -1, 0]
+pixel_mm = 0.6
+shape = [161, 201]
+"""
+
+
+@pytest.fixture
+def linac(tmp_path):
+    (tmp_path / "room.toml").write_text(GANTRY_TOML)
+    return tmp_path / "room.toml"
+
+
+def save_turn(folder, ball_mm, angles):
+    for angle in angles:
+        tifffile.imwrite(folder / f"{angle}.tif", radiograph(GANTRY.posed(Pose(angle)), [ball_mm], 8))
+    return [f"kv={folder}/{angle}.tif" for angle in angles]
+
+
+@pytest.mark.parametrize(
+    ("ball_mm", "angles", "expected"),
+    [
+        ((0.4, -0.3, 0.5), [0, 90, 180, 270], [True, True]),
+        ((1.5, 0, 0), [0, 90], [False, False]),
+        ((1.5, 0, 0), [0, 180], [True]),  # along both beams, so the report must say that depth was not checked
+    ],
+)
+def test_a_gantrys_images_are_judged_at_their_angles_and_together(linac, ball_mm, angles, expected):
+    results, caveats = daily_check(linac, save_turn(linac.parent, ball_mm, angles), (0, 0, 0), None, np.array(angles))
+    assert [result.passed for result in results] == expected
+    assert ("depth was not checked" in caveats[-1]) == (len(expected) == 1)
+
+
+def test_a_moved_ball_shows_a_wrong_convention(linac):
+    images, angles = save_turn(linac.parent, (8, -5, 6), [30, 120]), np.array([330.0, 240])
+    for convention, passed in [(Angles.IEC, False), (Angles.REVERSED, True)]:
+        results, _ = daily_check(linac, images, (8, -5, 6), None, angles, Declared(convention))
+        assert all(result.passed for result in results) == passed
+    with pytest.raises(InputError, match="no gantry angle"):
+        daily_check(linac, images, (8, -5, 6), None)
+
+
+def test_an_arc_is_not_averaged_and_its_offsets_are_tested(linac):
+    (linac.parent / "arc").mkdir()
+    for number, angle in enumerate([0, 0, 45, 90]):
+        pixels = radiograph(GANTRY.posed(Pose(angle, (100 + number // 2 * 3, 80))), [(8, -5, 6)], 8)
+        properties = truebeam(angle, (100 + number) * 10**9, KVDetectorLat=number // 2 * -0.18)
+        (linac.parent / f"arc/{number}.xim").write_bytes(xim(pixels, **properties))
+    images = [f"kv={linac.parent}/arc"]
+    by_angle, in_room = daily_check(linac, images, (8, -5, 6), None)[0]
+    assert (by_angle.checks[0].value, by_angle.passed, in_room.passed) == ("3 of 3", True, True)
+    assert not daily_check(linac, images, (8, -5, 6), None, declared=Declared(offsets=Offsets.REVERSE_U))[0][0].passed
+
+
+def test_the_command_takes_a_gantrys_angles_and_fails_on_one_image_without_a_ball(linac):
+    images = save_turn(linac.parent, (0, 0, 0), [0, 90]) + save_turn(linac.parent, (0, 99, 0), [200])
+    options = [word for image in images for word in ("--image", image)]
+    done = tidaltrack("daily-check", linac, *options, "--gantry-deg", "0, 90, −160", "--out", linac.parent / "d.html")
+    assert (done.returncode, "2 of 3" in done.stdout) == (1, True), done.stderr
+    assert "At 200.0°: none of" in (linac.parent / "d.html").read_text()

@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+import numpy as np
 import typer
 
 from tidaltrack.protocol.errors import InputError
@@ -11,10 +12,12 @@ from tidaltrack.protocol.room import read_room
 from tidaltrack.protocol.store import open_bundle
 from tidaltrack.trainer.segmenter.settings import Training
 from tidaltrack.workbench.cli import planning_options as options
+from tidaltrack.workbench.cli.gantry_options import AnglesOption, GeometryOption, OffsetsOption
 from tidaltrack.workbench.cli.progress import progress_bars
 from tidaltrack.workbench.cli.serve import SettingsOption
 from tidaltrack.workbench.cli.simulate import PHANTOM_MINUTES, TraceFile, announce
-from tidaltrack.workbench.files.options import typed_point
+from tidaltrack.workbench.files.arm import Declared
+from tidaltrack.workbench.files.options import typed_angles, typed_point
 
 if TYPE_CHECKING:
     from tidaltrack.workbench.qa.checks import Result
@@ -60,14 +63,32 @@ def qa(
 
 def daily_check(
     room: Annotated[Path, typer.Argument(metavar="ROOM", help="A room.toml, or a BUNDLE for the geometry in it.")],
-    image: Annotated[list[str], typer.Option(metavar="VIEW=PATH", help="An image of the ball. Give it for each view.")],
+    image: Annotated[
+        list[str], typer.Option(metavar="VIEW=PATH", help="An image of the ball, for each view and angle.")
+    ],
     at: Annotated[str, typer.Option(metavar="X,Y,Z", help="Where the ball is, in room mm.")] = "0,0,0",
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="An HTML report to write.")] = None,
+    gantry_deg: Annotated[
+        str | None, typer.Option(metavar="A,B,...", help="The angle of each --image, or of each frame of one.")
+    ] = None,
+    frame_times: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Each frame's time_s and gantry_deg, as for track.")
+    ] = None,
+    angles: AnglesOption = None,
+    offsets: OffsetsOption = None,
+    geometry: GeometryOption = None,
 ) -> None:
     """Find a ball bearing at the isocentre in a real image from each view. The exit status is 0 only within 1 mm."""
+    from tidaltrack.workbench.files.frame_times import read_frame_times
     from tidaltrack.workbench.qa import daily
 
-    results, caveats = daily.daily_check(room, image, typed_point("--at", at), out)
+    if gantry_deg and frame_times:
+        raise InputError("Give --gantry-deg or --frame-times, not both.")
+    given_deg = np.array(typed_angles("--gantry-deg", gantry_deg)) if gantry_deg else None
+    if frame_times and (given_deg := read_frame_times(frame_times).angle_deg) is None:
+        raise InputError(f"{frame_times} has no gantry_deg column. Add one, or leave out --frame-times.")
+    declared = Declared(angles, offsets, geometry or ())
+    results, caveats = daily.daily_check(room, image, typed_point("--at", at), out, given_deg, declared)
     print(*(result.method for result in results), *caveats, sep="\n")
     _conclude(results, out)
 

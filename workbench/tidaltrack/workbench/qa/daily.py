@@ -1,94 +1,119 @@
 """The daily check: a ball bearing at a known place must appear where the room's geometry says."""
 
-from collections.abc import Mapping, Sequence
-from itertools import islice
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
 import numpy as np
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats, Point, View, triangulate
 from tidaltrack.protocol.room import read_room
 from tidaltrack.protocol.store import open_bundle
-from tidaltrack.runtime.backends import Image
-from tidaltrack.workbench.evaluate.charts import Series, plane_chart
-from tidaltrack.workbench.evaluate.page import SideBySide, Table, figure
-from tidaltrack.workbench.files.options import paths_by_view
-from tidaltrack.workbench.files.sources import open_frames
-from tidaltrack.workbench.qa.ball import DIAMETERS_MM, SEARCH_MM, Ball, attenuation_image, find_balls
-from tidaltrack.workbench.qa.checks import Check, Result, at_most, check_report_name, write_results
+from tidaltrack.workbench.evaluate.charts import Series, line_chart, plane_chart
+from tidaltrack.workbench.evaluate.page import SideBySide, Table, Text, figure
+from tidaltrack.workbench.files.arm import UNDECLARED, Declared
+from tidaltrack.workbench.files.options import named_path
+from tidaltrack.workbench.files.poses import geometry_files
+from tidaltrack.workbench.qa.ball import DIAMETERS_MM, SEARCH_MM, Ball, find_balls
+from tidaltrack.workbench.qa.ball_shots import Shot, fixed_shot, gantry_shots, open_images
+from tidaltrack.workbench.qa.checks import Check, Result, at_most, check_report_name, verdict, write_results
 
 TOLERANCE_MM = 1.0
-MAX_AVERAGED = 16
+MIN_APART_DEG = 30.0  # of a gantry's rays, from one line; nearer ones magnify the finder's error into depth
 RIVAL_SHARE = 0.5  # a second ball with this much of the first one's contrast leaves doubt about which is meant
 AT_ISOCENTRE = (
-    "A ball at the isocentre cannot show an image that is mirrored, turned or scaled about it, or swapped views. "
-    "After any change to the room or its file, repeat the check with the ball moved and --at X,Y,Z."
+    "A ball at the isocentre cannot show an image that is mirrored, turned or scaled about it, swapped views, or a "
+    "wrong gantry angle. After any change to the room or its file, repeat the check with the ball moved and --at X,Y,Z."
+)
+NO_DEPTH = (
+    f"No two images are {MIN_APART_DEG:g}° from one line, so the ball's depth was not checked. "
+    "Take images at 0°, 90°, 180° and 270°."
 )
 
 
+@dataclass(frozen=True)
+class _Seen:
+    gantry_deg: float
+    view: View  # as it stood
+    ball: Ball | str  # or why there is none
+    expected_px: Floats
+
+    @property
+    def offset_mm(self) -> Floats:
+        """Across and down from its place, at the isocentre's scale."""
+        found_px = np.full(2, np.nan) if isinstance(self.ball, str) else self.ball.pixel
+        return (found_px - self.expected_px) * self.view.mm_per_px
+
+
 def daily_check(
-    geometry: Path, images: Sequence[str], at_mm: Point, out: Path | None
+    geometry: Path,
+    images: Sequence[str],
+    at_mm: Point,
+    out: Path | None,
+    given_deg: Floats | None = None,
+    declared: Declared = UNDECLARED,
 ) -> tuple[list[Result], list[str]]:
     """The results, and what they leave unchecked. `geometry` is a room file or a bundle, and `images` are VIEW=FILE."""
     if geometry.is_dir():
         room = {name: view.geometry for name, view in open_bundle(geometry).manifest.tracking.views.items()}
     else:
         room = read_room(geometry)
-    results = _check(room, images, at_mm)
-    caveats = [AT_ISOCENTRE] if np.linalg.norm(at_mm) < 5 * TOLERANCE_MM else []
+    turning = any(view.on_gantry for view in room.values())
+    if given_deg is not None and not turning:
+        raise InputError("Gantry angles are for a view with on_gantry = true. Leave them out.")
+    paths, rtk = _paths(room, images), geometry_files(declared, room, room)
+    results, seen, caveats = [], [], [AT_ISOCENTRE] if np.linalg.norm(at_mm) < 5 * TOLERANCE_MM else []
+    for name, view in room.items():
+        sources, notes = [open_images(name, path, view) for path in paths[name]], list[str]()
+        if view.on_gantry:
+            shots, notes = gantry_shots(view, sources, given_deg, declared, rtk.get(name))
+        else:
+            shots = iter([fixed_shot(view, sources[0])])
+        shown, unseen = _look(name, shots, at_mm)
+        results.append(_by_angle(name, shown, notes) if view.on_gantry else _in_view(name, sources[0].path, shown[0]))
+        seen += shown
+        caveats += unseen
+    sightings = [(each.view, each.ball.pixel) for each in seen if isinstance(each.ball, Ball)]
+    if turning and not _gives_depth([each.view for each in seen]):
+        caveats.append(NO_DEPTH)
+    elif len(sightings) == len(seen):
+        results.append(_in_room(sightings, at_mm))
     if out:
         facts = {"Geometry": str(geometry), "Ball at": "x {:g}, y {:g}, z {:g} mm".format(*at_mm)}
         write_results(check_report_name(out), "Daily check", "A ball bearing in each view", results, facts, caveats)
     return results, caveats
 
 
-def _check(room: Mapping[str, View], images: Sequence[str], at_mm: Point) -> list[Result]:
-    """There is a result for each view, and one in 3D if all of them show the ball."""
-    paths = paths_by_view("--image", images)
-    if paths.keys() != room.keys():
-        raise InputError(f"Give --image VIEW=FILE once for each view: the room has {', '.join(room)}.")
-    if len({path.resolve() for path in paths.values()}) < len(paths):
-        raise InputError("--image gives the same file for two views. Give each view its own.")
-    results, sightings = [], []
-    for name, view in room.items():
-        expected_px = view.pixel_from_room(at_mm)
-        if not np.all((expected_px >= 0) & (expected_px < view.shape[::-1])):
-            raise InputError(f"A ball at {at_mm} mm is outside the image of view {name}. Check --at.")
-        ball = _the_ball(_read(name, paths[name], view), expected_px, view.mm_per_px)
-        if isinstance(ball, str):
-            results.append(Result(f"View {name}", f"{paths[name].name}: {ball}", [Check("Balls", ball, "one", False)]))
-        else:
-            results.append(_in_view(name, paths[name], view, ball, expected_px))
-            sightings.append((view, ball.pixel))
-    if len(sightings) == len(room):
-        point_mm, gap_mm = triangulate(sightings)
-        x, y, z = (figure(mm, signed=True) for mm in point_mm - at_mm)
-        checks = [
-            at_most("Distance from its place", float(np.linalg.norm(point_mm - at_mm)), TOLERANCE_MM, "mm"),
-            at_most("Gap between the rays", gap_mm, TOLERANCE_MM, "mm"),
-        ]
-        results.append(Result("In the room", f"The views put the ball x {x}, y {y}, z {z} mm from its place.", checks))
-    return results
-
-
-def _read(name: str, path: Path, view: View) -> Image:
-    """As the file describes its values, where it does. The first frames of a sequence are averaged."""
-    frames = open_frames(path)
-    if frames.shape != view.shape:
+def _paths(room: Mapping[str, View], images: Sequence[str]) -> dict[str, list[Path]]:
+    named = [named_path(image) for image in images]
+    paths = {view: [path for name, path in named if name == view] for view, _ in named}
+    if paths.keys() != room.keys() or any(len(paths[name]) > 1 and not room[name].on_gantry for name in room):
         raise InputError(
-            f"{path} has {frames.shape[0]} rows and {frames.shape[1]} columns, but view {name} has {view.shape[0]} and "
-            f"{view.shape[1]}. Take the image in the mode that tracking uses."
+            f"Give --image VIEW=FILE once for each view, or for each angle of a gantry: the room has {', '.join(room)}."
         )
-    stated = msgspec.structs.replace(view, scale=frames.scale or view.scale, bright=frames.bright or view.bright)
-    return attenuation_image(np.mean(list(islice(frames, MAX_AVERAGED)), axis=0).round().astype(np.uint16), stated)
+    if len({path.resolve() for _, path in named}) < len(named):
+        raise InputError("--image gives the same file twice. Give each view and angle its own.")
+    return paths
 
 
-def _the_ball(attenuation: Image, expected_px: Floats, mm_per_px: float) -> Ball | str:
-    """The ball, or why there is none."""
-    balls = find_balls(attenuation, expected_px, mm_per_px)
-    if not balls and find_balls(-attenuation, expected_px, mm_per_px):
+def _look(name: str, shots: Iterable[Shot], at_mm: Point) -> tuple[list[_Seen], list[str]]:
+    """What each image shows, and a caveat for those in which an offset panel cannot show the ball."""
+    seen, outside = [], []
+    for shot in shots:
+        gantry_deg, expected_px = shot.gantry_deg or 0, shot.view.pixel_from_room(at_mm)
+        if shot.view.shows(at_mm):
+            seen.append(_Seen(gantry_deg, shot.view, _the_ball(shot, expected_px), expected_px))
+        else:
+            outside.append(f"{gantry_deg:.0f}°")
+    if not seen:
+        raise InputError(f"A ball at {at_mm} mm is outside the image of view {name}. Check --at.")
+    return seen, [f"View {name} was not checked at {', '.join(outside)}: the ball is off the panel."] * bool(outside)
+
+
+def _the_ball(shot: Shot, expected_px: Floats) -> Ball | str:
+    balls = find_balls(shot.attenuation, expected_px, shot.view.mm_per_px)
+    if not balls and find_balls(-shot.attenuation, expected_px, shot.view.mm_per_px):
         return "a ball with the wrong polarity: check `bright` in room.toml"
     if not balls:
         return "none of {:g} to {:g} mm within {:g} mm of its place".format(*DIAMETERS_MM, SEARCH_MM)
@@ -97,22 +122,76 @@ def _the_ball(attenuation: Image, expected_px: Floats, mm_per_px: float) -> Ball
     return balls[0]
 
 
-def _in_view(name: str, path: Path, view: View, ball: Ball, expected_px: Floats) -> Result:
-    right_mm, down_mm = offset_mm = (ball.pixel - expected_px) * view.mm_per_px
-    distance_mm = float(np.linalg.norm(offset_mm))
+def _gives_depth(views: Sequence[View]) -> bool:
+    beams = np.array([view.source_mm / np.linalg.norm(view.source_mm) for view in views])
+    return bool(abs(beams @ beams.T).min() <= np.cos(np.radians(MIN_APART_DEG - 0.01)))
+
+
+def _in_room(sightings: Sequence[tuple[View, Floats]], at_mm: Point) -> Result:
+    point_mm, gap_mm = triangulate(sightings)
+    x, y, z = (figure(mm, signed=True) for mm in point_mm - at_mm)
+    checks = [
+        at_most("Distance from its place", float(np.linalg.norm(point_mm - at_mm)), TOLERANCE_MM, "mm"),
+        at_most("Gap between the rays", gap_mm, TOLERANCE_MM, "mm"),
+    ]
+    return Result("In the room", f"The images put the ball x {x}, y {y}, z {z} mm from its place.", checks)
+
+
+def _in_view(name: str, path: Path, seen: _Seen) -> Result:
+    if isinstance(ball := seen.ball, str):
+        return Result(f"View {name}", f"{path.name}: {ball}", [Check("Balls", ball, "one", False)])
+    right_mm, down_mm = seen.offset_mm
+    distance_mm = float(np.hypot(right_mm, down_mm))
     x, y = np.cos(angles := np.linspace(0, 2 * np.pi, 60)), np.sin(angles)
     series = [
         Series("Limit", TOLERANCE_MM * x, TOLERANCE_MM * y, "grey", "dashed"),
         Series("The ball's centre", [right_mm], [-down_mm], "blue", "dots"),
     ]
-    pixels = [[label, figure(u), figure(v)] for label, (u, v) in (("Expected", expected_px), ("Found", ball.pixel))]
+    centres = {"Expected": seen.expected_px, "Found": ball.pixel}
     return Result(
         f"View {name}",
         f"{path.name} shows a ball of about {ball.diameter_mm:.1f} mm, {figure(right_mm, 'mm', signed=True)} across "
         f"and {figure(down_mm, 'mm', signed=True)} down from its place, at the isocentre's scale.",
         [at_most("Distance from its place", distance_mm, TOLERANCE_MM, "mm")],
         [
-            Table(["Centre", "Column", "Row"], pixels),
+            Table(["Centre", "Column", "Row"], [[label, figure(u), figure(v)] for label, (u, v) in centres.items()]),
             SideBySide([plane_chart(series, "Across, mm", "Up, mm", 1.3 * max(TOLERANCE_MM, distance_mm))]),
+        ],
+    )
+
+
+def _by_angle(name: str, seen: list[_Seen], notes: Sequence[str]) -> Result:
+    seen = sorted(seen, key=lambda each: each.gantry_deg % 360)
+    angles, offsets_mm = np.array([each.gantry_deg % 360 for each in seen]), np.array([each.offset_mm for each in seen])
+    distances_mm = np.hypot(*offsets_mm.T)
+    lost = [
+        f"At {angle:.1f}°: {each.ball}." for angle, each in zip(angles, seen, strict=True) if isinstance(each.ball, str)
+    ]
+    checks = [Check("Images with one ball", f"{len(seen) - len(lost)} of {len(seen)}", "all", not lost)]
+    if len(lost) < len(seen):
+        worst = int(np.nanargmax(distances_mm))
+        checks.append(at_most(f"Largest distance, at {angles[worst]:.1f}°", distances_mm[worst], TOLERANCE_MM, "mm"))
+    series = [
+        Series("Limit", [0, 360], [TOLERANCE_MM] * 2, "grey", "dashed"),
+        Series("Distance", angles, distances_mm, "blue", "dots"),
+        Series("Across", angles, offsets_mm[:, 0], "orange", "dots"),
+        Series("Down", angles, offsets_mm[:, 1], "green", "dots"),
+    ]
+    passed = distances_mm <= TOLERANCE_MM
+    rows = [
+        [f"{angle:.1f}°", figure(across, signed=True), figure(down, signed=True), figure(distance), verdict(good)]
+        for angle, (across, down), distance, good in zip(angles, offsets_mm, distances_mm, passed, strict=True)
+    ]
+    header = ["Gantry", "Across, mm", "Down, mm", "Distance, mm", "Result"]
+    return Result(
+        f"View {name}",
+        " ".join(
+            [f"View {name}: each image is judged at its own angle, at the isocentre's scale.", *lost[:1], *notes[:3]]
+        ),
+        checks,
+        [
+            line_chart(series, "Gantry angle, °", "From its place, mm", x_range=(-5, 365), height=220),
+            Table(header, rows, ["plain" if good else "bad" for good in passed]),
+            *map(Text, [*lost[1:], *notes[3:]]),
         ],
     )
