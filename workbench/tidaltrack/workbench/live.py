@@ -103,7 +103,7 @@ def start_time_ns() -> int:
 def play(events: Iterable[Sent], daemon: Daemon, loaded: Loaded) -> Iterator[tuple[Decision, int]]:
     """Send each event at its own time. Yields every decision with its time of arrival, up to the last frame's."""
     with Feed(daemon) as feed, Sender(daemon) as sender:
-        listener = _Listener(feed, daemon, loaded.session)
+        listener = Listener(feed, daemon, loaded.session, "during the replay")
         while not (sender.wait_until_ready(0) and listener.sent_ns):
             yield from listener.hear(0.01)
         last_frame_ns = 0
@@ -148,11 +148,11 @@ def _send(sender: Sender, event: Sent) -> None:
             sender.send_couch_moved(event.time_ns)
 
 
-class _Listener:
+class Listener:
     """Follows one session's decisions, and gives up if it ends or the daemon goes quiet."""
 
-    def __init__(self, feed: Feed, daemon: Daemon, session: str) -> None:
-        self._feed, self._daemon, self._session = feed, daemon, session
+    def __init__(self, feed: Feed, daemon: Daemon, session: str, when: str) -> None:
+        self._feed, self._daemon, self._session, self._when = feed, daemon, session, when
         self._heard_s = time.monotonic()
         self.sent_ns = self.answered_ns = 0
 
@@ -163,7 +163,7 @@ class _Listener:
                 raise InputError(f"The daemon at {self._daemon} has gone silent. See its log, and start it again.")
             return []
         if published.session != self._session:
-            raise InputError(f"The session at {self._daemon} ended during the replay. Load the bundle, and try again.")
+            raise InputError(f"The session at {self._daemon} ended {self._when}. Load the bundle, and try again.")
         self._heard_s, self.sent_ns = time.monotonic(), published.sent_ns
         self.answered_ns = published.decision.exposure_ns or self.answered_ns
         return [(published.decision, time.time_ns())]

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.workbench.cli import export, inspect, monitor, motion, qa, report, serve, simulate, track, train
+from tidaltrack.workbench.cli import export, inspect, monitor, motion, qa, report, serve, simulate, track, train, watch
 
 # The extra that installs each optional library.
 EXTRAS = {
@@ -28,6 +28,7 @@ app.command()(export.selftest)
 app.command()(track.track)
 app.command()(serve.serve)
 app.command()(track.replay)
+app.command()(watch.watch)
 app.command()(report.report)
 app.command()(monitor.monitor)
 app.command()(simulate.simulate)
@@ -49,7 +50,7 @@ def _print_version(wanted: bool) -> None:
 def _root(
     _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """Track a lung tumour in two X-ray views, forecast it, and gate the beam. Research software only."""
+    """Track a lung tumour in X-ray images, forecast it, and gate the beam. Research software only."""
 
 
 def main() -> None:

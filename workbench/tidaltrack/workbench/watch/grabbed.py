@@ -1,0 +1,129 @@
+"""Turn a grabber's file into a frame, with its pose and a time that is never later than its exposure can be."""
+
+import math
+import re
+import time
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.geometry import AS_DESCRIBED, Floats
+from tidaltrack.protocol.messages import Loaded
+from tidaltrack.runtime.daemon.intake import MAX_AGE_NS
+from tidaltrack.runtime.pairing import SAME_EXPOSURE_NS
+from tidaltrack.workbench.files.arm import UNDECLARED, Declared
+from tidaltrack.workbench.files.as_trained import as_trained, of_another_patient
+from tidaltrack.workbench.files.frames import Frames
+from tidaltrack.workbench.files.poses import read_poses
+from tidaltrack.workbench.files.session import WholeFrame
+from tidaltrack.workbench.files.sources import open_frames
+from tidaltrack.workbench.files.varian import open_xim
+from tidaltrack.workbench.watch.disk import has_unwritten_part
+from tidaltrack.workbench.watch.folder import Arrival
+
+MAX_FILE_BYTES = 96 * 2**20
+MAX_CLOCK_AHEAD_NS = 100_000_000
+REMEMBERED = 100_000
+_ANGLE = re.compile(r"[-+]?\d{1,4}([.,]\d+)?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Grabber:
+    """What the user declares about the program that writes the files."""
+
+    delay_ms: float  # the longest from the middle of an exposure to the creation of its file
+    pattern: str = "*"
+    declared: Declared = UNDECLARED
+    angle_in_name: int | None = None  # how many underscores come before it
+    gantry_deg: float | None = None  # of a gantry that stands still
+    file_times: bool = True
+    allow_zeros: bool = False
+
+
+class Reader:
+    """One view's files. What it says names neither a file nor a patient, because it goes to logs."""
+
+    def __init__(self, view: str, loaded: Loaded, grabber: Grabber) -> None:
+        self._view, self._loaded, self._grabber = view, loaded, grabber
+        self._last_ns, self._divisor = 0, 1
+        self._seen: dict[int, None] = {}  # checksums of the frames sent, oldest first
+
+    def read(self, arrival: Arrival) -> tuple[WholeFrame, list[str]]:
+        """With notes for the user. Raises InputError for a file that must not be sent."""
+        try:
+            frame, notes = self._read(arrival)
+        except (InputError, OSError) as error:
+            raise InputError(_complaint(error, arrival.path)) from None
+        return frame, [_without_names(note, arrival.path) for note in notes]
+
+    def remember(self, frame: WholeFrame) -> None:
+        self._last_ns, self._seen[zlib.crc32(frame.pixels.data)] = frame.time_ns, None
+        if len(self._seen) > REMEMBERED:
+            del self._seen[next(iter(self._seen))]
+
+    def _read(self, arrival: Arrival) -> tuple[WholeFrame, list[str]]:
+        path, grabber = arrival.path, self._grabber
+        time_ns = min(arrival.born_ns, arrival.modified_ns) - round(grabber.delay_ms * 1e6)
+        check_fresh(time_ns)
+        frames = self._open(path)
+        if grabber.file_times and (own_ns := _own_time_ns(frames)) is not None:
+            if not -MAX_CLOCK_AHEAD_NS <= (age_ns := arrival.born_ns - own_ns) <= MAX_AGE_NS:
+                raise InputError(
+                    f"By the time inside it, it was exposed {abs(age_ns) / 1e9:.1f} s "
+                    f"{'before' if age_ns > 0 else 'after'} its file was made. If it is no old frame, synchronise "
+                    "this machine's clock with the imager's, or give --no-file-times."
+                )
+            time_ns = min(time_ns, own_ns)
+        (pixels,) = frames
+        if time_ns <= self._last_ns + SAME_EXPOSURE_NS or zlib.crc32(pixels.data) in self._seen:
+            raise InputError("It repeats a frame that was sent, or is older than one.")
+        poses, notes = [AS_DESCRIBED], list[str]()
+        if (view := self._loaded.views[self._view].geometry).on_gantry:
+            poses, notes = read_poses(view, frames, grabber.declared, self._given_deg(path))
+        return WholeFrame(time_ns, self._view, pixels, poses[0]), [*frames.notes, *notes]
+
+    def _open(self, path: Path) -> Frames:
+        if not 0 < path.stat().st_size <= MAX_FILE_BYTES:
+            raise InputError(f"It is empty, or over the limit of {MAX_FILE_BYTES >> 20} MB for a frame.")
+        if not self._grabber.allow_zeros and has_unwritten_part(path):
+            raise InputError("It has a hole or ends in zeros, as if unfinished. If frames are so, give --allow-zeros.")
+        frames = open_xim(path, [path], self._divisor) if path.suffix.lower() == ".xim" else open_frames(path)
+        if of_another_patient(frames, self._loaded):
+            raise InputError("It is of another patient than the daemon's bundle. Load this patient's bundle.")
+        if frames.count > 1:
+            raise InputError(f"It holds {frames.count} frames. Set the grabber to write a file for each.")
+        frames = as_trained(self._view, frames, self._loaded)
+        self._divisor = max(self._divisor, frames.divisor)
+        return frames
+
+    def _given_deg(self, path: Path) -> Floats | None:
+        if (field := self._grabber.angle_in_name) is None:
+            return None if self._grabber.gantry_deg is None else np.array([self._grabber.gantry_deg])
+        text = "".join(path.stem.split("_")[field : field + 1])
+        return np.array([float(text.replace(",", ".")) if _ANGLE.fullmatch(text) else math.nan])
+
+
+def check_fresh(time_ns: int) -> None:
+    if not (age_ns := time.time_ns() - time_ns) <= MAX_AGE_NS:
+        raise InputError(f"It was {age_ns / 1e9:.1f} s old: an old copy, or slow to be written or read.")
+
+
+def _own_time_ns(frames: Frames) -> int | None:
+    if frames.times_ns is None or not frames.clock:
+        return None
+    return int(frames.times_ns[0]) - (time.localtime().tm_gmtoff * 10**9 if frames.clock == "local" else 0)
+
+
+def _complaint(error: InputError | OSError, path: Path) -> str:
+    if isinstance(error, OSError):
+        return f"It cannot be opened: {error.strerror}."
+    # A library's own words could quote what is in the file.
+    return "It is damaged or cut short." if error.__cause__ else _without_names(str(error), path)
+
+
+def _without_names(text: str, path: Path) -> str:
+    text = text.replace(str(path), "the file").replace(f"{path.parent}/", "the folder's ")
+    return text[:1].upper() + text[1:]
