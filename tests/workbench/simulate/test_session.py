@@ -26,8 +26,8 @@ def scene():
     return Scene(bead_patient(), ROOM, Posture())
 
 
-def shadow_px(scene, view, breath_mm, couch_mm):
-    shadow = scene.image(view, breath_mm, couch_mm) - scene.image(view, breath_mm, couch_mm, tumour=False)
+def shadow_px(scene, view, *place):
+    shadow = scene.image(view, *place) - scene.image(view, *place, tumour=False)
     shadow = np.maximum(shadow - 0.1 * shadow.max(), 0)
     centre = [np.average(index, weights=shadow) for index in np.indices(shadow.shape)]
     return ((np.add(centre, 0.5) * scene.room[view].shape / shadow.shape) - 0.5)[::-1]

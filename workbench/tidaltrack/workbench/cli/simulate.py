@@ -1,5 +1,6 @@
 """`tidaltrack simulate` and `tidaltrack demo`."""
 
+import math
 import shlex
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,12 +15,12 @@ from tidaltrack.trainer.segmenter.settings import Training
 from tidaltrack.workbench.cli import planning_options as options
 from tidaltrack.workbench.cli.progress import progress_bars
 from tidaltrack.workbench.files.options import typed_point
-from tidaltrack.workbench.simulate.conditions import Conditions, Posture
+from tidaltrack.workbench.simulate.conditions import Conditions, Posture, turns
 from tidaltrack.workbench.simulate.faults import Kind, parse_fault
+from tidaltrack.workbench.simulate.gantry import SET_UP_S, GantryPath
 
 PHANTOM_MINUTES = 1.5
 
-Seconds = Annotated[float, typer.Option(help="The length of the session.")]
 TraceFile = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="Breathing: time_s, x_mm, y_mm, z_mm, and chest_mm if known. Default: made up."),
@@ -40,7 +41,21 @@ def simulate(
     room: options.RoomFile,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
     trace: TraceFile = None,
-    seconds: Seconds = Conditions.seconds,
+    seconds: Annotated[
+        float | None,
+        typer.Option(help=f"The length of the session. Default: {Conditions.seconds:g}, after any set-up arc."),
+    ] = None,
+    gantry: Annotated[
+        str | None,
+        typer.Option(metavar="SECONDS:DEGREES,...", help="The gantry's path. Default: a set-up arc, then treatment."),
+    ] = None,
+    beam_from: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="When the treatment beam starts. Default: after the default set-up arc."),
+    ] = None,
+    beam_scatter: Annotated[
+        float, typer.Option(help="Of the treatment beam, against the signal behind the target.")
+    ] = Conditions.beam_scatter,
     frame_rate: Annotated[float, typer.Option(help="Exposures a second.")] = Conditions.frame_rate,
     dose: Annotated[float, typer.Option(help="Of each image; a quarter doubles the noise.")] = Conditions.dose,
     shift: Annotated[str, _triple("Set-up error of the whole patient, in room mm.")] = _typed(Conditions.shift_mm),
@@ -58,13 +73,16 @@ def simulate(
     couch_angle: options.CouchAngle = None,
 ) -> None:
     """Simulate a treatment session from a planning CT, with its truth, to try a patient before the first fraction."""
-    faults = tuple(map(parse_fault, fault or []))
-    conditions = Conditions(seconds, frame_rate, dose, typed_point("--shift", shift), faults, seed)
+    views, faults = read_room(room), tuple(map(parse_fault, fault or []))
+    path = None if gantry is None else GantryPath.parse(gantry)
+    if seconds is None:
+        seconds = max(path.time_s[-1], Conditions.seconds) if path else Conditions.seconds + SET_UP_S * turns(views)
+    beam = (math.inf if beam_from is None else beam_from), beam_scatter
+    conditions = Conditions(seconds, frame_rate, dose, typed_point("--shift", shift), faults, seed, path, *beam)
+    if turns(views) and not path:
+        conditions = conditions.on_usual_arcs()
     posture = Posture(typed_point("--bone-shift", bone_shift), typed_point("--turn", turn))
-    views, choices = (
-        read_room(room),
-        options.planning_choices(isocentre, phase, structure_set, plan, patient, couch_angle),
-    )
+    choices = options.planning_choices(isocentre, phase, structure_set, plan, patient, couch_angle)
     conditions.check_views(views)
     refuse_existing(out)
     from tidaltrack.trainer.planning.load import load_patient

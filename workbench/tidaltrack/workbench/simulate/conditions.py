@@ -1,14 +1,15 @@
 """What a user can choose about a simulated treatment day."""
 
 import math
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.protocol.geometry import Floats, Point
+from tidaltrack.protocol.geometry import Floats, Point, View
 from tidaltrack.workbench.simulate.faults import Fault, Kind, during
+from tidaltrack.workbench.simulate.gantry import SET_UP_S, GantryPath
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,9 @@ class Conditions:
     shift_mm: Point = (0.0, 0.0, 0.0)  # the set-up error: of the whole patient, in the room
     faults: tuple[Fault, ...] = ()
     seed: int = 0
+    gantry: GantryPath | None = None
+    beam_from_s: float = math.inf  # from then on, the treatment beam scatters onto the panels
+    beam_scatter: float = 0.3  # against the signal behind the target
 
     def __post_init__(self) -> None:
         for option, value, low, high in (
@@ -39,6 +43,8 @@ class Conditions:
             ("--dose", self.dose, 0.01, 100),
             ("--shift", math.hypot(*self.shift_mm), 0, 100),
             ("--seed", self.seed, 0, 2**32),
+            ("--beam-from", self.beam_from_s, 0, math.inf),
+            ("--beam-scatter", self.beam_scatter, 0, 5),
         ):
             if not low <= value <= high:
                 raise InputError(f"{option} is {value:g}. Give from {low:g} to {high:g}.")
@@ -55,10 +61,23 @@ class Conditions:
         time_s = sample_times(self.frame_rate, 0, self.seconds)
         return time_s[~during(self.faults, Kind.NO_IMAGES, time_s)]
 
-    def check_views(self, views: Collection[str]) -> None:
+    def on_usual_arcs(self) -> "Conditions":
+        """With a set-up arc, and the treatment beam from its end unless another time was chosen."""
+        beam_from_s = SET_UP_S if self.beam_from_s == math.inf else self.beam_from_s
+        return replace(self, gantry=GantryPath.usual(self.seconds), beam_from_s=beam_from_s)
+
+    def check_views(self, views: Mapping[str, View]) -> None:
         for fault in self.faults:
             if fault.view not in (None, *views):
                 raise InputError(f'The room has no view "{fault.view}". Give a fault one of: {", ".join(views)}.')
+        if not turns(views) and (self.gantry or any(fault.kind.needs_gantry for fault in self.faults)):
+            raise InputError("No view of the room has `on_gantry = true`. Leave out --gantry and faults of the angle.")
+        if turns(views) and not self.gantry:
+            raise InputError("The room has a view on the gantry. Give the gantry's path.")
+
+
+def turns(room: Mapping[str, View]) -> bool:
+    return any(view.on_gantry for view in room.values())
 
 
 def sample_times(hz: float, start_s: float, end_s: float) -> Floats:

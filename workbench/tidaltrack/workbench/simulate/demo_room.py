@@ -1,5 +1,6 @@
-"""A small treatment room: two tubes under the floor that look up through the patient, from left and right."""
+"""Two small treatment rooms: one with a pair of fixed imagers, and a linac with one imager on its gantry."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -24,12 +25,14 @@ def _view_table(source_mm: tuple[float, float, float]) -> dict[str, Any]:
     }
 
 
-_TABLES = {"a": _view_table((760.0, -150.0, -1000.0)), "b": _view_table((-900.0, -150.0, -880.0))}
-DEMO_ROOM = {name: View.from_vectors(**{**table, "shape": tuple(table["shape"])}) for name, table in _TABLES.items()}
+# Two tubes under the floor look up through the patient, from left and right.
+_FIXED = {"a": _view_table((760.0, -150.0, -1000.0)), "b": _view_table((-900.0, -150.0, -880.0))}
+_LINAC = {"kv": _view_table((-1000.0, 0.0, 0.0)) | {"on_gantry": True}}  # a quarter turn behind the treatment head
+DEMO_ROOM = {name: View.from_vectors(**{**table, "shape": tuple(table["shape"])}) for name, table in _FIXED.items()}
 
 
-def write_demo_room(path: Path) -> None:
+def write_demo_room(path: Path, gantry: bool = False) -> None:
     lines = []
-    for name, table in _TABLES.items():
-        lines += [f"[views.{name}]", *(f"{key} = {value}" for key, value in table.items()), ""]
+    for name, table in (_LINAC if gantry else _FIXED).items():
+        lines += [f"[views.{name}]", *(f"{key} = {json.dumps(value)}" for key, value in table.items()), ""]
     path.write_text("\n".join(lines))

@@ -20,6 +20,16 @@ class Kind(StrEnum):
     MARKERS_LOST = "markers-lost"
     MARKERS_FROZEN = "markers-frozen"
     COUGH = "cough"
+    ANGLE_MISSING = "angle-missing"
+    ANGLE_STUCK = "angle-stuck"
+    ANGLE_JUMP = "angle-jump"
+    ANGLE_VARIAN = "angle-varian"
+    ANGLE_OF_SOURCE = "angle-of-source"
+    ANGLE_REVERSED = "angle-reversed"
+
+    @property
+    def needs_gantry(self) -> bool:
+        return self.startswith("angle-")
 
 
 _OF_ONE_VIEW = (Kind.BLOCKED, Kind.FROZEN, Kind.SATURATED, Kind.NO_TUMOUR)
@@ -56,6 +66,11 @@ def during(faults: tuple[Fault, ...], kind: Kind, time_s: ArrayLike, view: str |
         if fault.kind is kind and fault.view in (None, view):
             present |= (fault.start_s <= times) & (times < fault.end_s)
     return present
+
+
+def last_live(faults: tuple[Fault, ...], kind: Kind, time_s: Floats) -> NDArray[np.int64]:
+    """For each sample, the number of the one that a signal still shows if this kind of fault freezes it."""
+    return np.maximum.accumulate(np.arange(len(time_s)) * ~during(faults, kind, time_s))
 
 
 def cough_mm(faults: tuple[Fault, ...], time_s: Floats) -> Floats:

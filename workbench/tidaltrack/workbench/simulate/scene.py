@@ -2,11 +2,14 @@
 
 The tumour is ray cast at its exact position for every image, so the truth is exact. The rest is cast once
 into slabs, which each image warps by a smooth field: the lung stretches from its apex, and the ribs rise.
+A view on the gantry is cast afresh every few degrees, and its slabs slide past each other for the rest of the turn.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
+from typing import Self
 
 import cv2
 import numpy as np
@@ -14,7 +17,7 @@ from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.protocol.geometry import Floats, View
+from tidaltrack.protocol.geometry import Floats, Pose, View
 from tidaltrack.runtime.backends import Image
 from tidaltrack.trainer.drr.body import body_only
 from tidaltrack.trainer.drr.raycast import line_integrals, slab_integrals
@@ -24,7 +27,10 @@ from tidaltrack.workbench.simulate.conditions import Posture
 
 CELL_MM = 0.75  # between rays at the isocentre: finer than a planning CT
 _BORDER_MM = 30.0  # cast beyond the panel, for anatomy that moves into view
-_BONE_SLABS, _SOFT_SLABS = 3, 5
+_SLABS = 3, 5  # of bone, and of the organs
+# Slabs some 30 mm thick, turned by at most 2°, put nothing more than about 0.5 mm from its place.
+_CAST_EVERY_DEG, _TURNING_SLABS = 4, (14, 14)
+_TURNING_CELL_VOXELS = 0.75  # so many casts can afford no more detail than the CT has
 _STRETCH_MM = 150.0  # the lung is still this far above the tumour, and moves more below it
 _DRAG_MM = 100.0  # sideways from the tumour, its motion fades over this distance
 _RIBS_FOLLOW = -0.12
@@ -33,8 +39,18 @@ _RIBS_FOLLOW = -0.12
 @dataclass(frozen=True)
 class _Slab:
     integrals: Image
-    cells_per_mm: Floats  # 2×3: how far a movement in the room carries this slab across the image
+    middle_mm: Floats  # where it crosses the ray through the tumour
     follows: Image  # the share of the tumour's motion that each part of it makes
+
+
+@dataclass(frozen=True)
+class _Cast:
+    """All but the tumour, from one direction."""
+
+    gantry_deg: float
+    grid: "_Grid"
+    cells: tuple[Image, Image]  # where the grid's cells lie in the slabs, which have a border
+    slabs: list[_Slab]
 
 
 class Scene:
@@ -49,56 +65,78 @@ class Scene:
         self.headwards = patient.room_axes[:, 2]
         self._room_axes = Rotation.from_euler("xyz", posture.turn_deg, degrees=True).as_matrix() @ patient.room_axes
         for name, view in room.items():
-            pixel = view.pixel_from_room(self.planned_mm)
-            if not np.all((pixel >= 0) & (pixel < view.shape[::-1])):
+            if not any(view.posed(Pose(gantry_deg)).shows(self.planned_mm) for gantry_deg in range(360)):
                 raise InputError(f"The target lies outside the image of view {name}. Check the isocentre and the room.")
 
-        tissues = split(body_only(phase.hu, phase.target.centroid_mm()), phase.target)
-        organs = replace(tissues.soft, values=tissues.soft.values + tissues.lung.values)
-        self._tumour = tissues.tumour
-        self._grids = {name: _Grid(view) for name, view in room.items()}
-        self._slabs = {
-            name: self._cast(grid, tissues.bone, _BONE_SLABS, bone=True) + self._cast(grid, organs, _SOFT_SLABS)
-            for name, grid in self._grids.items()
-        }
+        tissues = split(body_only(phase.hu, self._centroid_patient_mm), phase.target)
+        self._bone, self._tumour = tissues.bone, tissues.tumour
+        self._organs = replace(tissues.soft, values=tissues.soft.values + tissues.lung.values)
+        self._turning_cell_mm = max(CELL_MM, _TURNING_CELL_VOXELS * float(np.cbrt(phase.hu.spacing_mm.prod())))
+        self._casts: dict[str, _Cast] = {}  # only the latest of each view
 
-    def image(self, view: str, breath_mm: ArrayLike, couch_mm: ArrayLike = (0, 0, 0), tumour: bool = True) -> Image:
+    def image(
+        self,
+        view: str,
+        breath_mm: ArrayLike,
+        couch_mm: ArrayLike = (0, 0, 0),
+        gantry_deg: float = 0.0,
+        tumour: bool = True,
+    ) -> Image:
         """Line integrals over the whole panel, with the tumour at `planned_mm + couch_mm + breath_mm`."""
-        grid = self._grids[view]
+        cast, posed = self._cast_near(view, gantry_deg), self.room[view].posed(Pose(gantry_deg))
+        grid, fine = _Grid(posed, cast.grid.shape), _Grid.of(posed, CELL_MM)
         body_mm, stretch_mm = couch_mm + self._skeleton_mm, breath_mm - self._skeleton_mm
         total = np.zeros(grid.shape, np.float32)
-        for slab in self._slabs[view]:
-            rigid, stretch = (slab.cells_per_mm @ body_mm).tolist(), (slab.cells_per_mm @ stretch_mm).tolist()
-            u, v = (cv2.addWeighted(grid.cells[i], 1, slab.follows, -stretch[i], -rigid[i]) for i in (0, 1))
+        for slab in cast.slabs:
+            middle = grid.cell_from_room(slab.middle_mm)
+            cells_per_mm = (grid.cell_from_room(slab.middle_mm + np.eye(3)) - middle).T
+            turned = middle - cast.grid.cell_from_room(slab.middle_mm)
+            rigid, stretch = (cells_per_mm @ body_mm + turned).tolist(), (cells_per_mm @ stretch_mm).tolist()
+            u, v = (cv2.addWeighted(cast.cells[i], 1, slab.follows, -stretch[i], -rigid[i]) for i in (0, 1))
             total += cv2.remap(slab.integrals, u, v, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+        total = np.asarray(cv2.resize(total, fine.shape[::-1], interpolation=cv2.INTER_CUBIC), np.float32).clip(0)
         if tumour:
-            self._add_tumour(total, grid, np.add(couch_mm, breath_mm))
+            self._add_tumour(total, fine, np.add(couch_mm, breath_mm))
         return total
 
     def _add_tumour(self, total: Image, grid: "_Grid", shift_mm: Floats) -> None:
         corners = grid.cell_from_room(self._corners_mm(self._tumour) + shift_mm)
-        left, top = np.maximum(np.floor(corners.min(axis=0)), 0).astype(int)
-        right, bottom = np.maximum(np.ceil(corners.max(axis=0)) + 1, 0).astype(int)
-        rays = grid.rays[grid.inner][top:bottom, left:right] @ self._room_axes
+        ends = [np.floor(corners.min(axis=0)), np.ceil(corners.max(axis=0)) + 1]
+        (left, top), (right, bottom) = np.clip(ends, 0, grid.shape[::-1]).astype(int)
+        rays = grid.rays(range(top, bottom), range(left, right)) @ self._room_axes
         if rays.size:
             source = self._patient_from_room(grid.view.source_mm - shift_mm)
             total[top:bottom, left:right] += line_integrals(self._tumour, source, rays)
 
-    def _cast(self, grid: "_Grid", mu: Volume, count: int, bone: bool = False) -> list[_Slab]:
+    def _cast_near(self, name: str, gantry_deg: float) -> _Cast:
+        view = self.room[name]
+        cast_deg = _CAST_EVERY_DEG * round(gantry_deg / _CAST_EVERY_DEG) if view.on_gantry else 0
+        if name not in self._casts or self._casts[name].gantry_deg != cast_deg:
+            cell_mm, counts = (self._turning_cell_mm, _TURNING_SLABS) if view.on_gantry else (CELL_MM, _SLABS)
+            grid, border = _Grid.of(view.posed(Pose(cast_deg)), cell_mm), round(_BORDER_MM / cell_mm)
+            rays = grid.rays(*(range(-border, size + border) for size in grid.shape))
+            slabs = [
+                *self._slabs(grid, rays, border, self._bone, counts[0]),
+                *self._slabs(grid, rays, border, self._organs, counts[1]),
+            ]
+            v, u = np.indices(grid.shape, np.float32) + np.float32(border)
+            self._casts[name] = _Cast(cast_deg, grid, (u, v), slabs)
+        return self._casts[name]
+
+    def _slabs(self, grid: "_Grid", rays: Floats, border: int, mu: Volume, count: int) -> Iterator[_Slab]:
         source = grid.view.source_mm
-        to_tumour_mm = np.linalg.norm(self.planned_mm - source)
-        ahead = (self.planned_mm - source) / to_tumour_mm
+        ahead = (self.planned_mm - source) / np.linalg.norm(self.planned_mm - source)
         corners = self._corners_mm(mu) - source
         edges_mm = np.linspace(max((corners @ ahead).min(), 1), np.linalg.norm(corners, axis=1).max(), count + 1)
-        integrals = slab_integrals(mu, self._patient_from_room(source), grid.rays @ self._room_axes, edges_mm)
-        slabs = []
+        integrals = slab_integrals(mu, self._patient_from_room(source), rays @ self._room_axes, edges_mm)
         for slab, distance_mm in zip(integrals, (edges_mm[:-1] + edges_mm[1:]) / 2, strict=True):
-            middle = source + distance_mm * ahead
-            cells_per_mm = (grid.cell_from_room(middle + np.eye(3)) - grid.cell_from_room(middle)).T
-            points_mm = source + distance_mm * grid.rays[grid.inner]
-            follows = np.full(grid.shape, _RIBS_FOLLOW) if bone else self._organs_follow(points_mm)
-            slabs.append(_Slab(slab, cells_per_mm, follows.astype(np.float32)))
-        return slabs
+            if not slab.any():
+                continue
+            if mu is self._bone:
+                follows = np.full(grid.shape, _RIBS_FOLLOW)
+            else:
+                follows = self._organs_follow(source + distance_mm * rays[border:-border, border:-border])
+            yield _Slab(slab, source + distance_mm * ahead, follows.astype(np.float32))
 
     def _organs_follow(self, points_mm: Floats) -> Floats:
         left, back, head = np.moveaxis((points_mm - self.planned_mm) @ self._room_axes, -1, 0)
@@ -114,18 +152,23 @@ class Scene:
         return np.asarray((corners - self._centroid_patient_mm) @ self._room_axes.T + self.planned_mm)
 
 
+@dataclass(frozen=True)
 class _Grid:
-    """Cells that cover a panel edge to edge, and a ray for each of them and for a border around them."""
+    """Cells that cover a panel edge to edge."""
 
-    def __init__(self, view: View) -> None:
-        self.view = view
-        rows, columns = self.shape = tuple(round(size * view.mm_per_px / CELL_MM) for size in view.shape)
-        self._cell_px = np.array(view.shape[::-1]) / (columns, rows)
-        border = round(_BORDER_MM / CELL_MM)
-        self.inner = slice(border, -border), slice(border, -border)
-        v, u = np.indices((rows + 2 * border, columns + 2 * border), np.float32)
-        self.cells = u[self.inner].copy(), v[self.inner].copy()  # where the panel's cells lie in the bordered image
-        self.rays = view.ray_from_pixel((np.dstack([u, v]) - border + 0.5) * self._cell_px - 0.5)
+    view: View
+    shape: tuple[int, ...]
+
+    @classmethod
+    def of(cls, view: View, cell_mm: float) -> Self:
+        return cls(view, tuple(round(size * view.mm_per_px / cell_mm) for size in view.shape))
+
+    @cached_property
+    def _cell_px(self) -> Floats:
+        return np.divide(self.view.shape, self.shape)[::-1]
+
+    def rays(self, rows: range, columns: range) -> Floats:
+        return self.view.ray_from_pixel((np.dstack(np.meshgrid(columns, rows)) + 0.5) * self._cell_px - 0.5)
 
     def cell_from_room(self, point_mm: Floats) -> Floats:
         return np.asarray((self.view.pixel_from_room(point_mm) + 0.5) / self._cell_px - 0.5)

@@ -11,14 +11,15 @@ import tifffile
 from numpy.typing import ArrayLike
 
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.protocol.geometry import Floats
+from tidaltrack.protocol.geometry import Floats, Pose
 from tidaltrack.protocol.output import whole_folder
 from tidaltrack.runtime.events import Pixels
 from tidaltrack.workbench.files.traces import AXES
 from tidaltrack.workbench.simulate.breathing import Breathing
 from tidaltrack.workbench.simulate.conditions import Conditions, sample_times
 from tidaltrack.workbench.simulate.detector import Detector
-from tidaltrack.workbench.simulate.faults import Kind, cough_mm, during
+from tidaltrack.workbench.simulate.faults import Kind, cough_mm, during, last_live
+from tidaltrack.workbench.simulate.gantry import reported_deg
 from tidaltrack.workbench.simulate.scene import Scene
 
 MARKER_HZ = 25.0
@@ -78,6 +79,7 @@ def write_session(
     on_progress: Callable[[float], None] = lambda share: None,
 ) -> SessionFiles:
     """The rehearsal is written only if the breathing has MIN_REHEARSAL_S before the session."""
+    conditions.check_views(scene.room)
     rng, time_s = np.random.default_rng(conditions.seed), conditions.frame_times_s
 
     def breath_mm(at_s: Floats) -> Floats:
@@ -91,7 +93,11 @@ def write_session(
                 for done, frame in enumerate(_frames(scene, view, breath_mm(time_s), conditions, rng), start=1):
                     stack.write(frame, contiguous=True, photometric="minisblack")
                     on_progress((index + done / len(time_s)) / len(scene.room))
-        _write_trace(files.frame_times, time_s)
+        if conditions.gantry:
+            angle_deg = reported_deg(conditions.gantry.at(time_s), time_s, conditions.faults, scene.room)
+            _write_trace(files.frame_times, time_s, angle_deg, ["gantry_deg"])
+        else:
+            _write_trace(files.frame_times, time_s)
         _write_trace(files.markers, *_markers(breathing, conditions, rng), ["chest_mm"])
         # At every exposure, and often enough between sparse ones to judge a forecast.
         truth_s = sample_times(conditions.frame_rate * math.ceil(10 / conditions.frame_rate), 0, conditions.seconds)
@@ -104,15 +110,25 @@ def write_session(
 def _frames(
     scene: Scene, view: str, breath_mm: Floats, conditions: Conditions, rng: np.random.Generator
 ) -> Iterator[Pixels]:
-    geometry, faults = scene.room[view], conditions.faults
-    first = scene.image(view, breath_mm[0], conditions.shift_mm)
-    detector = Detector(geometry, first, geometry.pixel_from_room(scene.planned_mm), conditions.dose, rng)
+    geometry, faults, times_s = scene.room[view], conditions.faults, conditions.frame_times_s
+    angles_deg = conditions.gantry.at(times_s) if conditions.gantry else np.zeros(len(times_s))
+
+    def target_px(gantry_deg: float) -> Floats:
+        return geometry.posed(Pose(gantry_deg)).pixel_from_room(scene.planned_mm)
+
+    first = scene.image(view, breath_mm[0], conditions.shift_mm, angles_deg[0])
+    detector = Detector(geometry, first, target_px(angles_deg[0]), conditions.dose, rng)
     frame = None
-    for time_s, offset_mm in zip(conditions.frame_times_s, breath_mm, strict=True):
+    for time_s, offset_mm, gantry_deg in zip(times_s, breath_mm, angles_deg, strict=True):
         now = {kind for kind in Kind if during(faults, kind, time_s, view)}
         if frame is None or Kind.FROZEN not in now:
-            image = scene.image(view, offset_mm, conditions.shift_mm, tumour=Kind.NO_TUMOUR not in now)
-            frame = detector.expose(image, math.prod(_OUTPUT.get(kind, 1.0) for kind in now))
+            image = scene.image(view, offset_mm, conditions.shift_mm, gantry_deg, tumour=Kind.NO_TUMOUR not in now)
+            frame = detector.expose(
+                image,
+                output=math.prod(_OUTPUT.get(kind, 1.0) for kind in now),
+                beam_scatter=conditions.beam_scatter if time_s >= conditions.beam_from_s else 0,
+                follow_px=target_px(gantry_deg) if geometry.on_gantry else None,
+            )
         yield frame
 
 
@@ -120,9 +136,8 @@ def _markers(breathing: Breathing, conditions: Conditions, rng: np.random.Genera
     time_s, faults = sample_times(MARKER_HZ, 0, conditions.seconds), conditions.faults
     chest_mm = _MARKER_OFFSET_MM + _MARKER_GAIN * (breathing.chest_mm(time_s) - cough_mm(faults, time_s))
     chest_mm += rng.normal(0, _MARKER_NOISE_MM, len(time_s))
-    last_live = np.maximum.accumulate(np.arange(len(time_s)) * ~during(faults, Kind.MARKERS_FROZEN, time_s))
     arrives = ~during(faults, Kind.MARKERS_LOST, time_s)
-    return time_s[arrives], chest_mm[last_live][arrives]
+    return time_s[arrives], chest_mm[last_live(faults, Kind.MARKERS_FROZEN, time_s)][arrives]
 
 
 def _write_rehearsal(files: SessionFiles, scene: Scene, breathing: Breathing, rng: np.random.Generator) -> None:
@@ -136,7 +151,8 @@ def _write_rehearsal(files: SessionFiles, scene: Scene, breathing: Breathing, rn
 
 def _write_trace(path: Path, time_s: Floats, values: ArrayLike = (), names: Sequence[str] = ()) -> None:
     table = np.column_stack([time_s, np.reshape(values, (len(time_s), len(names)))])
-    np.savetxt(path, table, "%.4f", ",", header=",".join(["time_s", *names]), comments="")
+    cells = np.where(np.isnan(table), "", np.char.mod("%.4f", table))
+    np.savetxt(path, cells, "%s", ",", header=",".join(["time_s", *names]), comments="")
 
 
 def _require_space(folder: Path, size: int) -> None:
