@@ -60,6 +60,8 @@ class Chart:
     marks: list[Mark] = field(default_factory=list)
     lanes: list[str] = field(default_factory=list)  # names in place of the y axis's numbers
     legend: bool = True
+    x_step: float = 0  # between ticks; 0 chooses one
+    y_step: float = 0
 
     def __post_init__(self) -> None:
         if not self.x_range[1] > self.x_range[0]:
@@ -79,13 +81,14 @@ class Chart:
 
     @property
     def x_ticks(self) -> list[tuple[float, str]]:
-        return [(float(self.across(at)), _label(at)) for at in _ticks(self.x_range, (self.right - self.left) / 55)]
+        ticks = _ticks(self.x_range, (self.right - self.left) / 55, self.x_step)
+        return [(float(self.across(at)), _label(at)) for at in ticks]
 
     @property
     def y_ticks(self) -> list[tuple[float, str]]:
         if self.lanes:
             return [(self.top + LANE * (index + 0.5), name) for index, name in enumerate(self.lanes)]
-        return [(float(self.down(at)), _label(at)) for at in _ticks(self.y_range, self.plot_height / 14)]
+        return [(float(self.down(at)), _label(at)) for at in _ticks(self.y_range, self.plot_height / 14, self.y_step)]
 
     def across(self, x: ArrayLike) -> Floats:
         return np.asarray(np.interp(np.asarray(x, float), self.x_range, (self.left, self.right)).round(1))
@@ -172,10 +175,10 @@ def extent(arrays: Sequence[ArrayLike], padding: float = 0.08) -> Range:
     return low - room, high + room
 
 
-def _ticks(limits: Range, most: float) -> Floats:
+def _ticks(limits: Range, most: float, step: float) -> Floats:
     rough = (limits[1] - limits[0]) / most
     decade = 10 ** math.floor(math.log10(rough))
-    step = next(decade * factor for factor in (1, 2, 5, 10) if decade * factor >= rough)
+    step = step or next(decade * factor for factor in (1, 2, 5, 10) if decade * factor >= rough)
     return np.asarray(np.arange(math.ceil(limits[0] / step), math.floor(limits[1] / step) + 1) * step, float)
 
 

@@ -2,13 +2,17 @@
 
 import io
 from array import array
-from dataclasses import dataclass, field, replace
+from collections.abc import Set
+from dataclasses import dataclass, field, fields, replace
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tidaltrack.protocol.decision import LIFETIME_NS
+from tidaltrack.protocol.decision import LIFETIME_NS, Hold
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats, Point
 from tidaltrack.protocol.messages import Beam, Counters, Published
@@ -16,6 +20,7 @@ from tidaltrack.runtime.events import CouchMoved
 from tidaltrack.runtime.recording.items import Closing
 from tidaltrack.runtime.recording.reader import read_recording
 from tidaltrack.runtime.settings import Settings, Window
+from tidaltrack.workbench.evaluate.accuracy import share
 from tidaltrack.workbench.evaluate.timeline import Timeline
 from tidaltrack.workbench.files.table import Table
 from tidaltrack.workbench.files.traces import AXES, Trace, read_positions
@@ -47,6 +52,42 @@ class History:
     def began(self) -> datetime | None:
         return datetime.fromtimestamp(self.origin_s, UTC) if self.origin_s else None
 
+    @property
+    def error_mm(self) -> Floats:
+        """Of each row's position, in 3D. NaN without a truth."""
+        true_mm = self.truth.at(self.track.time_s) if self.truth else np.nan
+        return np.asarray(np.linalg.norm(self.track.position_mm - true_mm, axis=1))
+
+    @property
+    def bound_held(self) -> float:
+        """The share of positions that lay within their own bound of the truth."""
+        spare_mm = self.track.position_uncertainty_mm - self.error_mm
+        return share(spare_mm[np.isfinite(spare_mm)] >= 0)
+
+    @cached_property
+    def depth_known_s(self) -> float:
+        """When the wait for depth that a gantry's session opens with ended. Without such an end, the first exposure."""
+        track, unknown = self.track, self.held_for({Hold.DEPTH_UNKNOWN})
+        known_s = track.time_s[np.isfinite(track.position_mm).all(axis=1) & ~unknown].min(initial=np.inf)
+        waited = np.isfinite(known_s) and unknown[track.time_s < known_s].any()
+        # No time with an open gate is ever left out of a figure.
+        opened = self.timeline.gate[self.timeline.start_s < known_s].any()
+        return float(known_s if waited and not opened else track.time_s[0])
+
+    @property
+    def learned_depth(self) -> bool:
+        return bool(self.depth_known_s > self.track.time_s[0])
+
+    def since(self, start_s: float) -> "History":
+        first = int(np.searchsorted(self.track.time_s, start_s))
+        columns = (each.name for each in fields(Track) if each.name not in ("hints", "setup"))
+        track = replace(self.track, **{name: _from_row(getattr(self.track, name), first) for name in columns})
+        return replace(self, track=track, timeline=self.timeline.since(start_s))
+
+    def held_for(self, reasons: Set[str]) -> NDArray[np.bool_]:
+        """Whether each row has any of these."""
+        return np.array([not reasons.isdisjoint(each) for each in self.track.reasons])
+
     def tumour_at(self, time_s: Floats) -> Floats:
         """The truth if there is one, else the tracked position; NaN where it is not known."""
         known = np.isfinite(self.track.position_mm).all(axis=1)
@@ -62,6 +103,10 @@ def read_history(source: Path, truth: Path | None = None, planned_mm: Point | No
             raise InputError(f"{source} says what position was planned. Leave out --planned.")
         history = replace(history, planned_mm=planned_mm)
     return _with_truth(history, truth) if truth else history
+
+
+def _from_row(column: Any, first: int) -> Any:
+    return {view: each[first:] for view, each in column.items()} if isinstance(column, dict) else column[first:]
 
 
 def _from_first_exposure(track: Track) -> tuple[Track, float]:

@@ -1,7 +1,7 @@
 """What the gate did and for how long, so that every share is one of time and not of rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Self
 
 import numpy as np
@@ -70,6 +70,11 @@ class Timeline:
     @property
     def open_s(self) -> float:
         return float(self.duration_s[self.gate].sum())
+
+    def since(self, start_s: float) -> Self:
+        """From the stretch that is in force at this time."""
+        kept = slice(max(0, int(np.searchsorted(self.start_s, start_s, "right")) - 1), None)
+        return type(self)(*(getattr(self, each.name)[kept] for each in fields(self)))
 
     def spans(self, flags: ArrayLike) -> Floats:
         """(start, end) of each unbroken run of flagged stretches."""

@@ -11,11 +11,12 @@ from tidaltrack.workbench.evaluate.charts import Chart, Series, broken, extent, 
 from tidaltrack.workbench.evaluate.history import History
 from tidaltrack.workbench.evaluate.motion import ForecastErrors
 from tidaltrack.workbench.evaluate.page import UNKNOWN, Part, Section, Table, Text, Tile, Tiles, figure, percent
-from tidaltrack.workbench.evaluate.report.words import AXIS_NAMES, TIME, reference, short_name
+from tidaltrack.workbench.evaluate.report.words import AXIS_NAMES, TIME, UNSEEN, reference, short_name
 
 MODES = {
     Mode.STEREO: "from two views",
     Mode.ONE_VIEW: "from one view and the learned motion",
+    Mode.GANTRY: "from one turning view and the learned motion",
     Mode.MARKERS: "from the markers",
 }
 
@@ -58,13 +59,40 @@ def against_truth(history: History) -> Section:
         + [figure(value, signed=name != "3D") for value in (each.p5, each.median, each.p95, each.p99, each.worst)]
         for name, each in zip([*AXIS_NAMES, "3D"], [*found.axes_mm, found.distance_mm], strict=True)
     ]
-    distance_mm = np.linalg.norm(track.position_mm - true_mm, axis=1)
     series = [
-        Series("Error", *broken(track.time_s, distance_mm)),
+        Series("Error", *broken(track.time_s, history.error_mm)),
         Series("1 mm", history.timeline.span_s, [1, 1], "black", "dashed"),
     ]
     header = ["Tracked − true (mm)", "Mean", "SD", "RMS", "5th", "Median", "95th", "99th", "Worst"]
-    return Section(title, [Tiles(tiles), _from_zero(history, series, "3D error (mm)"), Table(header, rows)])
+    parts: list[Part] = [Tiles(tiles)]
+    if (unseen := history.held_for(UNSEEN)).any():
+        rest = accuracy(track.position_mm[~unseen], true_mm[~unseen])
+        words = (
+            f"{unseen.sum():,} exposures were at angles where the tumour is hidden or off the panel. Without them, "
+            f"{percent(rest.within_1mm)} are within 1 mm and {percent(rest.within_2mm)} within 2 mm."
+        )
+        parts.append(Text(words))
+    return Section(title, [*parts, _from_zero(history, series, "3D error (mm)"), Table(header, rows)])
+
+
+def bound(history: History) -> Section:
+    title, track = "The position's bound", history.track
+    if np.isnan(track.position_uncertainty_mm).all():
+        return Section(title, [])
+    judged = track.time_s >= history.depth_known_s
+    size = spread(track.position_uncertainty_mm[judged])
+    words = (
+        "Each position claims to be within this radius of the tumour 95% of the time. With one view it is mostly "
+        f"depth. {'Once depth was learned, its' if history.learned_depth else 'Its'} median was "
+        f"{figure(size.median, 'mm')}, and its largest {figure(size.worst, 'mm')}."
+    )
+    if np.isfinite(history.bound_held):
+        words += f" It held for {percent(history.bound_held)} of all positions."
+    series = [
+        Series("95% bound", *broken(track.time_s, track.position_uncertainty_mm), "purple"),
+        Series("Error", *broken(track.time_s, history.error_mm)),
+    ]
+    return Section(title, [Text(words), _from_zero(history, series, "3D (mm)")])
 
 
 def exposures(history: History) -> Section:
@@ -86,7 +114,7 @@ def exposures(history: History) -> Section:
         rows.append([view, rejected or UNKNOWN, *used, figure(confidence.median), figure(confidence.p5)])
     header = [
         "View",
-        "Frames not believed",
+        "Frames not used",
         "Frames",
         "Tumour seen",
         "Of exposures",

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tidaltrack.protocol.decision import Hold
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Point
 from tidaltrack.workbench.evaluate.accuracy import accuracy, share, spread
@@ -11,13 +12,14 @@ from tidaltrack.workbench.evaluate.gating import FAR_OUTSIDE_MM, Delivery, judge
 from tidaltrack.workbench.evaluate.history import History, read_history
 from tidaltrack.workbench.evaluate.motion import Baseline, ForecastErrors, baseline, forecast_errors
 from tidaltrack.workbench.evaluate.page import UNKNOWN, Section, Text, Tile, Tiles, Tone, figure, percent, write_page
-from tidaltrack.workbench.evaluate.report import beam, breathing, quality
-from tidaltrack.workbench.evaluate.report.words import duration, reason_words
+from tidaltrack.workbench.evaluate.report import beam, breathing, gantry, quality
+from tidaltrack.workbench.evaluate.report.words import UNSEEN, duration, reason_words
 from tidaltrack.workbench.evaluate.timeline import time_outside
 
 # Past these the report draws the eye. They are not clinical tolerances.
 NOTABLE_OUTSIDE = 0.1
 NOTABLE_SHIFT_MM = 2.0
+NOTABLE_BOUND_HELD = 0.9
 MAX_HINTS = 4
 
 
@@ -25,26 +27,29 @@ def write_report(source: Path, out: Path, truth: Path | None = None, planned_mm:
     """Returns the headline figures and the findings, a line each."""
     if out.resolve() in [path.resolve() for path in (source, truth) if path]:
         raise InputError(f"The report would replace its own input, {out}. Name another file for --out.")
-    history = read_history(source, truth, planned_mm)
+    whole = read_history(source, truth, planned_mm)
+    history = whole.since(whole.depth_known_s) if whole.learned_depth else whole
     track, planned_mm = history.track, history.planned_mm
     delivery = judge(history, planned_mm, history.settings.window, history.timeline.gate) if planned_mm else None
     errors, drift = forecast_errors(history), baseline(track.time_s, track.position_mm)
-    tiles, findings = _tiles(history, delivery, errors, drift), _findings(history, delivery)
+    tiles, findings = _tiles(history, delivery, errors, drift), [*_findings(whole, delivery), *_depth_findings(whole)]
     sections = [
         Section("At a glance", [Tiles(tiles), *findings]),
         breathing.motion(history, delivery),
         breathing.drift(history, drift),
-        beam.holds(history),
+        beam.holds(whole),
+        gantry.by_angle(whole),
         beam.whereabouts(history, delivery),
         beam.windows(history),
         quality.forecast(history, errors),
         quality.against_truth(history),
-        quality.exposures(history),
-        quality.latency(history),
+        quality.bound(whole),
+        quality.exposures(whole),
+        quality.latency(whole),
     ]
     began = f", begun {history.began:%Y-%m-%d %H:%M:%S} UTC" if history.began else ""
     subtitle = f"{source.name}{began}" + (f", against the truth in {truth.name}" if truth else "")
-    write_page(out, "Session report", subtitle, [each for each in sections if each.parts], _facts(history))
+    write_page(out, "Session report", subtitle, [each for each in sections if each.parts], _facts(whole))
     return [f"{tile.label}: {tile.value} ({tile.detail})" for tile in tiles] + [finding.text for finding in findings]
 
 
@@ -118,9 +123,30 @@ def _findings(history: History, delivery: Delivery | None) -> list[Text]:
     if not timeline.gate.any():
         why = reason_words(next(iter(timeline.holds())))
         findings.append(Text(f"The gate never opened. The main reason: {why[0].lower()}{why[1:]}.", "warn"))
+    if history.bound_held < NOTABLE_BOUND_HELD:
+        findings.append(Text(f"The position's 95% bound held only {percent(history.bound_held)} of the time.", "warn"))
     findings += [Text(hint, "warn") for hint in track.hints[:MAX_HINTS]]
     if (correction := breathing.last_correction(history)) and np.linalg.norm(correction[0]) > NOTABLE_SHIFT_MM:
         findings.append(Text(f"Exhalation was off the planned position. {correction[1]}", "warn"))
     if history.planned_mm is None:
         findings.append(Text("The planned position is not known. Give --planned X,Y,Z to judge the gate.", "warn"))
     return findings + [Text(note, "warn") for note in history.notes]
+
+
+def _depth_findings(history: History) -> list[Text]:
+    """What one turning view costs, even in a sound session."""
+    timeline, findings = history.timeline.since(history.depth_known_s), []
+    if history.learned_depth:
+        words = (
+            f"Depth was learned in the first {duration(history.depth_known_s - history.track.time_s[0])}, with the "
+            "beam held. The figures of motion, beam, forecast and accuracy begin after that."
+        )
+        findings.append(Text(words))
+    for reasons, cause in [
+        ({Hold.DEPTH_UNKNOWN}, "the tumour's depth was not known well enough"),
+        (UNSEEN, "the gantry was at angles where the tumour is hidden or off the panel"),
+    ]:
+        if held_s := timeline.duration_s[[not reasons.isdisjoint(each) for each in timeline.reasons]].sum():
+            then = "After that, the" if history.learned_depth else "The"
+            findings.append(Text(f"{then} beam was held for {duration(held_s)} because {cause}.", "warn"))
+    return findings

@@ -1,6 +1,7 @@
 """The wording that the report's sections share."""
 
 from tidaltrack.protocol.decision import Hold
+from tidaltrack.workbench.evaluate.charts import Colour
 from tidaltrack.workbench.evaluate.history import History
 from tidaltrack.workbench.evaluate.page import UNKNOWN, figure
 from tidaltrack.workbench.evaluate.timeline import PAUSE, UNNAMED
@@ -8,6 +9,17 @@ from tidaltrack.workbench.files.track import NO_DECISION
 
 TIME = "Time (s)"
 AXIS_NAMES = ("x, lateral", "y, longitudinal", "z, vertical")
+
+UNSEEN = frozenset({Hold.OUT_OF_VIEW, Hold.BLIND_SECTOR})  # at angles that were known before the session
+# Holds that a sound session has. The others are faults.
+ROUTINE: dict[str, Colour] = {
+    Hold.OUTSIDE_WINDOW: "grey",
+    Hold.LEARNING: "grey",
+    Hold.DEPTH_UNKNOWN: "grey",
+    PAUSE: "grey",
+    Hold.RECOVERING: "orange",
+    **dict.fromkeys(UNSEEN, "purple"),
+}
 
 _REASONS = {
     **{str(hold): hold.words for hold in Hold},
