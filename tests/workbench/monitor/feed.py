@@ -3,6 +3,7 @@
 import time
 
 import numpy as np
+from msgspec.structs import replace
 
 from tests.spot import IDENTITY, ROOM
 from tidaltrack.protocol import messages as m
@@ -12,6 +13,12 @@ from tidaltrack.protocol.manifest import SearchArea, TrainedView, Verdict
 
 # A cell is 0.8 mm at the isocentre, which is at pixel (111.5, 95.5) and so at cell (45.5, 32.5).
 VIEW = TrainedView(ROOM["a"], SearchArea(20, 30, 2, (60, 80)), Verdict(True, 1.0, 0.1, 0.2, 0.0))
+TURNING = replace(
+    VIEW,
+    geometry=replace(VIEW.geometry, on_gantry=True),
+    area_centre_mm=(0, 0, 0),
+    sectors=(VIEW.verdict, VIEW.verdict, Verdict(False, 0.1, 3.0, 9.0, 0.0), None),
+)
 
 
 def published(session="first", identity=IDENTITY, time_ns=None, **fields):
@@ -28,15 +35,15 @@ def published(session="first", identity=IDENTITY, time_ns=None, **fields):
     )
 
 
-def status(session="first", problem=""):
+def status(session="first", problem="", view=VIEW, planned_mm=(0, 0, 0)):
     loaded = m.Loaded(
         session=session,
         identity=IDENTITY,
         bundle="b0",
-        planned_mm=(0, 0, 0),
+        planned_mm=planned_mm,
         window_mm=3.0,
         lead_ms=400,
-        views={"a": VIEW},
+        views={"a": view},
     )
     return m.Status(
         sent_ns=0,
@@ -49,6 +56,7 @@ def status(session="first", problem=""):
     )
 
 
-def preview(time_ns, session="first"):
-    header = m.PreviewHeader(view="a", time_ns=time_ns, rows=120, columns=160, session=session, left_px=20, top_px=30)
+def preview(time_ns, session="first", left_px=20, **pose):
+    place = {"rows": 120, "columns": 160, "left_px": left_px, "top_px": 30}
+    header = m.PreviewHeader(view="a", time_ns=time_ns, session=session, **place, **pose)
     return Preview(header, np.full((120, 160), 1000, "u2"))

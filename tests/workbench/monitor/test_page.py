@@ -17,7 +17,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.spot import PLANNED_MM, ROOM, spot_frame, write_spot_bundle
-from tests.workbench.monitor.feed import published, status
+from tests.workbench.monitor.feed import TURNING, preview, published, status
 from tidaltrack.protocol.connection import Sender
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.manifest import Identity
@@ -162,6 +162,34 @@ def test_an_open_gate_goes_by_itself_and_a_late_answer_never_shows_it(page):
                 route.fulfill(response=response)
                 late += response.json()["banner"]["state"] == "open"
         assert "open" not in page.locator("body").get_attribute("data-seen")
+
+
+def test_the_dial_shows_the_angle_among_the_sectors_and_the_axes_turn_with_the_image(page):
+    watch = Watch("here")
+
+    def expose(gantry_deg):
+        watch.add(preview(time.time_ns(), gantry_deg=gantry_deg))
+        watch.add(published())
+
+    def side_of_dial(selector):
+        dial, box = (page.locator(f".dial {each}").bounding_box() for each in ("svg", selector))
+        x, y = (box[at] + box[size] / 2 - dial[at] - dial[size] / 2 for at, size in [("x", "width"), ("y", "height")])
+        return np.sign([x, y]).tolist()
+
+    watch.add(published())
+    watch.add(status(view=TURNING))
+    with serving(watch, 0) as url:
+        page.goto(url)
+        for gantry_deg, axes, side in [(10.2, ["x", "y"], [1, -1]), (100, ["y", "z"], [1, 1])]:
+            expose(gantry_deg)
+            expect(page.locator(".dial .angle")).to_have_text(f"{gantry_deg:.0f}°")
+            assert sorted(page.locator(".guides text").all_text_contents()) == axes
+            assert side_of_dial(".needle") == side
+        assert [side_of_dial(".sectors .blind"), side_of_dial(".sectors .off-panel")] == [[-1, 1], [-1, -1]]
+        expose(None)
+        expect(page.locator(".dial .note")).to_have_text("no angle was sent")
+        expect(page.locator(".dial .needle")).to_be_hidden()
+        expect(page.locator(".guides *")).to_have_count(0)
 
 
 def test_text_from_the_daemon_stays_text(page):

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from tests.workbench.monitor.feed import VIEW, preview, published, status
+from tests.workbench.monitor.feed import TURNING, VIEW, preview, published, status
 from tidaltrack.protocol.decision import Decision, Hold, Mode, Sighting
 from tidaltrack.protocol.manifest import Identity
 from tidaltrack.workbench.monitor.banner import banner
 from tidaltrack.workbench.monitor.history import History
-from tidaltrack.workbench.monitor.pictures import backdrop
+from tidaltrack.workbench.monitor.pictures import guides
 from tidaltrack.workbench.monitor.watch import Watch
 
 MS = 1_000_000
@@ -77,21 +77,70 @@ def test_nothing_of_one_session_is_shown_in_the_next():
 
 @pytest.mark.parametrize(("window_mm", "half_cells"), [(4.0, (5, 5)), ((2.0, 4.0, 1.0), (2.5, 5))])
 def test_the_window_is_drawn_around_the_planned_position(window_mm, half_cells):
-    drawn = backdrop(VIEW, (8, 4, 0), window_mm)
+    drawn = guides(VIEW.geometry, VIEW.area, (8, 4, 0), window_mm)
     low, high = np.min(drawn.window, axis=0), np.max(drawn.window, axis=0)
     assert (low + high) / 2 == pytest.approx([45.5 + 10, 32.5 - 5], abs=0.03)
     assert (high - low) / 2 == pytest.approx(half_cells, abs=0.03)
     assert drawn.axes == {"x": (1, 0), "y": (0, -1)}
 
 
-def test_the_figures_cover_the_last_30_seconds_and_a_lasting_fault_is_one_line():
+def test_a_turning_view_is_drawn_for_the_pose_and_the_area_of_each_image():
+    watch = Watch("here")
+    watch.add(published(exposure_ns=MS, sightings=SEEN))
+    watch.add(status(view=TURNING, planned_mm=(0, 4, 8)))
+    watch.add(preview(MS, left_px=30, gantry_deg=-270, isocentre_px=(113.5, 95.5)))
+    news = watch.news(0)
+    shown = news["pictures"]["a"]
+    # At 90° the source is at +x and the columns run down the room. The area is 5 cells on, and the flex 1 back.
+    assert np.mean(shown.guides.window, axis=0) == pytest.approx([45.5 - 10 - 5 + 1, 32.5 - 5], abs=0.03)
+    assert shown.guides.axes == {"y": (0, -1), "z": (-1, 0)}
+    assert (shown.gantry_deg, shown.position) == (90, (5, 30))
+    assert news["setup"]["views"]["a"].sectors == ["clear", "clear", "blind", "off-panel"]
+
+
+@pytest.mark.parametrize(("gantry_deg", "sightings"), [(None, {}), (40, {"a": Sighting(fault=Hold.WRONG_ANGLE)})])
+def test_no_window_is_drawn_for_an_angle_that_is_not_believed(gantry_deg, sightings):
+    watch = Watch("here")
+    watch.add(published(exposure_ns=MS, sightings=sightings))
+    watch.add(status(view=TURNING))
+    watch.add(preview(MS, gantry_deg=gantry_deg))
+    assert watch.news(0)["pictures"]["a"].guides is None
+
+
+@pytest.mark.parametrize(
+    ("hold", "state"),
+    [
+        (Hold.DEPTH_UNKNOWN, "held"),
+        (Hold.BLIND_SECTOR, "held"),
+        (Hold.OUT_OF_VIEW, "held"),
+        (Hold.WRONG_ANGLE, "fault"),
+    ],
+)
+def test_what_a_sound_arc_brings_is_no_fault(hold, state):
+    message, history = published(time_ns=0, reasons=(hold,), sightings={"a": Sighting(fault=hold)}), History()
+    history.add(1, message.decision)
+    assert (banner(message, 0, 0).state, bool(history.faults)) == (state, state == "fault")
+
+
+@pytest.mark.parametrize(("reasons", "in_doubt"), [((Hold.DEPTH_UNKNOWN,), True), ((Hold.OUTSIDE_WINDOW,), False)])
+def test_a_turning_views_position_is_in_doubt_until_depth_is_known(reasons, in_doubt):
+    watch = Watch("here")
+    watch.add(published(mode=Mode.GANTRY, position_uncertainty_mm=4.26, reasons=reasons))
+    watch.add(status(view=TURNING))
+    news = watch.news(0)
+    bound = next(each for each in news["readouts"] if each.label == "Position bound")
+    assert (bound.value, bound.warn, news["samples"][0].in_3d) == ("4.3 mm", in_doubt, not in_doubt)
+
+
+@pytest.mark.parametrize("mode", [Mode.STEREO, Mode.GANTRY])
+def test_the_figures_cover_the_last_30_seconds_and_a_lasting_fault_is_one_line(mode):
     history = History()
     for step in range(401):  # the tumour climbs 1 mm a second; the forecast is 0.5 mm off, but far worse at first
         time_s, coughing = step / 10, 200 <= step < 216
         decision = Decision(
             time_ns=step * 100 * MS,
             sightings=SEEN,
-            mode=Mode.STEREO,
+            mode=mode,
             position_mm=(0, time_s, 0),
             predicted_mm=(0.3 if step > 50 else 9, time_s + 0.4, -0.4),
             gate=step >= 325,

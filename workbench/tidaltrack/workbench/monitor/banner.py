@@ -7,8 +7,11 @@ import msgspec
 from tidaltrack.protocol.decision import LIFETIME_NS, Hold
 from tidaltrack.protocol.messages import MAX_AHEAD_NS, Published
 
-# Holds that come with every session. Any other is a fault.
-ROUTINE = frozenset({Hold.NO_BUNDLE, Hold.LEARNING, Hold.RECOVERING, Hold.COUCH_MOVED, Hold.OUTSIDE_WINDOW})
+# Holds that come with a sound session. Any other is a fault.
+ROUTINE = frozenset(
+    {Hold.NO_BUNDLE, Hold.LEARNING, Hold.RECOVERING, Hold.COUCH_MOVED, Hold.OUTSIDE_WINDOW}
+    | {Hold.DEPTH_UNKNOWN, Hold.OUT_OF_VIEW, Hold.BLIND_SECTOR}
+)
 
 
 class Banner(msgspec.Struct, frozen=True):

@@ -5,7 +5,7 @@ from collections import deque
 import msgspec
 import numpy as np
 
-from tidaltrack.protocol.decision import LIFETIME_NS, Decision, Mode
+from tidaltrack.protocol.decision import LIFETIME_NS, Decision, Hold, Mode
 from tidaltrack.protocol.geometry import Point
 from tidaltrack.workbench.monitor.banner import ROUTINE
 
@@ -18,7 +18,7 @@ class Sample(msgspec.Struct, frozen=True):
     serial: int
     time_s: float
     measured_mm: Point | None  # only at an exposure in which the tumour was seen
-    stereo: bool
+    in_3d: bool
     predicted_mm: Point | None
     gate: str  # open, held or fault
 
@@ -27,6 +27,11 @@ class Fault(msgspec.Struct):
     words: str
     first_s: float
     last_s: float
+
+
+def in_3d(decision: Decision) -> bool:
+    """Whether the images give its position's depth: from two views at once, or from one that has turned enough."""
+    return decision.mode in (Mode.STEREO, Mode.GANTRY) and Hold.DEPTH_UNKNOWN not in decision.reasons
 
 
 class History:
@@ -39,11 +44,13 @@ class History:
         seen = any(sighting.pixel for sighting in decision.sightings.values())
         faults = [reason.words for reason in decision.reasons if reason not in ROUTINE]
         gate = "fault" if faults else "open" if decision.gate else "held"
-        measured_mm, stereo = decision.position_mm if seen else None, decision.mode is Mode.STEREO
-        self.samples.append(Sample(serial, time_s, measured_mm, stereo, decision.predicted_mm, gate))
+        measured_mm = decision.position_mm if seen else None
+        self.samples.append(Sample(serial, time_s, measured_mm, in_3d(decision), decision.predicted_mm, gate))
         while abs(time_s - self.samples[0].time_s) > SPAN_S:
             self.samples.popleft()
-        faults += [f"View {view}: {each.fault.words}" for view, each in decision.sightings.items() if each.fault]
+        for view, each in decision.sightings.items():
+            if each.fault and each.fault not in ROUTINE:
+                faults.append(f"View {view}: {each.fault.words}")
         for words in faults:
             self._note(words, time_s)
 
@@ -56,8 +63,8 @@ class History:
         return float(np.minimum(np.diff(times_s), LIFETIME_NS / 1e9)[is_open].sum() / (times_s[-1] - times_s[0]))
 
     def forecast_error_mm(self, lead_s: float) -> float | None:
-        """The RMS distance of each forecast from where two views then measured the tumour."""
-        measured = np.array(sorted((s.time_s, *s.measured_mm) for s in self.samples if s.measured_mm and s.stereo))
+        """The RMS distance of each forecast from where the tumour was then measured in 3D."""
+        measured = np.array(sorted((s.time_s, *s.measured_mm) for s in self.samples if s.measured_mm and s.in_3d))
         forecast = np.array([(s.time_s + lead_s, *s.predicted_mm) for s in self.samples if s.predicted_mm])
         if not (len(measured) and len(forecast)):
             return None

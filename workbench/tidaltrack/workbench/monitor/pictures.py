@@ -1,15 +1,17 @@
 """One view's image, with what the tracker found in that very image. Points are (u, v) in its cells."""
 
 from itertools import product
+from typing import Literal
 
 import cv2
 import msgspec
 import numpy as np
 
 from tidaltrack.protocol.connection import Preview
-from tidaltrack.protocol.decision import Sighting
-from tidaltrack.protocol.geometry import Floats, Pixel, Point
-from tidaltrack.protocol.manifest import TrainedView
+from tidaltrack.protocol.decision import Hold, Sighting
+from tidaltrack.protocol.geometry import Floats, Pixel, Point, View
+from tidaltrack.protocol.manifest import SearchArea, TrainedView
+from tidaltrack.protocol.messages import Loaded
 from tidaltrack.runtime.imaging.prepare import cells_from_pixels, normalise
 
 IN_PLANE = 0.4  # a room axis is drawn if the image shows this much of its length
@@ -20,49 +22,71 @@ class Backdrop(msgspec.Struct, frozen=True):
 
     shape: tuple[int, int]
     cell_mm: float
+    trackable: bool
+    sectors: list[Literal["clear", "blind", "off-panel"]]  # equal shares of the gantry's turn, from 0°
+
+
+class Guides(msgspec.Struct, frozen=True):
+    """The room, as one image shows it."""
+
     window: list[Pixel]
     axes: dict[str, Pixel]  # where a step along each room axis goes, in units of its length
-    trackable: bool
 
 
 class Picture(msgspec.Struct, frozen=True):
     time_s: float
     grey: bytes  # one for each cell
+    gantry_deg: float | None
+    guides: Guides | None  # None where the direction of the image is in doubt
     position: Pixel | None
     outline: list[Pixel]
     words: str
 
 
-def backdrop(view: TrainedView, planned_mm: Point, window_mm: float | Point) -> Backdrop:
-    def cells(offsets_mm: Floats) -> Floats:
-        return view.area.cell_from_pixel(view.geometry.pixel_from_room(planned_mm + offsets_mm))
+def backdrop(view: TrainedView) -> Backdrop:
+    return Backdrop(
+        view.area.shape,
+        view.geometry.mm_per_px * view.area.binning,
+        view.verdict.trackable,
+        ["off-panel" if verdict is None else "blind" if verdict.blind else "clear" for verdict in view.sectors],
+    )
 
-    cell_mm, planned = view.geometry.mm_per_px * view.area.binning, cells(np.zeros(3))
+
+def guides(view: View, area: SearchArea, planned_mm: Point, window_mm: float | Point) -> Guides:
+    def cells(offsets_mm: Floats) -> Floats:
+        return area.cell_from_pixel(view.pixel_from_room(planned_mm + offsets_mm))
+
     if isinstance(window_mm, tuple):
         corners = cells(np.array(list(product((-1, 1), repeat=3))) * window_mm)
         window = np.asarray(cv2.convexHull(corners.astype(np.float32)), float)[:, 0]
     else:
-        ray = np.subtract(planned_mm, view.geometry.source_mm)
-        across = np.linalg.svd(ray[None]).Vh[1:]
+        across = np.linalg.svd(np.subtract(planned_mm, view.source_mm)[None]).Vh[1:]
         angles = np.linspace(0, 2 * np.pi, 36, endpoint=False)
         window = cells(window_mm * np.column_stack([np.cos(angles), np.sin(angles)]) @ across)
-    steps = _points((cells(np.eye(3)) - planned) * cell_mm)
+    steps = _points((cells(np.eye(3)) - cells(np.zeros(3))) * view.mm_per_px * area.binning)
     axes = {name: step for name, step in zip("xyz", steps, strict=True) if np.hypot(*step) > IN_PLANE}
-    return Backdrop(view.area.shape, cell_mm, _points(window), axes, view.verdict.trackable)
+    return Guides(_points(window), axes)
 
 
-def picture(view: TrainedView, preview: Preview, sighting: Sighting | None) -> Picture:
-    cells = cells_from_pixels(preview.pixels, view.area.binning)
+def picture(loaded: Loaded, preview: Preview, sighting: Sighting | None) -> Picture:
+    header, view = preview.header, loaded.views[preview.header.view]
+    area = msgspec.structs.replace(view.area, left_px=header.left_px, top_px=header.top_px)
+    cells = cells_from_pixels(preview.pixels, area.binning)
     shown = np.log1p(cells) if view.geometry.scale == "raw" else cells
     low, high = np.percentile(shown, (0.5, 99.5))
     # Half the grey scale for the anatomy, and the rest for local detail, in which a tumour behind the heart shows.
     levels = 64 + 128 * (shown - low) / max(high - low, 1e-6) + 28 * normalise(shown)
     grey = levels.clip(0, 255).astype(np.uint8).tobytes()
-    time_s = preview.header.time_ns / 1e9
+
+    doubted = header.gantry_deg is None or (sighting is not None and sighting.fault is Hold.WRONG_ANGLE)
+    drawn = None
+    if not (view.geometry.on_gantry and doubted):
+        drawn = guides(view.geometry.posed(header.pose), area, loaded.planned_mm, loaded.window_mm)
+    image = header.time_ns / 1e9, grey, None if header.gantry_deg is None else header.gantry_deg % 360, drawn
     if sighting is None or sighting.pixel is None:
-        return Picture(time_s, grey, None, [], _why_not(sighting))
-    position, *outline = _points(view.area.cell_from_pixel([sighting.pixel, *sighting.outline_px]))
-    return Picture(time_s, grey, position, outline, f"Tumour found, confidence {sighting.confidence:.2f}")
+        return Picture(*image, None, [], _why_not(sighting))
+    position, *outline = _points(area.cell_from_pixel([sighting.pixel, *sighting.outline_px]))
+    return Picture(*image, position, outline, f"Tumour found, confidence {sighting.confidence:.2f}")
 
 
 def _why_not(sighting: Sighting | None) -> str:

@@ -5,10 +5,16 @@ import msgspec
 from tidaltrack.protocol.decision import Decision, Mode
 from tidaltrack.protocol.geometry import Point
 from tidaltrack.protocol.messages import Recording, Status
-from tidaltrack.workbench.monitor.history import SPAN_S, History
+from tidaltrack.workbench.monitor.history import SPAN_S, History, in_3d
 
 UNKNOWN = "–"
-_MODES = {Mode.NONE: UNKNOWN, Mode.STEREO: "Two views", Mode.ONE_VIEW: "One view", Mode.MARKERS: "Markers"}
+_MODES = {
+    Mode.NONE: "no position",
+    Mode.STEREO: "95%; from two views",
+    Mode.ONE_VIEW: "95%; one view, mostly depth",
+    Mode.GANTRY: "95%; turning view, mostly depth",
+    Mode.MARKERS: "95%; from the markers",
+}
 
 
 class Readout(msgspec.Struct, frozen=True):
@@ -27,7 +33,12 @@ def readouts(status: Status, decision: Decision, history: History) -> list[Reado
         Readout("Frame rate", f"{status.exposures_per_s:.1f} /s", lost),
         Readout("Latency", _figure(status.latency_ms, "{:.0f} ms"), "exposure to decision"),
         Readout("Duty cycle", _figure(duty, "{:.0%}"), recent),
-        Readout("Position from", _MODES[decision.mode], "", decision.mode in (Mode.ONE_VIEW, Mode.MARKERS)),
+        Readout(
+            "Position bound",
+            _figure(decision.position_uncertainty_mm, "{:.1f} mm"),
+            _MODES[decision.mode],
+            decision.mode is not Mode.NONE and not in_3d(decision),
+        ),
         Readout("Forecast error", _figure(error_mm, "{:.1f} mm"), f"RMS, {recent}"),
         Readout(
             "Forecast bound",

@@ -42,10 +42,8 @@ class _Session:
 
     def add_status(self, serial: int, status: Status, decision: Decision) -> None:
         if status.loaded and not self.loaded:
-            loaded = self.loaded = status.loaded
-            self.backdrops = {
-                name: backdrop(view, loaded.planned_mm, loaded.window_mm) for name, view in loaded.views.items()
-            }
+            self.loaded = status.loaded
+            self.backdrops = {name: backdrop(view) for name, view in status.loaded.views.items()}
         self.readouts, self.problem = readouts(status, decision, self.history), status.problem
         self.status_serial = serial
 
@@ -126,7 +124,7 @@ class Watch:
                         "views": session.backdrops,
                     }
         if loaded:
-            news["pictures"] = {view: picture(loaded.views[view], *shown) for view, shown in previews.items()}
+            news["pictures"] = {view: picture(loaded, *shown) for view, shown in previews.items()}
         return news
 
     def _set_latest(self, published: Published | None) -> None:

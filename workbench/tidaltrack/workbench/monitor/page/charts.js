@@ -71,8 +71,8 @@ function drawStrip({ title, value, limit, low, high }, series, { x, nowS, top, h
   pen.clip();
   const y = (offset) => level(value(offset));
   line(series.forecast, "forecast", 1.25, x, y);
-  line(series.oneView, "one-view", 2, x, y);
-  line(series.stereo, "measured", 2, x, y);
+  line(series.inDoubt, "in-doubt", 2, x, y);
+  line(series.in3d, "measured", 2, x, y);
   pen.restore();
 }
 
@@ -100,8 +100,8 @@ export function drawCharts(setup, samples, nowS, spanS) {
     .map((each) => [each.time_s + shiftS, each[key].map((mm, axis) => mm - setup.planned_mm[axis])]);
   const series = {
     seen: points("measured_mm", () => true),
-    stereo: points("measured_mm", (each) => each.stereo),
-    oneView: points("measured_mm", (each) => !each.stereo),
+    in3d: points("measured_mm", (each) => each.in_3d),
+    inDoubt: points("measured_mm", (each) => !each.in_3d),
     forecast: points("predicted_mm", () => true, setup.lead_s),
   };
   const right = width - RIGHT, aheadS = setup.lead_s + 0.6;
