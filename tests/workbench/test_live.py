@@ -5,9 +5,11 @@ import threading
 import numpy as np
 import pytest
 
+from tests.linac_files import frames_xml, his, rtk_xml, truebeam, xim
 from tests.live import connected, send_exposure, tidaltrack, until
-from tests.spot import ROOM, spot_frame, write_spot_bundle
+from tests.spot import GANTRY_ROOM, ROOM, spot_frame, write_spot_bundle
 from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.geometry import Pose
 from tidaltrack.workbench import live
 from tidaltrack.workbench.files.session import open_session
 
@@ -70,6 +72,46 @@ def test_replay_gives_every_frame_the_pixels_that_track_does_and_again_a_second_
         replayed = until(undisturbed_replay)
         assert [row["time_s"] for row in replayed] == TIMES
         assert [[row[name] for name in SEEN] for row in replayed] == [[row[name] for name in SEEN] for row in tracked]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--frames kv=varian",
+        "--frames kv=elekta --angles iec",
+        "--frames kv=kv.npy --geometry rtk.xml --frame-times times.csv",
+    ],
+)
+def test_a_linacs_files_are_tracked_and_replayed_at_their_poses(started, tmp_path, options):
+    view, rng = GANTRY_ROOM["kv"], np.random.default_rng(0)
+    shifts_px = [3, 3, 3, 3, 3, 30]  # the last is more than an arm can flex
+    poses = [Pose(40 + n / 4, (111.5 + shift, 95.5)) for n, shift in enumerate(shifts_px)]
+    images, elekta, rtk = [spot_frame(view, (3, 1, -2), rng, pose) for pose in poses], [], []
+    for name in ("varian", "elekta"):
+        (tmp_path / name).mkdir()
+    for n, (pose, pixels, shift) in enumerate(zip(poses, images, shifts_px, strict=True)):
+        properties = truebeam(pose.gantry_deg, 10**18 + n * 10**8, KVDetectorLat=-0.06 * shift)
+        (tmp_path / f"varian/Proj_{n}.xim").write_bytes(xim(pixels, **properties))
+        (tmp_path / f"elekta/{n}.his").write_bytes(his(pixels))
+        elekta.append({"Seq": n, "DeltaMs": 100 * n, "GantryAngle": 40 + n / 4, "UCentre": 0.61 * shift, "VCentre": 0})
+        rtk.append({"GantryAngle": 310 + n / 4, "ProjectionOffsetX": -0.6 * shift})
+    (tmp_path / "elekta/_Frames.xml").write_text(frames_xml(elekta))
+    (tmp_path / "rtk.xml").write_text(rtk_xml(rtk))
+    (tmp_path / "times.csv").write_text("\n".join(["time_s", *TIMES[:6]]))
+    np.save(tmp_path / "kv.npy", images)
+    started.load(write_spot_bundle(tmp_path / "bundle", GANTRY_ROOM))
+
+    done = tidaltrack("track", "bundle", *options.split(), "--out", "track.csv", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    *tracked, last = rows(tmp_path / "track.csv")
+    assert last["kv_fault"] == "panel_moved"
+    for row, pose in zip(tracked, poses[:-1], strict=True):
+        assert float(row["gantry_deg"]) == pose.gantry_deg
+        found_px = [float(row["kv_u_px"]), float(row["kv_v_px"])]
+        assert found_px == pytest.approx(view.posed(pose).pixel_from_room((3, 1, -2)), abs=1)
+    until(lambda: replay(started, tmp_path, "live.csv", options.split()).returncode == 0)
+    replayed = {row["gantry_deg"] for row in rows(tmp_path / "live.csv")} - {""}
+    assert set() < replayed <= {row["gantry_deg"] for row in rows(tmp_path / "track.csv")}
 
 
 def test_frames_of_the_wrong_size_are_refused_before_anything_is_sent(daemon, folder, tmp_path):

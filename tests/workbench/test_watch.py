@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from tests.linac_files import gantry_view, his, truebeam, write_rt_image, xim
 from tests.live import TIDALTRACK, next_published, until
-from tests.spot import ROOM, spot_frame, write_spot_bundle
+from tests.spot import GANTRY_ROOM, ROOM, spot_frame, write_spot_bundle
 from tidaltrack.protocol.connection import Feed
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Pose
@@ -222,23 +222,27 @@ def test_a_folder_that_goes_away_or_is_on_a_share_is_an_error(watching, tmp_path
         check_local(tmp_path, tmp_path / "mounts")
 
 
-def test_the_command_feeds_a_daemon_until_its_session_ends(daemon, tmp_path):
-    daemon.restart()
-    command = [*TIDALTRACK, "watch", "--frames", f"a={tmp_path}", "--delay-ms", "20", "--address", daemon.address]
+def test_the_command_feeds_a_daemon_until_its_session_ends(daemon, tmp_path, request):
+    view, pose = GANTRY_ROOM["kv"], Pose(70)
+    request.addfinalizer(lambda: daemon.load(write_spot_bundle(tmp_path / "fixed")))
+    daemon.load(write_spot_bundle(tmp_path / "bundle", GANTRY_ROOM))
+    command = [*TIDALTRACK, "watch", "--frames", f"kv={tmp_path}", "--delay-ms", "20", "--address", daemon.address]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
             assert "Watching" in process.stdout.readline()
             numbers = count()
 
             def grab():
-                (tmp_path / f"{next(numbers)}.tif").write_bytes(tiff(image()))
+                data = xim(spot_frame(view, (3, 1, -2), _rng, pose), **truebeam(70, time.time_ns()))
+                (tmp_path / f"{next(numbers)}.xim").write_bytes(data)
                 return next_published(decisions, lambda each: each.decision.sightings, within_s=1)
 
             with Feed(daemon) as decisions:
-                seen = until(grab).decision.sightings["a"]
-            assert seen.pixel == pytest.approx(ROOM["a"].pixel_from_room((3, 1, -2)), abs=1)
+                decision = until(grab).decision
+            assert decision.gantry_deg == 70
+            assert decision.sightings["kv"].pixel == pytest.approx(view.posed(pose).pixel_from_room((3, 1, -2)), abs=1)
             daemon.restart()
             out, error = process.communicate(timeout=90)
         finally:
             process.send_signal(signal.SIGKILL)
-    assert (process.returncode, "ended while it was fed" in error, "View a: sent" in out) == (1, True, True)
+    assert (process.returncode, "ended while it was fed" in error, "View kv: sent" in out) == (1, True, True)

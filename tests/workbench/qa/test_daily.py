@@ -222,9 +222,17 @@ def test_an_arc_is_not_averaged_and_its_offsets_are_tested(linac):
     assert not daily_check(linac, images, (8, -5, 6), None, declared=Declared(offsets=Offsets.REVERSE_U))[0][0].passed
 
 
+def test_a_panel_that_is_not_where_the_room_has_it_fails_though_its_offset_is_right(linac):
+    pixels = radiograph(GANTRY.posed(Pose(0, (150, 80))), [(0, 0, 0)], 8)
+    (linac.parent / "1.xim").write_bytes(xim(pixels, **truebeam(0, KVDetectorLat=-3.0)))
+    (result,), _ = daily_check(linac, [f"kv={linac.parent}/1.xim"], (0, 0, 0), None)
+    assert [(check.value, check.passed) for check in result.checks if "Panel" in check.name] == [("20.00 mm", False)]
+    assert sum(not check.passed for check in result.checks) == 1
+
+
 def test_the_command_takes_a_gantrys_angles_and_fails_on_one_image_without_a_ball(linac):
     images = save_turn(linac.parent, (0, 0, 0), [0, 90]) + save_turn(linac.parent, (0, 99, 0), [200])
     options = [word for image in images for word in ("--image", image)]
     done = tidaltrack("daily-check", linac, *options, "--gantry-deg", "0, 90, −160", "--out", linac.parent / "d.html")
     assert (done.returncode, "2 of 3" in done.stdout) == (1, True), done.stderr
-    assert "At 200.0°: none of" in (linac.parent / "d.html").read_text()
+    assert "Balls at 200.0°: none of" in (linac.parent / "d.html").read_text()

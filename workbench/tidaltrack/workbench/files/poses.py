@@ -56,8 +56,7 @@ def read_poses(
         gantry_deg[~np.isfinite(isocentre_px).all(axis=1)] = np.nan
         off_mm = np.nanmax(np.hypot(*(isocentre_px - view.pixel_from_room([0, 0, 0])).T)) * view.mm_per_px
         notes.append(
-            f"The panel offsets in {origin} move the isocentre by up to {off_mm:.1f} mm from where room.toml has it. "
-            "`daily-check` tests their direction."
+            f"The panel offsets in {origin} move the isocentre by up to {off_mm:.1f} mm from where room.toml has it."
         )
     else:
         notes.append(f"The panel is taken to be where room.toml has it: no offsets are read from {origin}.")

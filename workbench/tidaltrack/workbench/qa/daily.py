@@ -10,6 +10,7 @@ from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats, Point, View, triangulate
 from tidaltrack.protocol.room import read_room
 from tidaltrack.protocol.store import open_bundle
+from tidaltrack.runtime.imaging.pose import MAX_FLEX_MM
 from tidaltrack.workbench.evaluate.charts import Series, line_chart, plane_chart
 from tidaltrack.workbench.evaluate.page import SideBySide, Table, Text, figure
 from tidaltrack.workbench.files.arm import UNDECLARED, Declared
@@ -27,7 +28,7 @@ AT_ISOCENTRE = (
     "wrong gantry angle. After any change to the room or its file, repeat the check with the ball moved and --at X,Y,Z."
 )
 NO_DEPTH = (
-    f"No two images are {MIN_APART_DEG:g}° from one line, so the ball's depth was not checked. "
+    f"The ball was not seen along two lines {MIN_APART_DEG:g}° apart, so its depth was not checked. "
     "Take images at 0°, 90°, 180° and 270°."
 )
 
@@ -71,14 +72,15 @@ def daily_check(
         else:
             shots = iter([fixed_shot(view, sources[0])])
         shown, unseen = _look(name, shots, at_mm)
-        results.append(_by_angle(name, shown, notes) if view.on_gantry else _in_view(name, sources[0].path, shown[0]))
+        result = _by_angle(name, view, shown, notes) if view.on_gantry else _in_view(name, sources[0].path, shown[0])
+        results.append(result)
         seen += shown
         caveats += unseen
     sightings = [(each.view, each.ball.pixel) for each in seen if isinstance(each.ball, Ball)]
-    if turning and not _gives_depth([each.view for each in seen]):
+    if _gives_depth([view for view, _ in sightings]) if turning else len(sightings) == len(seen):
+        results.append(_in_room(sightings, at_mm, turning))
+    elif turning:
         caveats.append(NO_DEPTH)
-    elif len(sightings) == len(seen):
-        results.append(_in_room(sightings, at_mm))
     if out:
         facts = {"Geometry": str(geometry), "Ball at": "x {:g}, y {:g}, z {:g} mm".format(*at_mm)}
         write_results(check_report_name(out), "Daily check", "A ball bearing in each view", results, facts, caveats)
@@ -124,15 +126,16 @@ def _the_ball(shot: Shot, expected_px: Floats) -> Ball | str:
 
 def _gives_depth(views: Sequence[View]) -> bool:
     beams = np.array([view.source_mm / np.linalg.norm(view.source_mm) for view in views])
-    return bool(abs(beams @ beams.T).min() <= np.cos(np.radians(MIN_APART_DEG - 0.01)))
+    return len(views) > 1 and bool(abs(beams @ beams.T).min() <= np.cos(np.radians(MIN_APART_DEG - 0.01)))
 
 
-def _in_room(sightings: Sequence[tuple[View, Floats]], at_mm: Point) -> Result:
+def _in_room(sightings: Sequence[tuple[View, Floats]], at_mm: Point, turning: bool) -> Result:
     point_mm, gap_mm = triangulate(sightings)
     x, y, z = (figure(mm, signed=True) for mm in point_mm - at_mm)
+    rays = ("Farthest ray from it", gap_mm / 2) if turning else ("Gap between the rays", gap_mm)
     checks = [
         at_most("Distance from its place", float(np.linalg.norm(point_mm - at_mm)), TOLERANCE_MM, "mm"),
-        at_most("Gap between the rays", gap_mm, TOLERANCE_MM, "mm"),
+        at_most(*rays, TOLERANCE_MM, "mm"),
     ]
     return Result("In the room", f"The images put the ball x {x}, y {y}, z {z} mm from its place.", checks)
 
@@ -160,17 +163,22 @@ def _in_view(name: str, path: Path, seen: _Seen) -> Result:
     )
 
 
-def _by_angle(name: str, seen: list[_Seen], notes: Sequence[str]) -> Result:
+def _by_angle(name: str, view: View, seen: list[_Seen], notes: Sequence[str]) -> Result:
     seen = sorted(seen, key=lambda each: each.gantry_deg % 360)
     angles, offsets_mm = np.array([each.gantry_deg % 360 for each in seen]), np.array([each.offset_mm for each in seen])
     distances_mm = np.hypot(*offsets_mm.T)
     lost = [
-        f"At {angle:.1f}°: {each.ball}." for angle, each in zip(angles, seen, strict=True) if isinstance(each.ball, str)
+        f"Balls at {angle:.1f}°: {each.ball}."
+        for angle, each in zip(angles, seen, strict=True)
+        if isinstance(each.ball, str)
     ]
     checks = [Check("Images with one ball", f"{len(seen) - len(lost)} of {len(seen)}", "all", not lost)]
     if len(lost) < len(seen):
         worst = int(np.nanargmax(distances_mm))
         checks.append(at_most(f"Largest distance, at {angles[worst]:.1f}°", distances_mm[worst], TOLERANCE_MM, "mm"))
+    isocentres_px = np.array([each.view.pixel_from_room([0, 0, 0]) for each in seen]) - view.pixel_from_room([0, 0, 0])
+    if (flex_mm := float(np.hypot(*isocentres_px.T).max()) * view.mm_per_px) > 1e-6:  # tracking holds beyond this
+        checks.append(at_most("Panel's offset from room.toml", flex_mm, MAX_FLEX_MM, "mm"))
     series = [
         Series("Limit", [0, 360], [TOLERANCE_MM] * 2, "grey", "dashed"),
         Series("Distance", angles, distances_mm, "blue", "dots"),
@@ -186,7 +194,7 @@ def _by_angle(name: str, seen: list[_Seen], notes: Sequence[str]) -> Result:
     return Result(
         f"View {name}",
         " ".join(
-            [f"View {name}: each image is judged at its own angle, at the isocentre's scale.", *lost[:1], *notes[:3]]
+            [f"Each image of view {name} is judged at its own angle, at the isocentre's scale.", *lost[:1], *notes[:3]]
         ),
         checks,
         [
