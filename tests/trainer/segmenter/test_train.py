@@ -21,7 +21,6 @@ from tidaltrack.trainer.segmenter.detector import USUAL_IMAGER, expose
 from tidaltrack.trainer.segmenter.drr_set import write_drr_set
 from tidaltrack.trainer.segmenter.fit import fit
 from tidaltrack.trainer.segmenter.layers import cast_layers
-from tidaltrack.trainer.segmenter.network import Segmenter
 from tidaltrack.trainer.segmenter.scenes import prepare
 from tidaltrack.trainer.segmenter.settings import Training
 from tidaltrack.trainer.segmenter.train import train_model
@@ -54,7 +53,7 @@ def scene(chest):
 
 def fitted(scene, recipe, steps, seed=0, seconds=1e6):
     torch.manual_seed(seed)
-    network = Segmenter(recipe.PRIOR_LOGITS)
+    network = recipe.new_network(scene)
     return network, fit(network, recipe, [scene], steps, seconds, np.random.default_rng(seed), lambda share: None)
 
 

@@ -48,6 +48,7 @@ class AnatomyCheck:
         self._searches = cycle([searched[first::SEARCH_FRAMES] for first in range(SEARCH_FRAMES)])
         self._expected = lru_cache(2 * len(self._readings))(self._expect)
         self._passed: deque[tuple[int, Image]] = deque(maxlen=PASSED_IMAGES)  # with the pose that each was in
+        self._last_lead: float | None = None  # of the last image that was checked, if it passed
         self._suspect: Reading | None = None  # a wrong angle that has won, and has not been beaten since
 
     def complaint(self, attenuation: Image, normalised: Image, pose: Pose) -> Sighting | None:
@@ -59,15 +60,19 @@ class AnatomyCheck:
         scores = self._scores(seen, pose, [*self._readings, *filter(None, [self._suspect])])
         as_given = scores.pop(Reading(self._name))
         lead = as_given - max(score for reading, score in scores.items() if not reading.of_angle)
+        # Noise may take one image's lead nearly to nothing, so it may borrow from the one before.
+        leads = lead > 0 and max(lead, (lead + (self._last_lead or lead)) / 2) >= MIN_LEAD
         # At some angles two conventions agree, and a phantom may look alike from several. So another angle counts
         # against the image only if it wins, but then it stands until it is beaten.
-        if self._suspect and as_given - scores[self._suspect] >= MIN_LEAD and lead >= MIN_LEAD:
+        if self._suspect and as_given - scores[self._suspect] >= MIN_LEAD and leads:
             self._suspect = None
-        if lead >= MIN_LEAD and max(scores.values()) - as_given < MIN_LEAD and not self._suspect:
+        if leads and max(scores.values()) - as_given < MIN_LEAD and not self._suspect:
+            self._last_lead = lead
             if lead >= CLEAR_LEAD and as_given > max(scores.values()):
                 self._passed.appendleft((index, likeness))
             return None
         self._passed.clear()
+        self._last_lead = None
         if winner := _winner(scores | self._scores(seen, pose, next(self._searches)), as_given):
             self._suspect = winner if winner.of_angle else None
         blamed = winner or self._suspect

@@ -10,7 +10,7 @@ from tidaltrack.protocol.decision import Hold, Sighting
 from tidaltrack.protocol.geometry import View, turn_deg
 from tidaltrack.runtime.backends import Image
 
-NEAR_DEG = 9.0  # a patient's roll is well under half of this
+NEAR_DEG = 12.0  # a patient's roll is well under half of this
 
 TURNS: dict[str, Callable[[Image], Image]] = {
     "": lambda image: image,
@@ -71,6 +71,11 @@ def misreadings_of_angle(name: str, view: View) -> list[Reading]:
     if abs(turn_deg(0, source_deg)) > NEAR_DEG:
         readings += [
             Reading(name, offset_deg=-source_deg, convention="the kV source's (for files, --angles source)"),
-            Reading(name, sign=-1, offset_deg=180 - source_deg, convention="the kV source's, on Varian's scale"),
+            Reading(
+                name,
+                sign=-1,
+                offset_deg=180 - source_deg,
+                convention="the kV source's, on Varian's scale (for files, --angles varian-source)",
+            ),
         ]
     return readings

@@ -33,6 +33,10 @@ SHARPNESS = (-1.0, 1.2)  # cut off at 0 and 1
 WHOLE_FROM, WHOLE = 0.3, 0.3
 
 
+def new_network(scene: Scene) -> Segmenter:
+    return Segmenter(PRIOR_LOGITS, scene.view.shape)
+
+
 def batch_shape(scene: Scene, progress: float, rng: np.random.Generator) -> tuple[int, int]:
     """Small cuts teach the most for their cost. Later come wider ones, and the whole area with its look-alikes."""
     if progress > WHOLE_FROM and rng.random() < WHOLE:

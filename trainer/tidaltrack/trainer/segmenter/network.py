@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from tidaltrack.trainer.onnx_graph import onnx_graph
 
 STRIDE = 8  # an image's sides are multiples of this
+PLACES, PLACE_LOGITS = 12, 6.0  # along each side of the search area, and the most that a place can count against a peak
 
 
 def _layer(inputs: int, outputs: int, *, size: int = 3, stride: int = 1, dilation: int = 1) -> nn.Sequential:
@@ -20,10 +21,13 @@ class Segmenter(nn.Module):
     """From [n, 1, rows, columns] to two channels of scores at the same size.
 
     Nearly all the work is done at a quarter and an eighth of the resolution, which is what makes it quick to train.
+    An image of `area_shape` is the whole search area. There it also learns where the first channel's peak tends to
+    be, which tells the target from a look-alike that lies where the target seldom does.
     """
 
-    def __init__(self, prior_logits: tuple[float, float]) -> None:
+    def __init__(self, prior_logits: tuple[float, float], area_shape: tuple[int, int] | None = None) -> None:
         super().__init__()
+        self.area_shape, self.places = area_shape, nn.Parameter(torch.full((PLACES, PLACES), -0.5))
         self.detail = nn.Sequential(_layer(1, 16, size=4, stride=2), _layer(16, 32, stride=2), _layer(32, 32))
         self.context = nn.Sequential(
             _layer(32, 48, stride=2),
@@ -39,7 +43,12 @@ class Segmenter(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         detail = self.detail(image)
-        return nn.functional.pixel_shuffle(self.head(self.merge(detail + self.context(detail))), 4)
+        scores = nn.functional.pixel_shuffle(self.head(self.merge(detail + self.context(detail))), 4)
+        if image.shape[2:] != self.area_shape:
+            return scores
+        unlikely = PLACE_LOGITS * torch.sigmoid(4 * self.places)
+        against = torch.stack([unlikely, torch.zeros_like(unlikely)])[None]
+        return scores - nn.functional.interpolate(against, self.area_shape, mode="bilinear")
 
 
 def write_onnx(network: Segmenter, shape: tuple[int, int], path: Path) -> None:

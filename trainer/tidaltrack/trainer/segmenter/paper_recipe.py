@@ -18,6 +18,10 @@ GAMMA = (0.4, 2.5)
 NOISE = 25 / 255  # the paper gives 25 and no scale
 
 
+def new_network(scene: Scene) -> Segmenter:
+    return Segmenter(PRIOR_LOGITS)
+
+
 def batch_shape(scene: Scene, progress: float, rng: np.random.Generator) -> tuple[int, int]:
     return scene.view.shape
 

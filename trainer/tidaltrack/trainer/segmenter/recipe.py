@@ -45,7 +45,7 @@ class Batch:
 class Recipe(Protocol):
     """The modules `default_recipe` and `paper_recipe` each have these."""
 
-    PRIOR_LOGITS: tuple[float, float]
+    def new_network(self, scene: Scene) -> Segmenter: ...
 
     def draw(self, scene: Scene, count: int, shape: tuple[int, int], rng: np.random.Generator) -> Batch: ...
 

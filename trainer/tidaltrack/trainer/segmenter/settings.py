@@ -10,11 +10,12 @@ Device = Literal["auto", "cpu", "cuda"]
 
 STEPS_A_MINUTE = 800  # two server cores manage half as many again, so a busy or older machine takes them all too
 MINUTES = (0.5, 24 * 60)
+FIXED_MINUTES, GANTRY_MINUTES = 10.0, 20.0  # the defaults; a gantry has every angle to learn
 
 
 @dataclass(frozen=True)
 class Training:
-    minutes: float = 10.0
+    minutes: float = FIXED_MINUTES
     recipe: Recipe = "default"
     seed: int = 0
     device: Device = "auto"

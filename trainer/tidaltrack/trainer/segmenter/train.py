@@ -108,7 +108,7 @@ def _learn(
     """All views at once, each on its share of the cores: so small a network gains little from more threads."""
     recipe, stop = RECIPES[training.recipe], Event()
     torch.manual_seed(training.seed)
-    networks = {name: Segmenter(recipe.PRIOR_LOGITS) for name in scenes}
+    networks = {name: recipe.new_network(poses[0]) for name, poses in scenes.items()}
     threads = torch.get_num_threads()
 
     def learn(name: str, own_rng: np.random.Generator) -> Effort:

@@ -9,7 +9,7 @@ import typer
 from tidaltrack.protocol.manifest import CONTACT_SHEET, SECTOR_PLOT, ModelManifest, Recipe, view_folder
 from tidaltrack.protocol.output import refuse_existing
 from tidaltrack.protocol.room import read_room
-from tidaltrack.trainer.segmenter.settings import Device, Training
+from tidaltrack.trainer.segmenter.settings import FIXED_MINUTES, GANTRY_MINUTES, Device, Training
 from tidaltrack.workbench.cli import planning_options as options
 from tidaltrack.workbench.cli.progress import progress_bars
 
@@ -25,7 +25,10 @@ def train(
     target: options.TargetName,
     room: options.RoomFile,
     out: Annotated[Path, typer.Option(metavar="MODEL", help="The folder to write.")],
-    minutes: Annotated[float, typer.Option(help="The most that the whole command may take.")] = Training.minutes,
+    minutes: Annotated[
+        float | None,
+        typer.Option(help=f"The most that it may take. Default: {FIXED_MINUTES:g}, or {GANTRY_MINUTES:g} on a gantry."),
+    ] = None,
     recipe: Annotated[Recipe, typer.Option(case_sensitive=False, help="Ours, or the published one.")] = "default",
     device: Annotated[Device, typer.Option(case_sensitive=False, help="auto takes a GPU if there is one.")] = "auto",
     steps: Annotated[int | None, typer.Option(min=1, help="Default: in proportion to --minutes.")] = None,
@@ -39,7 +42,10 @@ def train(
 ) -> None:
     """Learn one patient's tumour from their planning CT, and say for each view whether it can be tracked."""
     began = time.monotonic()
-    training, views = Training(minutes, recipe, seed, device, steps), read_room(room)
+    views = read_room(room)
+    if minutes is None:
+        minutes = GANTRY_MINUTES if any(view.on_gantry for view in views.values()) else FIXED_MINUTES
+    training = Training(minutes, recipe, seed, device, steps)
     refuse_existing(out)
     from tidaltrack.trainer.segmenter.train import chosen_device, train_model
 
