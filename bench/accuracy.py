@@ -18,6 +18,8 @@ from tidaltrack.protocol.room import read_room
 # Each case, and the case whose planning set and model serve it.
 CASES = {case: case for case in ("sphere-10", "ovoid", "real", "sphere-20", "sphere-30")}
 CASES |= dict.fromkeys(("misaligned", "next-day", "faults"), "sphere-20")
+GANTRY_CASES = {"arc-20": "arc-20", "arc-irregular": "arc-20", "arc-real": "arc-real", "bench": "bench"}
+CASES |= GANTRY_CASES
 
 
 def tidaltrack(*arguments: object) -> None:
@@ -48,9 +50,9 @@ def trained(case: Path, work: Path, recipe: str) -> Path:
 
 
 def tracked(case: Path, work: Path, recipe: str) -> Path:
-    """`faults` breathes otherwise than the case whose model it borrows, so it has its own rehearsal."""
+    """Two cases breathe otherwise than the one whose model they borrow, so they have their own rehearsals."""
     source = case.with_name(CASES[case.name])
-    rehearsed = case if case.name == "faults" else source
+    rehearsed = case if case.name in ("faults", "arc-irregular") else source
     track, bundle = work / case.name / f"{recipe}.csv", work / rehearsed.name / f"{recipe}.bundle"
     if not bundle.exists():
         model, rehearsal = trained(source, work, recipe), rehearsed / "rehearsal"
@@ -80,16 +82,17 @@ def scored(scorer: str, case: Path, track: Path) -> dict:
 def position_row(case: str, method: str, score: dict) -> str:
     views = ", ".join(f"{figures['within_1mm_pct']:g}%" for name, figures in score.items() if name.startswith("view_"))
     space = score["3d"]
+    shares = f"{space['within_1mm_pct']:g}% | {space['within_2mm_pct']:g}%"
     errors = " | ".join(f"{space[key]:.2f}" if key in space else "none" for key in ("mean_mm", "max_mm"))
-    return f"| `{case}` | {method} | {views} | {space['answered_pct']:g}% | {space['within_1mm_pct']:g}% | {errors} |"
+    return f"| `{case}` | {method} | {views} | {space['answered_pct']:g}% | {shares} | {errors} |"
 
 
 def gate_row(case: str, score: dict) -> str:
     gate = score["gate"]
     shares = " | ".join(f"{gate[f'{key}_pct']:g}%" for key in ("beam_on", "usable_time_used", "beam_outside_window"))
     failing = gate["frames_on_during_failure"] + gate["frames_seen_during_failure"]
-    ratio = score["prediction"]["over_no_prediction"]
-    return f"| `{case}` | {ratio:.2f} | {shares} | {gate['frames_on_in_breach']} | {failing} |"
+    ratio, holds = score["prediction"]["over_no_prediction"], score["prediction"]["bound_holds_pct"]
+    return f"| `{case}` | {ratio:.2f} | {holds:g}% | {shares} | {gate['frames_on_in_breach']} | {failing} |"
 
 
 def main() -> None:
@@ -103,17 +106,19 @@ def main() -> None:
     positions, gates = [], []
     for name in options.only:
         case = options.cases / name
-        for method in options.methods:
+        for method in ["default"] if name in GANTRY_CASES else options.methods:
             track = matched(case, options.work) if method == "template" else tracked(case, options.work, method)
             score = scored(options.scorer, case, track)
             positions.append(position_row(name, method, score))
             print(positions[-1], file=sys.stderr, flush=True)
             if method == "default":
                 gates.append(gate_row(name, score))
-    print("| Case | Method | Each view within 1 mm | Answered | 3D within 1 mm | 3D mean, mm | Worst, mm |")
-    print("|---" * 7 + "|", *positions, "", sep="\n")
-    print("| Case | Forecast ratio | Beam on | Usable time used | Outside window | Breaches | In a failure |")
-    print("|---" * 7 + "|", *gates, sep="\n")
+    print("| Case | Method | Each view within 1 mm | Answered | 3D within 1 mm | Within 2 mm | Mean, mm | Worst, mm |")
+    print("|---" * 8 + "|", *positions, "", sep="\n")
+    print(
+        "| Case | Forecast ratio | Bound held | Beam on | Usable time used | Outside window | Breaches | In a failure |"
+    )
+    print("|---" * 8 + "|", *gates, sep="\n")
 
 
 if __name__ == "__main__":

@@ -45,11 +45,11 @@ class Endless:
         self._rng = np.random.default_rng(0)
 
     def frames(self, elapsed_ns: int) -> dict[str, Pixels]:
-        """Whole frames, good until the next call. One row has fresh noise, or they would count as frozen."""
+        """Whole frames, good until the next call. Some columns have fresh noise, or they would count as frozen."""
         for view, areas in self._areas.items():
             area = self._whole[view][self._windows[view]]
             area[:] = areas[self._nearest(areas, elapsed_ns)]
-            area[0] ^= self._rng.integers(0, 4, area.shape[1], np.uint16)
+            area[:, ::16] ^= self._rng.integers(0, 4, (len(area), 1), np.uint16)
         return self._whole
 
     def markers(self, elapsed_ns: int) -> dict[str, float]:

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.geometry import Pose
 from tidaltrack.protocol.room import read_room
 
 MATRIX = np.array([[-100, 0, -3000, 100000], [-50, -3000, 0, 50000], [-1, 0, 0, 1000]])
@@ -117,6 +118,24 @@ def test_an_impossible_matrix_is_named(room, matrix, cause):
         room(with_matrix(matrix))
 
 
+def test_a_gantry_turns_about_y_so_that_what_was_overhead_goes_to_plus_x(room):
+    kv = room(DOCUMENTED[0])["kv"]
+    assert kv.posed(Pose(90)).source_mm == pytest.approx([0, 0, 1000], abs=1e-6)
+    assert kv.posed(Pose(-180)).source_mm == pytest.approx([1000, 0, 0], abs=1e-6)
+    assert kv.posed(Pose(450)).pixel_from_room([4, 8, 0]) == pytest.approx([511.5 + 15, 383.5 - 30])
+    assert kv.posed(Pose(90, (514, 382))).pixel_from_room([4, 8, 0]) == pytest.approx([514 + 15, 382 - 30])
+
+
+def test_a_fixed_view_ignores_the_gantry(room):
+    top = room(ROOM)["top"]
+    assert top.posed(Pose(90)) == top
+
+
+def test_on_gantry_must_be_true_or_false(room):
+    with pytest.raises(InputError, match="true or false, with no quotes"):
+        room(DOCUMENTED[0].replace("true", '"yes"'))
+
+
 def test_the_documented_rooms_are_as_described(room):
     angles = []
     for text in DOCUMENTED:
@@ -127,7 +146,7 @@ def test_the_documented_rooms_are_as_described(room):
             u, v = view.pixel_from_room([0, 10, 0]) - centre
             assert (u, np.sign(v)) == pytest.approx((0, -1), abs=0.01)
             assert np.linalg.det(view.projection[:, :3]) > 0  # not mirrored, as seen from the source
-        first, second = (view.source_mm / np.linalg.norm(view.source_mm) for view in views)
-        angles.append(round(np.degrees(np.arccos(first @ second))))
+        first, *others = (view.source_mm / np.linalg.norm(view.source_mm) for view in views)
+        angles += [round(np.degrees(np.arccos(first @ other))) for other in others]
     assert angles == [90, 64, 90]
-    assert room(DOCUMENTED[2])["vertical"].pixel_from_room([4, 10, 0]) == pytest.approx([527.5, 343.5])
+    assert room(DOCUMENTED[3])["vertical"].pixel_from_room([4, 10, 0]) == pytest.approx([527.5, 343.5])

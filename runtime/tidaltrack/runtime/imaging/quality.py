@@ -1,6 +1,5 @@
 """Find images that cannot be evidence, whatever a network makes of them."""
 
-import zlib
 from collections import deque
 
 import numpy as np
@@ -58,7 +57,7 @@ class Repeats:
             for v in (top, top - side, top + side)
             for u in (left, left - side, left + side)
         )
-        middle, *around = (zlib.crc32(tile.tobytes()) for tile in tiles)
+        middle, *around = (hash(tile.tobytes()) for tile in tiles)
         if middle in self._checksums:
             return True
         self._checksums.extend([middle, *around])
