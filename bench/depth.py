@@ -37,6 +37,7 @@ class Condition:
     stands_s: float = 0.0  # in the middle of the treatment arc
     rate_hz: float = 7.0
     error_mm: float = 0.25
+    claimed: float = 1.0  # the sightings' stated error, as a share of the true one
     planned_mm: tuple[float, float, float] = (2, 6, -3)
     off_plan_mm: float = 0.0
     source_x_mm: float = -1000.0
@@ -51,10 +52,12 @@ CONDITIONS = {
     "With markers and a rehearsal": Condition(markers=True, rehearsal=True),
     "A single CT": Condition(phases=False),
     "6 Hz, sightings 0.45 mm off": Condition(rate_hz=6, error_mm=0.45, phases=False),
+    "Sightings 0.35 mm off, and claiming half of that": Condition(error_mm=0.35, claimed=0.5),
     "15 Hz": Condition(rate_hz=15),
     "5.5 Hz, source at +90°, 50 mm off-centre": Condition(rate_hz=5.5, source_x_mm=1000, planned_mm=(40, 5, -30)),
     "Set up 10 mm off": Condition(off_plan_mm=10),
     "1.5°/s for 100 s": Condition(deg_per_s=1.5, treatment_s=100),
+    "0.5°/s for 180 s": Condition(deg_per_s=0.5, treatment_s=180),
     "Standing for 60 s": Condition(treatment_s=100, stands_s=60),
 }
 
@@ -124,7 +127,7 @@ class Session:
         bias = gaussian_filter1d(bias, condition.rate_hz, axis=0)
         errors_mm = condition.error_mm * (noise + bias / bias.std()) / np.sqrt(2)
         errors_mm[rng.random(len(noise)) < SPOILED] += LOOK_ALIKE_MM * np.array([0.6, 0.8])
-        claimed_mm = condition.error_mm * rng.uniform(0.7, 1.4)
+        claimed_mm = condition.error_mm * condition.claimed * rng.uniform(0.7, 1.4)
         for at_s, deg, point_mm, error_mm in zip(
             self.time_s, self._gantry_deg(), self.true_mm(self.time_s), errors_mm, strict=True
         ):

@@ -59,7 +59,7 @@ _WORDS = {
     Hold.BLIND_SECTOR: "Training found that the tumour is hidden at this gantry angle",
     Hold.LOW_CONFIDENCE: "The tumour cannot be made out",
     Hold.VIEWS_DISAGREE: "The views do not point at the same place",
-    Hold.JUMP: "The position jumped faster than a tumour can move",
+    Hold.JUMP: "The sighting is further from the tumour's course than it can have moved",
     Hold.MARKERS_LOST: "The breathing markers have stopped arriving",
     Hold.MARKERS_FROZEN: "The breathing markers are repeating a value",
     Hold.MARKERS_DISAGREE: "The breathing markers no longer agree with the images",

@@ -1,4 +1,4 @@
-"""A bank of Kalman filters, one for each kind of wander, weighted by how well each has foreseen the rays.
+"""A bank of Kalman filters, one for each kind of patient, weighted by how well each has foreseen the rays.
 
 A belief never changes, so one that was tried against a refused ray is simply dropped.
 """
@@ -13,18 +13,22 @@ import numpy as np
 from tidaltrack.protocol.geometry import Floats
 from tidaltrack.protocol.manifest import Tracking
 from tidaltrack.runtime.estimate import motion
-from tidaltrack.runtime.estimate.motion import BASELINE, BREATH, CHEST, SLOPE, SPEED, TRAIL, WANDER, WANDERS_MM2
+from tidaltrack.runtime.estimate.motion import BASELINE, BREATH, CHEST, SLOPE, SPEED, TRAIL, WANDER
 
-MEMORY_S = 60.0  # of the evidence for each filter, and of the breath's mean and spread
+MEMORY_S, MEAN_MEMORY_S = 120.0, 40.0  # of the evidence for each filter and the breath's spread; of its mean
 INDEPENDENT_S = 0.4  # images closer than this share their errors, so together they count as one
 # The most log-likelihood by which a filter can trail the best. Calm is slow to be believed, and quick to be doubted.
 CALMER_LEAD, WILDER_LEAD = 30.0, 8.0
+WARY_S = 15.0  # it takes a few breaths before a wilder filter can trail by all of that
 USUAL_SPREADS = 2.5  # a breath that goes further from the mean than this is unlike those learned
 UNUSUAL_SHARE = 0.6  # of the excess, by which x and z may then leave the path
 LURCH_SIGMAS = 4.0
 MIN_SPREAD_MM = 1.0
-
-_SIZES_MM2 = np.trace(WANDERS_MM2, axis1=1, axis2=2)
+FIRST_SPREAD_S = 5.0  # the spread from the CT or the rehearsal counts as this much of today's breathing
+# A restless tumour moves in bursts, so its worst errors are larger than a Gaussian filter expects.
+_TAILS = np.where(motion.RESTLESSNESS_MM2 > 2, 1.5, 1.0)[:, None, None]
+# A sighting's stated error is only a guide, and noise that is not allowed for would be taken for wander.
+NOISE_RANGE, NOISE_EXPOSURES = (0.6, 16.0), 20
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,7 @@ class Belief:
     means: Floats  # [filter, state]
     covariances: Floats
     evidence: Floats  # each filter's recent log-likelihood, less the best
+    noisiness: Floats  # what each has learned to multiply the sightings' variance by
     mean_y_mm: float  # the breath is measured from this
     spread_mm: float
     watched_s: float = 0.0  # since the tumour was found
@@ -48,9 +53,9 @@ class Belief:
     @classmethod
     def from_plan(cls, tracking: Tracking) -> Self:
         mean, covariance, spread_mm = motion.planned(tracking)
-        count = len(WANDERS_MM2)
+        count = len(motion.WANDERS_MM2)
         means, covariances = np.tile(mean, (count, 1)), np.tile(covariance, (count, 1, 1))
-        return cls(means, covariances, np.zeros(count), 0.0, max(spread_mm, MIN_SPREAD_MM))
+        return cls(means, covariances, np.zeros(count), np.ones(count), 0.0, max(spread_mm, MIN_SPREAD_MM))
 
     def unplaced(self, planned_mm: Floats) -> Self:
         """Forget where the tumour is, and keep how it moves."""
@@ -68,8 +73,13 @@ class Belief:
         points_mm, slopes = self._positions
         mean_mm = self.weights @ points_mm
         apart_mm = points_mm - mean_mm
-        each_mm2 = slopes @ self.covariances @ slopes.swapaxes(1, 2) + apart_mm[:, :, None] * apart_mm[:, None]
+        each_mm2 = slopes @ self.covariances @ slopes.mT * _TAILS + apart_mm[:, :, None] * apart_mm[:, None]
         return mean_mm, (self.weights @ each_mm2.reshape(-1, 9)).reshape(3, 3)
+
+    @property
+    def noise_factor(self) -> float:
+        """How many times their stated error the sightings have scattered by, and at least 1."""
+        return math.sqrt(max(1.0, self.weights @ self.noisiness))
 
     @property
     def velocity_mm_per_s(self) -> Floats:
@@ -78,48 +88,55 @@ class Belief:
 
     def after(self, step_s: float, chest: float | None) -> Self:
         """Carried on in time. `chest` is the markers' signal then, in standard deviations."""
-        breath_mm = float(self.weights @ self.means[:, BREATH])
-        usual_mm = min(abs(breath_mm), USUAL_SPREADS * self.spread_mm)
-        matrix, added = motion.transition(step_s, self.spread_mm, UNUSUAL_SHARE * (abs(breath_mm) - usual_mm))
+        matrix, added = motion.transition(step_s, self.spread_mm)
+        now = self.weights @ self.means
+        breath_mm, seen_s = float(now[BREATH]), min(step_s, 1.0)
+        lasting_mm = matrix[WANDER, WANDER][0, 0] * self._unusual_mm(breath_mm)
+        added[:, WANDER, WANDER] += max(0, self._unusual_mm(matrix[BREATH] @ now) ** 2 - lasting_mm**2) * np.eye(2)
         added[:, CHEST, CHEST] = chest is None
         # The mean of y follows the breath. Moving it moves no position, as the baseline makes up for it.
-        seen_s = min(step_s, 1.0)
-        shift_mm = breath_mm * seen_s / (min(self.watched_s, MEMORY_S / 3) + seen_s) if seen_s else 0.0
+        shift_mm = breath_mm * seen_s / (min(self.watched_s, MEAN_MEMORY_S) + seen_s) if seen_s else 0.0
         matrix[BASELINE, SLOPE] = shift_mm * np.eye(2)
         means = self.means.copy()
-        means[:, BREATH : TRAIL + 1 : 2] -= shift_mm
+        means[:, [BREATH, TRAIL]] -= shift_mm
         means = means @ matrix.T
         means[:, CHEST] = chest or 0.0
-        share = seen_s / min(self.watched_s + 5, MEMORY_S)
-        spread_mm = max(MIN_SPREAD_MM, math.sqrt((1 - share) * self.spread_mm**2 + share * usual_mm**2))
-        covariances = matrix @ self.covariances @ matrix.T + added
-        evidence = self.evidence * math.exp(-seen_s / MEMORY_S)
-        return type(self)(means, covariances, evidence, self.mean_y_mm + shift_mm, spread_mm, self.watched_s + seen_s)
+        usual_mm = min(abs(breath_mm), USUAL_SPREADS * self.spread_mm)
+        share = seen_s / min(self.watched_s + FIRST_SPREAD_S, MEMORY_S)
+        return replace(
+            self,
+            means=means,
+            covariances=matrix @ self.covariances @ matrix.T + added,
+            evidence=self.evidence * math.exp(-seen_s / MEMORY_S),
+            mean_y_mm=self.mean_y_mm + shift_mm,
+            spread_mm=max(MIN_SPREAD_MM, math.sqrt((1 - share) * self.spread_mm**2 + share * usual_mm**2)),
+            watched_s=self.watched_s + seen_s,
+        )
 
     def given(self, planes: Planes, step_s: float) -> Self:
         """Updated with a measurement that came `step_s` after the one before."""
-        noise_mm2, covariances = np.diag(planes.errors_mm**2), self._allowing_for_a_lurch(planes)
-        states, (points_mm, slopes), scores = self.means, self._positions, None
+        noise_mm2, covariances = np.outer(self.noisiness, planes.errors_mm**2), self._allowing_for_a_lurch(planes)
+        states, (points_mm, slopes) = self.means, self._positions
         for again in (False, True):  # the model multiplies states together, so it is linearised again at the answer
             if again:
                 points_mm, slopes = motion.positions(states, self.mean_y_mm)
-                points_mm = points_mm + (slopes @ (self.means - states)[:, :, None])[:, :, 0]
-            rows = planes.normals @ slopes
-            misses_mm = (planes.offsets_mm - points_mm @ planes.normals.T)[:, :, None]
-            shared = covariances @ rows.swapaxes(1, 2)
-            expected_mm2 = rows @ shared + noise_mm2
+                points_mm = points_mm + np.vecdot(slopes, (self.means - states)[:, None])
+            rows, misses_mm = planes.normals @ slopes, planes.offsets_mm - points_mm @ planes.normals.T
+            shared = rows @ covariances
+            expected_mm2 = shared @ rows.mT + noise_mm2[:, None] * np.eye(len(planes.normals))
             inverse = np.linalg.inv(expected_mm2)
-            gains = shared @ inverse
-            states = self.means + (gains @ misses_mm)[:, :, 0]
-        scores = (misses_mm * (inverse @ misses_mm)).sum(axis=(1, 2)) + np.linalg.slogdet(expected_mm2)[1]
-        covariances = covariances - gains @ shared.swapaxes(1, 2)
-        evidence = self.evidence - scores / 2 * min(1.0, max(step_s, 0.03) / INDEPENDENT_S)
-        best = evidence.argmax()
-        evidence = np.maximum(
-            evidence - evidence[best], np.where(_SIZES_MM2[best] > _SIZES_MM2, -CALMER_LEAD, -WILDER_LEAD)
-        )
+            pulls = np.vecdot(inverse, misses_mm[:, None])
+            states = self.means + np.vecdot(shared.mT, pulls[:, None])
+        covariances = covariances - shared.mT @ inverse @ shared
+        likelihoods = -(np.vecdot(misses_mm, pulls) + np.linalg.slogdet(expected_mm2)[1]) / 2
+        # The mean square of the noise that this measurement had, as a share of what was allowed, less 1.
+        excess = (noise_mm2 * (pulls**2 - inverse.diagonal(axis1=1, axis2=2))).mean(axis=1)
         return replace(
-            self, means=states, covariances=(covariances + covariances.swapaxes(1, 2)) / 2, evidence=evidence
+            self,
+            means=states,
+            covariances=(covariances + covariances.mT) / 2,
+            evidence=self._weighed(likelihoods * min(1.0, max(step_s, 0.03) / INDEPENDENT_S)),
+            noisiness=np.clip(self.noisiness * (1 + np.minimum(excess, 5) / NOISE_EXPOSURES), *NOISE_RANGE),
         )
 
     def miss(self, planes: Planes, sigmas: float, reach_mm: float, allowed_mm: Floats | float) -> float:
@@ -133,9 +150,19 @@ class Belief:
     def _positions(self) -> tuple[Floats, Floats]:
         return motion.positions(self.means, self.mean_y_mm)
 
+    def _unusual_mm(self, breath_mm: float) -> float:
+        return UNUSUAL_SHARE * max(0.0, abs(breath_mm) - USUAL_SPREADS * self.spread_mm)
+
+    def _weighed(self, likelihoods: Floats) -> Floats:
+        evidence = self.evidence + likelihoods
+        best = evidence.argmax()
+        calmer = motion.RESTLESSNESS_MM2 < motion.RESTLESSNESS_MM2[best]
+        leads = np.where(calmer, CALMER_LEAD, WILDER_LEAD * min(1.0, self.watched_s / WARY_S))
+        return np.asarray(np.maximum(evidence - evidence[best], -leads))
+
     def _allowing_for_a_lurch(self, planes: Planes) -> Floats:
         """A move that no filter foresaw says nothing about the path's shape, and may have gone as far in depth."""
-        if self.miss(planes, LURCH_SIGMAS, 0.0, LURCH_SIGMAS * planes.errors_mm) <= 1:
+        if self.miss(planes, LURCH_SIGMAS, 0.0, LURCH_SIGMAS * planes.errors_mm * self.noise_factor) <= 1:
             return self.covariances
         lurch_mm2 = np.max((planes.offsets_mm - planes.normals @ self.position[0]) ** 2)
         covariances = self.covariances.copy()

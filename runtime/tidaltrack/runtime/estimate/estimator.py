@@ -91,7 +91,8 @@ class Estimator:
         self._refused_s = {view: run for view, run in self._refused_s.items() if view not in rays}
         self._belief, self._time_s = belief.given(planes, step_s), time_s + max(-step_s, 0.0)
         position_mm, covariance_mm2 = self._belief.position
-        shared_mm2 = SHARED_ERROR * min(ray.error_mm for ray in rays.values()) ** 2
+        shared_mm2 = (
+            SHARED_ERROR * (belief.noise_factor * min(ray.error_mm for ray in rays.values())) ** 2
         return State.of(self._time_s, position_mm, covariance_mm2 + shared_mm2 * np.eye(3))
 
     @property
@@ -118,7 +119,9 @@ class Estimator:
                 planes, last_s = Planes(np.eye(3), row[1:], np.full(3, REHEARSAL_ERROR_MM)), row[0]
                 belief = belief.after(step_s, None).given(planes, step_s)
         # It was another day, so today's images soon outweigh it.
-        self._belief = replace(belief, evidence=np.maximum(belief.evidence, -WILDER_LEAD) / 2)
+        self._belief = replace(
+            belief, evidence=np.maximum(belief.evidence, -WILDER_LEAD) / 2, noisiness=self._belief.noisiness
+        )
 
 
 def _planes(rays: list[Ray], belief: Belief, late_s: float) -> Planes:

@@ -2,10 +2,11 @@
 
 Every gantry angle shows y, so y is the breath. Each of x and z is then
 
-    baseline + slope × breath + loop × (breath − the breath a moment ago) + gain × chest signal + wander
+    baseline + slope × breath + loop × (breath − the breath a moment ago) + gain × chest signal + wander + drift
 
-and the wander is all that the breath does not explain. Its size and direction differ between patients, so there is
-one filter for each of `WANDERS_MM2`. Arrays have those filters as their first axis.
+The last two are what the breath does not explain: a wander lasts seconds, and a drift a minute or so.
+Their sizes differ between patients, so there is one filter for each of several kinds of patient.
+Arrays have those filters as their first axis.
 """
 
 import math
@@ -16,27 +17,31 @@ from tidaltrack.protocol.geometry import Floats
 from tidaltrack.protocol.manifest import Tracking
 
 BREATH, SPEED, TRAIL, CHEST = range(4)
-BASELINE, WANDER, SLOPE, LOOP, GAIN = (slice(at, at + 2) for at in range(4, 14, 2))
-SIZE = 14
+BASELINE, DRIFT, WANDER, SLOPE, LOOP, GAIN = (slice(at, at + 2) for at in range(4, 16, 2))
+SIZE = 16
+_BOTH = np.eye(2)
 XZ = slice(0, 3, 2)  # of a point
 
 SET_UP_MM = 12.0  # the standard deviation of where a patient may lie
-WANDER_S = 1.5
-DRIFT_S = 10.0  # in this time the baseline drifts by as much as the wander's size
-RESHAPE_S = 40.0  # and in this time the path's shape changes by as much
+WANDER_S, DRIFT_S = 2.0, 60.0  # how long each lasts
+CREEP_MM2_PER_S = 0.003  # of the baseline itself, so that no depth is trusted for ever
+RESHAPE_S = 40.0  # in this time the path's shape changes by as much as the wander's size
 SLOPE_DOUBT, PATH_SLOPE_DOUBT, LOOP_DOUBT, GAIN_DOUBT_MM = 0.4, 0.25, 0.25, 0.7
 USUAL_SPREAD_MM = 3.0
 
 
-def _wander_mm2(size_mm: float, across: float = 1.0, deg: float = 0.0) -> Floats:
+def _ellipse(across: float, deg: float) -> Floats:
     axis = np.array([math.cos(math.radians(deg)), math.sin(math.radians(deg))])
-    return np.asarray(size_mm**2 * (across**2 * np.eye(2) + (1 - across**2) * np.outer(axis, axis)))
+    return np.asarray(across**2 * np.eye(2) + (1 - across**2) * np.outer(axis, axis))
 
 
-WANDERS_MM2 = np.array(
-    [_wander_mm2(size_mm) for size_mm in (0.15, 0.3, 0.6, 1.2, 2.5)]
-    + [_wander_mm2(size_mm, 0.4, deg) for size_mm in (0.4, 1.0, 2.5) for deg in (0, 45, 90, 135)]
-)
+# The sizes of the wander and of the drift in mm: alike in every direction, or mostly along one. They run from a
+# phantom to the most restless recorded patient, and beyond.
+_ROUND = [(0.15, 0.2), (0.3, 0.45), (0.55, 0.7), (0.6, 1.8), (0.9, 4.0), (2.0, 8.0)]
+_ALONG = [(*sizes, deg) for sizes in [(0.5, 1.2), (0.8, 4.0), (1.6, 8.0)] for deg in (0, 45, 90, 135)]
+WANDERS_MM2 = np.array([mm**2 * _BOTH for mm, _ in _ROUND] + [mm**2 * _ellipse(0.7, deg) for mm, _, deg in _ALONG])
+_DRIFTS_MM2 = np.array([mm**2 * _BOTH for _, mm in _ROUND] + [mm**2 * _ellipse(0.4, deg) for _, mm, deg in _ALONG])
+RESTLESSNESS_MM2 = np.trace(WANDERS_MM2 + _DRIFTS_MM2 / 3, axis1=1, axis2=2)  # about how far each goes in ten seconds
 
 # The breath is a damped swing about its mean, loose enough for the deepest and fastest. TRAIL follows it 0.4 s behind.
 _RATES = np.array([[0, 1, 0], [-1.0, -1.2, 0], [2.5, 0, -2.5]])
@@ -71,20 +76,22 @@ def unplaced(means: Floats, covariances: Floats, planned_mm: Floats) -> tuple[Fl
     new[:, :3, :3] = _SETTLED + np.outer([1, 0, 1], [1, 0, 1]) * (SET_UP_MM**2 - _SETTLED[0, 0])
     new[:, BASELINE, BASELINE] = SET_UP_MM**2 * np.eye(2)
     new[:, WANDER, WANDER] = WANDERS_MM2
+    new[:, DRIFT, DRIFT] = _DRIFTS_MM2
     new[:, GAIN, GAIN] = GAIN_DOUBT_MM**2 * np.eye(2)
     return new_means, new
 
 
-def transition(step_s: float, spread_mm: float, unusual_mm: float) -> tuple[Floats, Floats]:
-    """The matrix that carries a state on, and the covariance that this adds. `unusual_mm` is more wander."""
+def transition(step_s: float, spread_mm: float) -> tuple[Floats, Floats]:
+    """The matrix that carries a state on, and the covariance that this adds."""
     matrix, added = np.eye(SIZE), np.zeros((len(WANDERS_MM2), SIZE, SIZE))
     swing = matrix[:3, :3] = ((_MODES * np.exp(_POLES * step_s)) @ _FROM_MODES).real
     added[:, :3, :3] = _SETTLED - swing @ _SETTLED @ swing.T
-    kept = math.exp(-step_s / WANDER_S)
-    matrix[WANDER, WANDER] *= kept
+    for part, lasts_s, sizes_mm2 in ((WANDER, WANDER_S, WANDERS_MM2), (DRIFT, DRIFT_S, _DRIFTS_MM2)):
+        kept = math.exp(-step_s / lasts_s)
+        matrix[part, part] *= kept
+        added[:, part, part] = sizes_mm2 * (1 - kept**2)
     matrix[CHEST, CHEST] = 0
-    added[:, WANDER, WANDER] = (WANDERS_MM2 + unusual_mm**2 * np.eye(2)) * (1 - kept**2)
-    added[:, BASELINE, BASELINE] = WANDERS_MM2 * (step_s / DRIFT_S)
+    added[:, BASELINE, BASELINE] = CREEP_MM2_PER_S * step_s * _BOTH
     reshaped_mm2 = added[:, GAIN, GAIN] = WANDERS_MM2 * min(step_s / RESHAPE_S, 1)
     added[:, SLOPE, SLOPE] = added[:, LOOP, LOOP] = reshaped_mm2 / spread_mm**2
     return matrix, added
@@ -93,11 +100,11 @@ def transition(step_s: float, spread_mm: float, unusual_mm: float) -> tuple[Floa
 def positions(states: Floats, mean_y_mm: float) -> tuple[Floats, Floats]:
     """Where each state puts the tumour, and the derivatives of that: [filter, 3] and [filter, 3, SIZE]."""
     breath, chest = states[:, BREATH], states[:, CHEST]
-    terms = np.ones((len(states), 5))
-    terms[:, 2], terms[:, 3], terms[:, 4] = breath, breath - states[:, TRAIL], chest
+    terms = np.ones((len(states), 6))
+    terms[:, 3], terms[:, 4], terms[:, 5] = breath, breath - states[:, TRAIL], chest
     slopes = np.zeros((len(states), 3, SIZE))
     slopes[:, 0, 4::2] = slopes[:, 2, 5::2] = terms
-    points_mm = (slopes @ states[:, :, None])[:, :, 0]
+    points_mm = np.vecdot(slopes, states[:, None])
     points_mm[:, 1] = mean_y_mm + breath
     slopes[:, 1, BREATH] = 1
     slopes[:, XZ, BREATH] = states[:, SLOPE] + states[:, LOOP]

@@ -56,16 +56,22 @@ def step(gate: Gate, evidence: Evidence, settings: Settings) -> Gate:
             return Gate(_in_order({*gate.faults_s, Hold.RECOVERING}), gate.faults_s, good_since_s)
     if evidence.outlook is None:
         return Gate((Hold.LEARNING,))
-    room_mm = evidence.outlook.clearance_mm - (0 if gate.open else settings.margin.hysteresis_mm)
-    needed_mm = margin_mm(evidence.outlook.whole_bound95_mm, settings.margin)
-    if not room_mm >= needed_mm:
-        without_depth_mm = margin_mm(evidence.outlook.bound95_mm, settings.margin)
-        for_depth = without_depth_mm <= min(room_mm, needed_mm - DEPTH_COST_MM)
-        reason = Hold.DEPTH_UNKNOWN if for_depth else Hold.OUTSIDE_WINDOW
+    if reason := _shortfall(evidence.outlook, 0 if gate.open else settings.margin.hysteresis_mm, settings):
         return Gate((reason,), closed_s=evidence.time_s if gate.open else gate.closed_s)
     if evidence.fresh and evidence.time_s - gate.closed_s >= MIN_HOLD_S:
         return Gate(())
     return Gate(gate.reasons, closed_s=gate.closed_s)
+
+
+def _shortfall(outlook: Outlook, hysteresis_mm: float, settings: Settings) -> Hold | None:
+    # An error in depth lasts for many breaths, so it gets none of the overshoot that a forecast's error does.
+    if not outlook.depth95_mm <= settings.window.clearance_mm((0, 0, 0)):
+        return Hold.DEPTH_UNKNOWN
+    room_mm, needed_mm = outlook.clearance_mm - hysteresis_mm, margin_mm(outlook.whole_bound95_mm, settings.margin)
+    if room_mm >= needed_mm:
+        return None
+    for_depth = margin_mm(outlook.bound95_mm, settings.margin) <= min(room_mm, needed_mm - DEPTH_COST_MM)
+    return Hold.DEPTH_UNKNOWN if for_depth else Hold.OUTSIDE_WINDOW
 
 
 def _in_order(reasons: Set[Hold]) -> tuple[Hold, ...]:
