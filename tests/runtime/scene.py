@@ -5,9 +5,10 @@ from functools import cache
 
 import numpy as np
 
-from tests.spot import IDENTITY, PLANNED_MM, ROOM
+from tests.spot import GANTRY_ROOM, IDENTITY, PLANNED_MM, ROOM
 from tidaltrack.protocol import manifest as m
 from tidaltrack.protocol.decision import Sighting
+from tidaltrack.protocol.geometry import AS_DESCRIBED, Pose
 from tidaltrack.runtime.events import Frame, MarkerSample, Tick
 from tidaltrack.runtime.forecast.forecaster import Forecaster
 from tidaltrack.runtime.settings import Settings
@@ -15,6 +16,7 @@ from tidaltrack.runtime.tracker import Tracker
 
 START_NS = 1_800_000_000 * 10**9
 WARM_S = 12  # an end of exhalation; the tumour is in the window from 0.8 s before to 0.8 s after
+SET_UP_S = 32  # likewise
 
 
 def ns(time_s):
@@ -38,12 +40,12 @@ def shallow(time_s):
     return np.add(PLANNED_MM, np.array([0.2, -1.2, 0.3]) * depth(time_s))
 
 
-def new_tracker(settings=None, room=ROOM, forecaster=None, verdict=None, **tracking):
+def new_tracker(settings=None, room=ROOM, forecaster=None, verdict=None, rehearsal=None, **tracking):
     settings = settings or Settings()
     area, verdict = m.SearchArea(0, 0, 1, (8, 8)), verdict or m.Verdict(True, 1.0, 0.1, 0.2, 0.0)
     views = {name: m.TrainedView(view, area, verdict) for name, view in room.items()}
     tracking = m.Tracking(IDENTITY, PLANNED_MM, "default", views, **tracking)
-    return Tracker(tracking, _read_frames, forecaster or Forecaster(settings.lead_ms / 1000), settings)
+    return Tracker(tracking, _read_frames, forecaster or Forecaster(settings.lead_ms / 1000), settings, rehearsal)
 
 
 def warm_tracker(path=shallow, with_markers=False):
@@ -51,10 +53,25 @@ def warm_tracker(path=shallow, with_markers=False):
     return copy.deepcopy(_warm_tracker(path, with_markers))
 
 
-def sighted(time_s, name, point_mm, room=ROOM):
-    noise_mm = np.random.default_rng([ns(time_s), ord(name)]).normal(0, 0.08, 2)
-    u, v = room[name].pixel_from_room(point_mm) + noise_mm / room[name].mm_per_px
-    return Frame(ns(time_s), name, Sighting(pixel=(float(u), float(v)), confidence=0.99))
+def sighted(time_s, name, point_mm, room=ROOM, pose=AS_DESCRIBED, error_mm=0.08):
+    noise_mm = np.random.default_rng([ns(time_s), ord(name[0])]).normal(0, error_mm, 2)
+    u, v = room[name].posed(pose).pixel_from_room(point_mm) + noise_mm / room[name].mm_per_px
+    return Frame(ns(time_s), name, Sighting(pixel=(float(u), float(v)), confidence=0.99), pose)
+
+
+def turning(time_s):
+    return 6 * time_s
+
+
+def arc(start_s, end_s, path=breathing, gantry_deg=turning, rate_hz=7, room=GANTRY_ROOM, error_mm=0.2):
+    """Frames of every view in a room with a gantry."""
+    poses = [(at_s, Pose(float(gantry_deg(at_s) % 360))) for at_s in _times(start_s, end_s, rate_hz)]
+    return [sighted(at_s, name, path(at_s), room, pose, error_mm) for at_s, pose in poses for name in room]
+
+
+def set_up_tracker():
+    """A tracker that has followed `breathing` on a turning gantry until SET_UP_S."""
+    return copy.deepcopy(_set_up_tracker())
 
 
 def frames(start_s, end_s, path=shallow, views="ab", rate_hz=15, room=ROOM):
@@ -100,8 +117,12 @@ def all_open(decisions):
     return all(decision.gate and not decision.reasons for decision in decisions)
 
 
+def errors_mm(decisions, path):
+    return np.array([np.linalg.norm(decision.position_mm - path(seconds(decision))) for decision in decisions])
+
+
 def worst_error_mm(decisions, path):
-    return max(np.linalg.norm(decision.position_mm - path(seconds(decision))) for decision in decisions)
+    return errors_mm(decisions, path).max()
 
 
 def _read_frames(frames):
@@ -110,6 +131,13 @@ def _read_frames(frames):
 
 def _times(start_s, end_s, rate_hz):
     return start_s + np.arange(np.ceil((end_s - start_s) * rate_hz - 1e-6)) / rate_hz
+
+
+@cache
+def _set_up_tracker():
+    tracker = new_tracker(room=GANTRY_ROOM)
+    assert play(tracker, arc(0, SET_UP_S))[-1].gate
+    return tracker
 
 
 @cache

@@ -98,6 +98,56 @@ def test_an_impossible_jump_is_not_believed(views):
     assert s.all_open(s.between(decisions, 13.8, 15))
 
 
+@pytest.mark.parametrize("off_mm", [[20, 0, 0], [0, 20, 0]])
+def test_a_lone_ray_far_off_the_path_holds_at_once_between_sparse_images(off_mm):
+    images = s.frames(12, 20, rate_hz=1) + s.frames(20, 20.1, shifted(off_mm), "a", rate_hz=1)
+    decisions = s.play(s.warm_tracker(with_markers=True), images, s.markers(12, 21), s.ticks(12, 21))
+    assert s.all_open(s.between(decisions, 19.5, 20))
+    assert s.held_for(Hold.JUMP, s.between(decisions, 20.02, 21))
+    assert {decision.position_mm for decision in s.between(decisions, 20.02, 21)} == {None}
+    assert s.held_for(Hold.JUMP, [[decision for decision in decisions if decision.exposure_ns][-1]])
+
+
+def test_a_refused_sighting_is_never_used():
+    def session(sighting):
+        a, b = s.frames(12, 14, views="a"), s.frames(12 + 1 / 30, 14, views="b")
+        a[15] = sighting
+        return s.play(s.warm_tracker(), a, b)
+
+    refused = session(s.sighted(13, "a", shifted([8, 0, 0])(13)))
+    unseen = session(Frame(s.ns(13), "a", Sighting(fault=Hold.LOW_CONFIDENCE)))
+    assert s.held_for(Hold.JUMP, s.between(refused, 13, 13.5))
+    assert [(d.position_mm, d.predicted_mm) for d in refused] == [(d.position_mm, d.predicted_mm) for d in unseen]
+    assert s.worst_error_mm(s.between(refused, 13.01, 14), s.shallow) < 0.4
+
+
+@pytest.mark.parametrize(
+    ("limits", "b_off_mm", "both_off_mm", "reason"),
+    [
+        (Limits(), 2.2, 0, None),
+        (Limits(ray_gap_mm=1.5), 2.2, 0, Hold.VIEWS_DISAGREE),
+        (Limits(ray_gap_mm=4), 3.5, 0, None),
+        (Limits(), 0, 4.5, None),
+        (Limits(speed_mm_per_s=20), 0, 4.5, Hold.JUMP),
+    ],
+)
+def test_the_settings_say_what_is_a_surprise(limits, b_off_mm, both_off_mm, reason):
+    a = s.frames(1, 1.01, shifted([both_off_mm, 0, 0]), "a")
+    b = s.frames(1, 1.01, shifted([both_off_mm, b_off_mm, 0]), "b")
+    assert s.play(s.new_tracker(Settings(limits=limits)), s.frames(0, 1), a, b)[-1].sightings["b"].fault == reason
+
+
+@pytest.mark.parametrize(("late_s", "used"), [(0.05, True), (0.4, False)])
+def test_a_view_that_is_overtaken_by_the_other_is_used_or_holds(late_s, used):
+    arrivals = [(frame.time_ns, frame) for frame in s.frames(12, 17, s.breathing, "a")]
+    arrivals += [(frame.time_ns + late_s * 1e9, frame) for frame in s.frames(12 + 1 / 30, 17, s.breathing, "b")]
+    decisions = s.feed(s.warm_tracker(s.breathing), [frame for _, frame in sorted(arrivals, key=lambda each: each[0])])
+    of_a = [decision for decision in s.between(decisions, 12.5, 17) if "a" in decision.sightings]
+    assert s.worst_error_mm(of_a, s.breathing) < 0.7
+    assert {decision.mode for decision in of_a} == {Mode.STEREO if used else Mode.ONE_VIEW}
+    assert s.all_open(s.between(of_a, 15.4, 16)) if used else s.held_for(Hold.STALE_IMAGE, of_a)
+
+
 def test_a_real_move_is_followed_once_a_tumour_could_have_made_it():
     decisions = s.play(s.warm_tracker(), s.frames(12, 13, shifted([0, 20, 0])))
     assert s.worst_error_mm(s.between(decisions, 12.3, 13), shifted([0, 20, 0])) < 0.5

@@ -79,7 +79,7 @@ class Belief:
     @property
     def noise_factor(self) -> float:
         """How many times their stated error the sightings have scattered by, and at least 1."""
-        return math.sqrt(max(1.0, self.weights @ self.noisiness))
+        return math.sqrt(max(1.0, float(self.weights @ self.noisiness)))
 
     @property
     def velocity_mm_per_s(self) -> Floats:
@@ -156,7 +156,7 @@ class Belief:
     def _weighed(self, likelihoods: Floats) -> Floats:
         evidence = self.evidence + likelihoods
         best = evidence.argmax()
-        calmer = motion.RESTLESSNESS_MM2 < motion.RESTLESSNESS_MM2[best]
+        calmer = motion.RESTLESSNESS_MM2[best] > motion.RESTLESSNESS_MM2
         leads = np.where(calmer, CALMER_LEAD, WILDER_LEAD * min(1.0, self.watched_s / WARY_S))
         return np.asarray(np.maximum(evidence - evidence[best], -leads))
 

@@ -19,7 +19,9 @@ from tidaltrack.runtime.settings import Limits
 USUAL_ERROR_MM, MIN_ERROR_MM = 0.25, 0.1  # of a sighting
 SURPRISE_SIGMAS = 3.0
 LONE_REACH_MM = 3.0  # with no second view to bear it out, a ray gets no more than this for a sudden move
+ANY_REACH_MM = 1000.0
 PATIENCE_S = 5.0  # a view that is refused for this long may be right, and the state wrong
+INSISTS_S, SAME_THING_MM = 0.5, 4.5  # after this long, the growing doubt alone does not let the same thing in
 LATE_ERROR_MM_PER_S = 5.0  # of a ray that is carried on to the time of a later one
 SHARED_ERROR = 0.5  # the part of a sighting's variance that lasts for many frames, so no filter averages it away
 REHEARSED_S, REHEARSAL_STEP_S, REHEARSAL_ERROR_MM = 90.0, 0.19, 0.3
@@ -35,6 +37,10 @@ class Ray:
     def through(cls, pixel: Pixel, view: View, error_mm: float | None) -> Self:
         across = np.linalg.svd(view.ray_from_pixel(pixel)[None])[2][1:]
         return cls(view.source_mm, across, USUAL_ERROR_MM if error_mm is None else max(error_mm, MIN_ERROR_MM))
+
+    def offset_mm(self, point_mm: Floats) -> Floats:
+        """The shortest move from the point onto the ray."""
+        return np.asarray(self.across @ (self.source_mm - point_mm) @ self.across)
 
 
 def cross(rays: Sequence[Ray]) -> bool:
@@ -57,6 +63,18 @@ class State:
         return cls(time_s, position_mm, math.sqrt(3.84 * most + 1.99 * (middle + least)), 1.96 * (most - middle) ** 0.5)
 
 
+@dataclass(frozen=True)
+class Refusals:
+    """One view's refusals in a row. They never move the state."""
+
+    last_s: float
+    last_mm: Floats  # a point on the last ray
+    run_s: float
+
+    def include(self, ray: Ray) -> bool:
+        return self.run_s >= INSISTS_S and math.hypot(*ray.offset_mm(self.last_mm)) < SAME_THING_MM
+
+
 class Estimator:
     """`rehearsal` has rows of time, x, y and z from another day."""
 
@@ -71,7 +89,7 @@ class Estimator:
         """Forget where the tumour and the markers are, and keep how this patient breathes."""
         self._belief, self._chest = self._belief.unplaced(self._planned_mm), Chest()
         self._time_s: float | None = None
-        self._refused_s: dict[str, tuple[float, float]] = {}  # by view: when last, and for how long in a row
+        self._refusals: dict[str, Refusals] = {}
 
     def add_markers(self, time_s: float, values: Mapping[str, float]) -> None:
         self._chest.add(time_s, values)
@@ -83,34 +101,35 @@ class Estimator:
         planes = _planes(list(rays.values()), belief, max(-step_s, 0.0))
         crossing = cross(list(rays.values()))
         reach_mm = self._limits.speed_mm_per_s * (1.0 if self._time_s is None else min(abs(step_s), 1.0))
-        if self._surprises(belief, planes, reach_mm if crossing else min(reach_mm, LONE_REACH_MM)):
-            if len(rays) > 1 and self._surprises(belief, planes, 1000.0):
+        insists = not crossing and any(run.include(rays[view]) for view, run in self._refusals.items() if view in rays)
+        if insists or self._surprises(belief, planes, reach_mm if crossing else min(reach_mm, LONE_REACH_MM)):
+            if len(rays) > 1 and self._surprises(belief, planes, ANY_REACH_MM):
                 return Hold.VIEWS_DISAGREE
-            self._note_refusal(time_s, list(rays), planes)
+            self._note_refusal(time_s, rays, planes, belief.position[0])
             return Hold.JUMP
-        self._refused_s = {view: run for view, run in self._refused_s.items() if view not in rays}
+        self._refusals = {view: run for view, run in self._refusals.items() if view not in rays}
         self._belief, self._time_s = belief.given(planes, step_s), time_s + max(-step_s, 0.0)
         position_mm, covariance_mm2 = self._belief.position
-        shared_mm2 = (
-            SHARED_ERROR * (belief.noise_factor * min(ray.error_mm for ray in rays.values())) ** 2
+        shared_mm2 = SHARED_ERROR * (belief.noise_factor * min(ray.error_mm for ray in rays.values())) ** 2
         return State.of(self._time_s, position_mm, covariance_mm2 + shared_mm2 * np.eye(3))
 
     @property
     def mistaken(self) -> bool:
         """Whether a view has been refused for so long that it is time to restart."""
         patience_s = min(PATIENCE_S, self._belief.watched_s)
-        return any(run_s > patience_s for _, run_s in self._refused_s.values())
+        return any(run.run_s > patience_s for run in self._refusals.values())
 
     def _surprises(self, belief: Belief, planes: Planes, reach_mm: float) -> bool:
         """The one test. Two rays that pass `ray_gap_mm` apart use up all of it."""
         return not belief.miss(planes, SURPRISE_SIGMAS, reach_mm, self._limits.ray_gap_mm / math.sqrt(2)) <= 1
 
-    def _note_refusal(self, time_s: float, views: list[str], planes: Planes) -> None:
+    def _note_refusal(self, time_s: float, rays: Mapping[str, Ray], planes: Planes, position_mm: Floats) -> None:
         """A look-alike so far from the plan that a new start would refuse it too is no reason for one."""
         if not self._surprises(self._belief.unplaced(self._planned_mm), planes, LONE_REACH_MM):
-            for view in views:
-                last_s, run_s = self._refused_s.get(view, (time_s, 0.0))
-                self._refused_s[view] = time_s, run_s + min(time_s - last_s, 1.0)
+            for view, ray in rays.items():
+                run = self._refusals.get(view)
+                run_s = run.run_s + min(time_s - run.last_s, 1.0) if run else 0.0
+                self._refusals[view] = Refusals(time_s, position_mm + ray.offset_mm(position_mm), run_s)
 
     def _rehearse(self, positions: Floats) -> None:
         belief, last_s = self._belief.unplaced(positions[0, 1:]), positions[0, 0] - REHEARSAL_STEP_S

@@ -1,0 +1,188 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests.runtime import scene as s
+from tests.spot import GANTRY_ROOM, IDENTITY, PLANNED_MM, ROOM
+from tidaltrack.protocol.decision import Hold, Mode, Sighting
+from tidaltrack.protocol.geometry import Pose, View
+from tidaltrack.protocol.manifest import Tracking
+from tidaltrack.runtime.estimate.estimator import Estimator, Ray
+from tidaltrack.runtime.events import CouchMoved
+from tidaltrack.runtime.settings import Limits
+
+OVERHEAD = View(ROOM["a"].matrix, ROOM["a"].shape, on_gantry=True)
+
+
+def new_tracker(**given):
+    return s.new_tracker(room=GANTRY_ROOM, **given)
+
+
+def shifted(by_mm):
+    return lambda time_s: s.breathing(time_s) + by_mm
+
+
+def spoiled(frames, fault):
+    return [replace(frame, pixels=Sighting(fault=fault)) for frame in frames]
+
+
+def placed(decisions):
+    return [decision for decision in decisions if decision.position_mm]
+
+
+def wandering(time_s):
+    return s.breathing(time_s) + np.array([-0.4, 0, 1]) * (3 * np.sin(time_s / 1.3) + 3 * np.sin(time_s / 3.7))
+
+
+@pytest.mark.parametrize("deg_per_s", [6, -6])
+@pytest.mark.parametrize("markers", [[], s.markers(0, 41)], ids=["alone", "with markers"])
+def test_depth_is_learned_as_the_gantry_turns(deg_per_s, markers):
+    path = shifted([-7, 0, 6])
+    decisions = s.play(new_tracker(), s.arc(0, 41, path, lambda at_s: 20 + deg_per_s * at_s), markers)
+    assert all(decision.sightings["kv"].pixel for decision in decisions)
+    assert not placed(s.between(decisions, 0, 2))
+    assert {decision.reasons for decision in s.between(decisions, 0, 2)} == {(Hold.DEPTH_UNKNOWN,)}
+    assert {decision.mode for decision in s.between(decisions, 15, 41)} == {Mode.GANTRY}
+    assert s.worst_error_mm(s.between(decisions, 25, 41), path) < 1
+    assert not any(decision.gate or Hold.MARKERS_DISAGREE in decision.reasons for decision in decisions)
+    assert decisions[-1].couch_correction_mm == pytest.approx((7, 0, -6), abs=0.5)
+
+
+def test_a_gantry_that_has_never_turned_gives_no_position():
+    decisions = s.play(new_tracker(), s.arc(0, 30, gantry_deg=lambda _: 40))
+    assert not placed(decisions)
+    assert s.held_for(Hold.DEPTH_UNKNOWN, decisions)
+
+
+def test_a_slow_arc_goes_on():
+    decisions = s.play(s.set_up_tracker(), s.arc(32, 152, gantry_deg=lambda at_s: 192 - (at_s - 32)))
+    assert s.worst_error_mm(decisions, s.breathing) < 1
+    assert s.all_open(s.between(decisions, 147.4, 148))
+
+
+def test_the_bound_grows_while_the_gantry_stands_and_shrinks_when_it_turns():
+    def gantry_deg(time_s):
+        return 192 + 6 * max(0, time_s - 152)
+
+    decisions = s.play(s.set_up_tracker(), s.arc(32, 168, gantry_deg=gantry_deg))
+    first, middle, last, turned = (s.between(decisions, at_s, 168)[0] for at_s in (32, 92, 152, 167))
+    bounds_mm = [decision.position_uncertainty_mm for decision in (first, middle, last, turned)]
+    assert bounds_mm[0] < bounds_mm[1] < bounds_mm[2] > 1.5 * max(bounds_mm[0], bounds_mm[3])
+    assert last.uncertainty_mm > first.uncertainty_mm + 0.3
+
+
+def test_a_tumour_that_wanders_in_depth_holds_the_beam():
+    decisions = s.between(s.play(new_tracker(), s.arc(0, 70, wandering, lambda at_s: 6 * min(at_s, 45))), 30, 70)
+    assert not any(decision.gate for decision in decisions)
+    assert s.held_for(Hold.DEPTH_UNKNOWN, s.between(decisions, 45, 70))
+
+
+def test_the_markers_give_the_depth_of_a_tumour_that_does_not_move_along_y():
+    def path(time_s):
+        return np.add(PLANNED_MM, np.array([0, 0, 5]) * s.depth(time_s))
+
+    frames = s.arc(0, 50, path)  # the rays are along z at 45 s
+    alone, helped = (s.between(s.play(new_tracker(), frames, each), 42, 45) for each in ([], s.markers(0, 50)))
+    assert s.worst_error_mm(helped, path) < 1
+    assert s.held_for(Hold.DEPTH_UNKNOWN, alone)
+
+
+def steep(time_s):
+    return np.add(PLANNED_MM, np.array([9, -8, 0]) * s.depth(time_s))
+
+
+@pytest.mark.parametrize(
+    "prior",
+    [
+        {"path_mm": tuple(tuple(steep(at_s)) for at_s in np.arange(0, 4, 0.4))},
+        {"rehearsal": np.array([[at_s, *(steep(at_s) + 30)] for at_s in np.arange(0, 40, 0.1)])},
+    ],
+    ids=["4D-CT", "rehearsal"],
+)
+def test_what_was_known_before_the_day_gives_the_slope_of_the_path(prior):
+    def spread_mm(rehearsal=None, **tracking):
+        """Of the error along the ray, in a first breath in which the gantry stands."""
+        estimator = Estimator(Tracking(IDENTITY, PLANNED_MM, "default", {}, **tracking), Limits(), rehearsal)
+        times_s, view = np.arange(0, 4, 0.2), GANTRY_ROOM["kv"]
+        rays = [{"kv": Ray.through(view.pixel_from_room(steep(at_s)), view, 0.2)} for at_s in times_s]
+        return np.std(
+            [estimator.add(at_s, ray).position_mm[0] - steep(at_s)[0] for at_s, ray in zip(times_s, rays, strict=True)]
+        )
+
+    assert spread_mm(**prior) < 0.5 < 2 < spread_mm()
+
+
+@pytest.mark.parametrize("fault", [Hold.BLIND_SECTOR, Hold.OUT_OF_VIEW])
+def test_a_blind_sector_holds_there_and_the_depth_is_kept(fault):
+    decisions = s.play(s.set_up_tracker(), spoiled(s.arc(32, 38.5), fault), s.arc(38.5, 41))
+    assert s.held_for(fault, s.between(decisions, 32, 39))
+    assert s.worst_error_mm(s.between(decisions, 38.5, 41), s.breathing) < 1
+    assert s.all_open(s.between(decisions, 39.5, 40))
+
+
+@pytest.mark.parametrize(("off_mm", "until_s"), [(6, 35.6), (15, 37), (44, 46)])
+def test_a_look_alike_is_refused_and_costs_no_depth(off_mm, until_s):
+    def look_alike(time_s):  # across the ray
+        turn = np.radians(s.turning(time_s))
+        return s.breathing(time_s) + off_mm * np.array([np.sin(turn), 0, np.cos(turn)])
+
+    decisions = s.play(s.set_up_tracker(), s.arc(32, 35.5), s.arc(35.5, until_s, look_alike), s.arc(until_s, 49))
+    refused = s.between(decisions, 35.5, until_s)
+    assert s.held_for(Hold.JUMP, refused)
+    assert {(decision.position_mm, decision.sightings["kv"].pixel) for decision in refused} == {(None, None)}
+    assert s.worst_error_mm(s.between(decisions, until_s, 49), s.breathing) < 1
+    assert s.all_open(s.between(decisions, 47.4, 48))
+
+
+@pytest.mark.parametrize("until_s", [0.1, 10])
+def test_after_a_lock_on_the_wrong_thing_it_starts_again(until_s):
+    decisions = s.play(new_tracker(), s.arc(0, until_s, shifted([0, -8, 18])), s.arc(until_s, 45))
+    assert s.held_for(Hold.JUMP, s.between(decisions, until_s, until_s + 0.1))
+    assert not any(decision.gate for decision in s.between(decisions, 0, until_s + 3))
+    later = placed(s.between(decisions, until_s, 45))
+    assert all(s.errors_mm(later, s.breathing) < [decision.position_uncertainty_mm for decision in later])
+    assert s.worst_error_mm(s.between(decisions, 33, 45), s.breathing) < 1
+    assert s.all_open(s.between(decisions, 43.4, 44))
+
+
+def test_after_a_couch_move_the_depth_is_learned_again():
+    along_the_ray = shifted([8, 0, -1.7])
+    frames = s.arc(32.1, 70, along_the_ray, lambda at_s: 192 + 6 * max(0, at_s - 40))
+    decisions = s.play(s.set_up_tracker(), [CouchMoved(s.ns(32))], frames)
+    assert not placed(s.between(decisions, 32, 40))
+    assert not any(decision.gate for decision in decisions)
+    assert decisions[-1].couch_correction_mm == pytest.approx((-8, 0, 1.7), abs=0.5)
+
+
+@pytest.mark.parametrize("gantry_deg", [None, np.nan])
+def test_a_ray_without_an_angle_holds(gantry_deg):
+    [decision] = s.play(s.set_up_tracker(), [replace(frame, pose=Pose(gantry_deg)) for frame in s.arc(32, 32.1)])
+    assert (decision.reasons, decision.position_mm) == ((Hold.WRONG_ANGLE,), None)
+
+
+@pytest.mark.parametrize("other", [ROOM["a"], OVERHEAD], ids=["fixed", "on the gantry"])
+def test_a_second_view_gives_depth_at_once_and_covers_a_blind_sector(other):
+    room = GANTRY_ROOM | {"a": other}
+    blind = [each if each.view == "a" else spoiled([each], Hold.BLIND_SECTOR)[0] for each in s.arc(22, 26, room=room)]
+    decisions = s.play(s.new_tracker(room=room), s.arc(0, 22, room=room), blind)
+    assert decisions[0].mode is Mode.STEREO
+    assert s.worst_error_mm(decisions, s.breathing) < 1.2
+    assert s.all_open(s.between(decisions, 23.4, 24))
+
+
+@pytest.mark.parametrize("fault", [Hold.WRONG_ANGLE, Hold.PANEL_MOVED])
+def test_a_wrong_pose_holds_whatever_the_other_views_see(fault):
+    room = GANTRY_ROOM | ROOM
+    wrong = [spoiled([each], fault)[0] if each.view == "kv" else each for each in s.arc(8, 9, s.shallow, room=room)]
+    decisions = s.play(s.new_tracker(room=room), s.arc(0, 8, s.shallow, room=room), wrong)
+    assert s.all_open(s.between(decisions, 7, 8))
+    assert s.held_for(fault, s.between(decisions, 8, 9))
+
+
+def test_markers_fill_the_gaps_between_sparse_images_on_a_gantry():
+    frames = s.arc(0, 32) + s.arc(32, 45, rate_hz=1)
+    decisions = s.between(s.play(new_tracker(), frames, s.markers(0, 45), s.ticks(32, 45)), 38, 45)
+    assert {decision.mode for decision in decisions} == {Mode.GANTRY, Mode.MARKERS}
+    assert s.worst_error_mm(decisions, s.breathing) < 1.5
+    assert s.all_open(s.between(decisions, 43.4, 44))
