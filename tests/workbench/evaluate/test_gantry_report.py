@@ -67,6 +67,12 @@ def test_learning_depth_is_named_and_left_out_of_the_figures(tmp_path):
     assert "bound held only" not in lines
 
 
+def test_the_wait_for_depth_is_found_by_the_bound_whatever_holds_the_beam(tmp_path):
+    set_up_badly = (replace(each, gate=False, reasons=(Hold.OUTSIDE_WINDOW,)) for each in arc())
+    assert "Depth was learned in the first 10.0 s" in report(save_track(tmp_path, set_up_badly))[0]
+    assert "Depth was learned in the first 10.0 s" in report(save_track(tmp_path, arc(bound_mm=2.5)))[0]
+
+
 def test_a_bound_that_claims_too_much_is_a_finding(tmp_path):
     lines, _ = report(save_track(tmp_path, arc(bound_mm=0.4)), save_truth(tmp_path))
     assert "95% bound held only 40.0% of the time" in lines
@@ -79,6 +85,13 @@ def test_depth_that_is_never_learned_or_is_lost_later_stays_in_the_figures(tmp_p
     lines, _ = report(save_track(tmp_path, arc(holds={Hold.DEPTH_UNKNOWN: range(60, 300)})))
     assert "open 6.0 s of 30.0 s" in lines
     assert "held for 24.0 s because the tumour's depth was not known" in lines
+
+
+def test_a_wider_window_would_have_had_room_for_the_depth(tmp_path):
+    held = {"gate": False, "reasons": (Hold.DEPTH_UNKNOWN,), "margin_mm": 3.8}
+    made = [replace(each, **held) if each.time_ns >= 15 * 10**9 else each for each in arc(holds={})]
+    _, rows = report(save_track(tmp_path, made))
+    assert [rows[f"Sphere of {mm} mm radius"][0] for mm in (4, 5)] == ["50.0%", "96.7%"]  # 1 s is too far off
 
 
 def test_a_recording_still_shows_a_beam_that_was_on_while_depth_was_learned(tmp_path):

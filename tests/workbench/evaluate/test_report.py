@@ -73,7 +73,7 @@ def report(source, *more):
     page = source.with_suffix(".html").read_text()
     assert not re.search(r"\b(nan|inf|None)\b", page)
     rows = [[html.unescape(cell) for cell in re.findall(r"<td.*?>(.*?)</td>", row)] for row in page.split("<tr")]
-    return "\n".join(lines), {row[0]: row[1:] for row in rows if row}
+    return "\n".join(lines), {row[0].replace("\xa0", " "): row[1:] for row in rows if row}
 
 
 def test_the_figures_of_a_session_worked_by_hand(tmp_path):

@@ -17,7 +17,7 @@ TURNING = replace(
     VIEW,
     geometry=replace(VIEW.geometry, on_gantry=True),
     area_centre_mm=(0, 0, 0),
-    sectors=(VIEW.verdict, VIEW.verdict, Verdict(False, 0.1, 3.0, 9.0, 0.0), None),
+    sectors=(VIEW.verdict, Verdict(False, 0.7, 0.5, 1.5, 0.0), Verdict(False, 0.1, 3.0, 9.0, 0.0), None),
 )
 
 

@@ -185,7 +185,7 @@ def test_the_dial_shows_the_angle_among_the_sectors_and_the_axes_turn_with_the_i
             expect(page.locator(".dial .angle")).to_have_text(f"{gantry_deg:.0f}°")
             assert sorted(page.locator(".guides text").all_text_contents()) == axes
             assert side_of_dial(".needle") == side
-        assert [side_of_dial(".sectors .blind"), side_of_dial(".sectors .off-panel")] == [[-1, 1], [-1, -1]]
+        assert [side_of_dial(".sectors .blind"), side_of_dial(".sectors .off_panel")] == [[-1, 1], [-1, -1]]
         expose(None)
         expect(page.locator(".dial .note")).to_have_text("no angle was sent")
         expect(page.locator(".dial .needle")).to_be_hidden()

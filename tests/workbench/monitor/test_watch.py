@@ -95,7 +95,7 @@ def test_a_turning_view_is_drawn_for_the_pose_and_the_area_of_each_image():
     assert np.mean(shown.guides.window, axis=0) == pytest.approx([45.5 - 10 - 5 + 1, 32.5 - 5], abs=0.03)
     assert shown.guides.axes == {"y": (0, -1), "z": (-1, 0)}
     assert (shown.gantry_deg, shown.position) == (90, (5, 30))
-    assert news["setup"]["views"]["a"].sectors == ["clear", "clear", "blind", "off-panel"]
+    assert news["setup"]["views"]["a"].sectors == ["trackable", "weak", "blind", "off_panel"]
 
 
 @pytest.mark.parametrize(("gantry_deg", "sightings"), [(None, {}), (40, {"a": Sighting(fault=Hold.WRONG_ANGLE)})])
@@ -122,14 +122,15 @@ def test_what_a_sound_arc_brings_is_no_fault(hold, state):
     assert (banner(message, 0, 0).state, bool(history.faults)) == (state, state == "fault")
 
 
-@pytest.mark.parametrize(("reasons", "in_doubt"), [((Hold.DEPTH_UNKNOWN,), True), ((Hold.OUTSIDE_WINDOW,), False)])
-def test_a_turning_views_position_is_in_doubt_until_depth_is_known(reasons, in_doubt):
+@pytest.mark.parametrize(("bound_mm", "in_doubt"), [(4.3, True), (1.2, False)])
+def test_a_turning_views_position_is_in_doubt_until_depth_is_known(bound_mm, in_doubt):
     watch = Watch("here")
-    watch.add(published(mode=Mode.GANTRY, position_uncertainty_mm=4.26, reasons=reasons))
+    watch.add(published(mode=Mode.GANTRY, position_mm=(0, 0, 0), position_uncertainty_mm=bound_mm))
+    watch.add(published(mode=Mode.GANTRY))  # a tick
     watch.add(status(view=TURNING))
     news = watch.news(0)
     bound = next(each for each in news["readouts"] if each.label == "Position bound")
-    assert (bound.value, bound.warn, news["samples"][0].in_3d) == ("4.3 mm", in_doubt, not in_doubt)
+    assert (bound.value, bound.warn, news["samples"][0].in_3d) == (f"{bound_mm} mm", in_doubt, not in_doubt)
 
 
 @pytest.mark.parametrize("mode", [Mode.STEREO, Mode.GANTRY])
@@ -141,6 +142,7 @@ def test_the_figures_cover_the_last_30_seconds_and_a_lasting_fault_is_one_line(m
             time_ns=step * 100 * MS,
             sightings=SEEN,
             mode=mode,
+            position_uncertainty_mm=1.0,
             position_mm=(0, time_s, 0),
             predicted_mm=(0.3 if step > 50 else 9, time_s + 0.4, -0.4),
             gate=step >= 325,

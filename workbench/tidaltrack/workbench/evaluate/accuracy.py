@@ -7,6 +7,8 @@ from numpy.typing import ArrayLike
 
 from tidaltrack.protocol.geometry import Floats
 
+KNOWN_DEPTH_MM = 2.0  # a turning view's depth is called known while the position's 95% bound is within this
+
 
 @dataclass(frozen=True)
 class Spread:

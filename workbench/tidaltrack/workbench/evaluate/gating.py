@@ -58,13 +58,13 @@ def other_windows(window: Window) -> list[Window]:
 
 
 def gate_with(history: History, planned_mm: Point, window: Window) -> NDArray[np.bool_]:
-    """The gate on the same forecasts and margins. A hold for any reason but the window stays a hold."""
+    """The gate on the same forecasts and margins. Depth is in the margin; any other hold stays a hold."""
     timeline = history.timeline
     gate, is_open = [], False
     for outlook_mm, reasons in zip(history.outlooks_mm[timeline.decision], timeline.reasons, strict=True):
         margin_mm = outlook_mm[3] if np.isfinite(outlook_mm[3]) else 0.0
         needed_mm = margin_mm + (0.0 if is_open else history.settings.margin.hysteresis_mm)
         fits = window.clearance_mm(outlook_mm[:3] - planned_mm) >= needed_mm
-        is_open = fits and set(reasons) <= {Hold.OUTSIDE_WINDOW}
+        is_open = fits and set(reasons) <= {Hold.OUTSIDE_WINDOW, Hold.DEPTH_UNKNOWN}
         gate.append(is_open)
     return np.array(gate)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tidaltrack.protocol.decision import LIFETIME_NS, Hold
+from tidaltrack.protocol.decision import LIFETIME_NS, Hold, Mode
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats, Point
 from tidaltrack.protocol.messages import Beam, Counters, Published
@@ -20,7 +20,7 @@ from tidaltrack.runtime.events import CouchMoved
 from tidaltrack.runtime.recording.items import Closing
 from tidaltrack.runtime.recording.reader import read_recording
 from tidaltrack.runtime.settings import Settings, Window
-from tidaltrack.workbench.evaluate.accuracy import share
+from tidaltrack.workbench.evaluate.accuracy import KNOWN_DEPTH_MM, share
 from tidaltrack.workbench.evaluate.timeline import Timeline
 from tidaltrack.workbench.files.table import Table
 from tidaltrack.workbench.files.traces import AXES, Trace, read_positions
@@ -66,13 +66,15 @@ class History:
 
     @cached_property
     def depth_known_s(self) -> float:
-        """When the wait for depth that a gantry's session opens with ended. Without such an end, the first exposure."""
-        track, unknown = self.track, self.held_for({Hold.DEPTH_UNKNOWN})
-        known_s = track.time_s[np.isfinite(track.position_mm).all(axis=1) & ~unknown].min(initial=np.inf)
-        waited = np.isfinite(known_s) and unknown[track.time_s < known_s].any()
-        # No time with an open gate is ever left out of a figure.
-        opened = self.timeline.gate[self.timeline.start_s < known_s].any()
-        return float(known_s if waited and not opened else track.time_s[0])
+        """When a turning view first knew depth, or opened the gate. If neither came, the first exposure."""
+        track, timeline = self.track, self.timeline
+        known_s = min(
+            track.time_s[track.position_uncertainty_mm <= KNOWN_DEPTH_MM].min(initial=np.inf),
+            timeline.start_s[timeline.gate].min(initial=np.inf),
+        )
+        turning = np.equal(track.mode, Mode.GANTRY) | self.held_for({Hold.DEPTH_UNKNOWN})
+        waited = known_s <= track.time_s[-1] and turning[track.time_s < known_s].any()
+        return float(known_s if waited else track.time_s[0])
 
     @property
     def learned_depth(self) -> bool:

@@ -5,8 +5,9 @@ from collections import deque
 import msgspec
 import numpy as np
 
-from tidaltrack.protocol.decision import LIFETIME_NS, Decision, Hold, Mode
+from tidaltrack.protocol.decision import LIFETIME_NS, Decision, Mode
 from tidaltrack.protocol.geometry import Point
+from tidaltrack.workbench.evaluate.accuracy import KNOWN_DEPTH_MM
 from tidaltrack.workbench.monitor.banner import ROUTINE
 
 SPAN_S = 30.0
@@ -31,16 +32,19 @@ class Fault(msgspec.Struct):
 
 def in_3d(decision: Decision) -> bool:
     """Whether the images give its position's depth: from two views at once, or from one that has turned enough."""
-    return decision.mode in (Mode.STEREO, Mode.GANTRY) and Hold.DEPTH_UNKNOWN not in decision.reasons
+    known = decision.position_uncertainty_mm is not None and decision.position_uncertainty_mm <= KNOWN_DEPTH_MM
+    return decision.mode is Mode.STEREO or (decision.mode is Mode.GANTRY and known)
 
 
 class History:
     def __init__(self) -> None:
         self.samples: deque[Sample] = deque(maxlen=10_000)
         self.faults: deque[Fault] = deque(maxlen=20)
+        self.located: Decision | None = None  # the latest with a position
 
     def add(self, serial: int, decision: Decision) -> None:
         time_s = (decision.exposure_ns or decision.time_ns) / 1e9
+        self.located = decision if decision.position_mm else self.located
         seen = any(sighting.pixel for sighting in decision.sightings.values())
         faults = [reason.words for reason in decision.reasons if reason not in ROUTINE]
         gate = "fault" if faults else "open" if decision.gate else "held"

@@ -1,7 +1,6 @@
 """One view's image, with what the tracker found in that very image. Points are (u, v) in its cells."""
 
 from itertools import product
-from typing import Literal
 
 import cv2
 import msgspec
@@ -10,7 +9,7 @@ import numpy as np
 from tidaltrack.protocol.connection import Preview
 from tidaltrack.protocol.decision import Hold, Sighting
 from tidaltrack.protocol.geometry import Floats, Pixel, Point, View
-from tidaltrack.protocol.manifest import SearchArea, TrainedView
+from tidaltrack.protocol.manifest import Grade, SearchArea, TrainedView
 from tidaltrack.protocol.messages import Loaded
 from tidaltrack.runtime.imaging.prepare import cells_from_pixels, normalise
 
@@ -23,7 +22,7 @@ class Backdrop(msgspec.Struct, frozen=True):
     shape: tuple[int, int]
     cell_mm: float
     trackable: bool
-    sectors: list[Literal["clear", "blind", "off-panel"]]  # equal shares of the gantry's turn, from 0°
+    sectors: list[str]  # the name of each one's Grade, for equal shares of the gantry's turn from 0°
 
 
 class Guides(msgspec.Struct, frozen=True):
@@ -48,7 +47,7 @@ def backdrop(view: TrainedView) -> Backdrop:
         view.area.shape,
         view.geometry.mm_per_px * view.area.binning,
         view.verdict.trackable,
-        ["off-panel" if verdict is None else "blind" if verdict.blind else "clear" for verdict in view.sectors],
+        [Grade.of(verdict).name.lower() for verdict in view.sectors],
     )
 
 

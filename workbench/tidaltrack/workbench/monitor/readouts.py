@@ -11,8 +11,8 @@ UNKNOWN = "–"
 _MODES = {
     Mode.NONE: "no position",
     Mode.STEREO: "95%; from two views",
-    Mode.ONE_VIEW: "95%; one view, mostly depth",
-    Mode.GANTRY: "95%; turning view, mostly depth",
+    Mode.ONE_VIEW: "95%; from one view",
+    Mode.GANTRY: "95%; mostly depth",
     Mode.MARKERS: "95%; from the markers",
 }
 
@@ -29,15 +29,17 @@ def readouts(status: Status, decision: Decision, history: History) -> list[Reado
     error_mm = history.forecast_error_mm(status.loaded.lead_ms / 1000) if status.loaded else None
     refused = counters.mistimed + counters.malformed + counters.oversized + counters.unexpected
     lost = f"{counters.dropped_frames} dropped, {refused} refused"
+    # A decision between exposures has no position of its own until there is a forecast.
+    located = history.located if history.located and decision.mode is not Mode.NONE else decision
     return [
         Readout("Frame rate", f"{status.exposures_per_s:.1f} /s", lost),
         Readout("Latency", _figure(status.latency_ms, "{:.0f} ms"), "exposure to decision"),
         Readout("Duty cycle", _figure(duty, "{:.0%}"), recent),
         Readout(
             "Position bound",
-            _figure(decision.position_uncertainty_mm, "{:.1f} mm"),
+            _figure(located.position_uncertainty_mm, "{:.1f} mm"),
             _MODES[decision.mode],
-            decision.mode is not Mode.NONE and not in_3d(decision),
+            decision.mode is not Mode.NONE and not in_3d(located),
         ),
         Readout("Forecast error", _figure(error_mm, "{:.1f} mm"), f"RMS, {recent}"),
         Readout(

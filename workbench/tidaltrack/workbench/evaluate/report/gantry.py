@@ -41,7 +41,7 @@ def by_angle(history: History) -> Section:
     path = line_chart(series, TIME, ANGLE, shaded=learning, x_range=history.timeline.span_s, y_range=TURN)
     parts: list[Part] = [Text("The treatment gantry's angle, as it was sent."), replace(path, y_step=90)]
 
-    doubted = np.isnan(angle_deg) | history.held_for({Hold.WRONG_ANGLE})
+    doubted = np.any([np.isnan(angle_deg), *(np.equal(each, Hold.WRONG_ANGLE) for each in track.faults.values())], 0)
     judged = track.time_s >= history.depth_known_s
     error_mm = np.where(judged, history.error_mm, np.nan)
     bound_mm = np.where(judged, track.position_uncertainty_mm, np.nan)
@@ -55,7 +55,7 @@ def by_angle(history: History) -> Section:
         parts.append(replace(chart, x_step=SECTOR_DEG))
 
     sectors = {
-        f"{start}° to {start + SECTOR_DEG}°": ~doubted & (angle_deg // SECTOR_DEG == start // SECTOR_DEG)
+        f"{start}°\u00a0to\u00a0{start + SECTOR_DEG}°": ~doubted & (angle_deg // SECTOR_DEG == start // SECTOR_DEG)
         for start in range(*TURN, SECTOR_DEG)
     } | {"Missing or wrong": doubted}
     seen = np.any([np.zeros_like(doubted), *(np.isfinite(each).all(axis=1) for each in track.pixels.values())], axis=0)

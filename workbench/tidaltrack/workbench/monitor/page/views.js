@@ -40,7 +40,7 @@ function makeDial(name, sectors) {
   const dial = fromTemplate("dial"), step = (2 * Math.PI) / sectors.length;
   const at = (angle) => [34 * Math.sin(angle), -34 * Math.cos(angle)];
   dial.dataset.dial = name;
-  dial.querySelector("h2").textContent = `Gantry angle, and where view ${name} sees the tumour`;
+  dial.querySelector("h2").textContent = `Gantry, and the sectors of view ${name}`;
   sectors.forEach((kind, i) => {
     const d = `M${at((i + 0.03) * step)}A34 34 0 0 1 ${at((i + 0.97) * step)}`;
     shape(dial.querySelector(".sectors"), "path", { class: kind, d });
