@@ -6,9 +6,11 @@ import numpy as np
 from scipy import ndimage
 
 from tests.spot import IDENTITY, PLANNED_MM, ROOM, write_spot_bundle
+from tidaltrack.protocol.geometry import Pose
 from tidaltrack.protocol.manifest import ANATOMY, view_folder
 from tidaltrack.protocol.store import open_bundle, seal
-from tidaltrack.trainer.drr.raycast import attenuation, line_integrals
+from tidaltrack.trainer.drr.camera import cast, regridded
+from tidaltrack.trainer.drr.raycast import attenuation
 from tidaltrack.trainer.planning.patient import Patient, Phase, Volume
 
 BEAD_MM = PLANNED_MM  # in the room
@@ -27,11 +29,15 @@ def bead_patient():
     return Patient(IDENTITY, [phase], 0, np.zeros(3), HEAD_FIRST_SUPINE)
 
 
-def write_bead_bundle(folder):
-    patient, manifest = bead_patient(), open_bundle(write_spot_bundle(folder)).manifest
-    for name, view in ROOM.items():
-        rays = view.ray_from_pixel(np.dstack(np.indices(view.shape)[::-1])) @ patient.room_axes
-        anatomy = line_integrals(attenuation(patient.phases[0].hu), patient.patient_from_room(view.source_mm), rays)
+def write_bead_bundle(folder, room=ROOM, **gantry):
+    patient, manifest = bead_patient(), open_bundle(write_spot_bundle(folder, room, **gantry)).manifest
+    mu = attenuation(patient.phases[0].hu)
+    for name, view in room.items():
+        if view.on_gantry:
+            posed = (view.posed(Pose(gantry_deg)) for gantry_deg in range(0, 360, 3))
+            anatomy = [cast(patient, mu, regridded(each, 0, 0, 4, (48, 56)))[0] for each in posed]
+        else:
+            anatomy = cast(patient, mu, view)[0]
         np.save(view_folder(folder, name) / ANATOMY, anatomy)
     seal(folder, manifest)
     return folder

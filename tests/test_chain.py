@@ -6,12 +6,19 @@ import cv2
 import numpy as np
 import pytest
 
+from tests.bead import bead_patient, write_bead_bundle
 from tests.live import TIDALTRACK, tidaltrack
+from tests.spot import GANTRY_ROOM
 from tidaltrack.workbench.evaluate.accuracy import accuracy
 from tidaltrack.workbench.evaluate.history import read_history
 from tidaltrack.workbench.evaluate.motion import forecast_errors
 from tidaltrack.workbench.files.track import read_track
-from tidaltrack.workbench.simulate.session import SessionFiles
+from tidaltrack.workbench.live import running_daemon
+from tidaltrack.workbench.simulate.breathing import patient_like, usual_stroke
+from tidaltrack.workbench.simulate.conditions import Conditions, Posture
+from tidaltrack.workbench.simulate.picture import draw_session
+from tidaltrack.workbench.simulate.scene import Scene
+from tidaltrack.workbench.simulate.session import SessionFiles, write_session
 
 
 def test_the_demo_learns_a_tumour_from_dicom_and_gates_on_it_live(tmp_path):
@@ -41,3 +48,21 @@ def test_the_demo_learns_a_tumour_from_dicom_and_gates_on_it_live(tmp_path):
         both = np.isfinite(pixels + live.pixels[view])
         assert both.any()
         assert live.pixels[view][both] == pytest.approx(pixels[both], abs=1e-3)
+
+
+def test_a_simulated_arc_goes_through_a_live_daemon_to_a_report_and_a_picture(tmp_path):
+    """With a bundle that needs no training, since one that sees from every angle takes minutes."""
+    scene, breathing = Scene(bead_patient(), GANTRY_ROOM, Posture()), patient_like(usual_stroke(bead_patient()), 14, 0)
+    files = write_session(tmp_path / "session", scene, breathing, Conditions(14, frame_rate=7).on_usual_arcs())
+    with running_daemon(write_bead_bundle(tmp_path / "bundle", GANTRY_ROOM), recordings=tmp_path / "kept") as daemon:
+        done = tidaltrack("replay", *files.track_options, "--address", daemon.address, "--out", tmp_path / "track.csv")
+    assert done.returncode == 0, done.stderr
+    (recording,) = (tmp_path / "kept").rglob("*.mcap")
+    done = tidaltrack("report", recording, "--truth", files.truth, "--out", tmp_path / "report.html")
+    assert "Depth was learned in the first" in done.stdout, done.stdout + done.stderr
+    assert "240°\xa0to\xa0270°" in (tmp_path / "report.html").read_text()
+
+    history = read_history(tmp_path / "track.csv", files.truth)
+    assert np.nanmean(history.since(history.depth_known_s).error_mm) < 1
+    draw_session(tmp_path / "demo.png", files, GANTRY_ROOM, history, recording)
+    assert cv2.imread(tmp_path / "demo.png").std() > 20

@@ -52,3 +52,12 @@ def test_a_planning_set_or_room_that_is_not_the_bundles_is_refused(tmp_path, cha
 def test_a_test_that_does_not_exist_is_refused(tmp_path):
     with pytest.raises(InputError, match='no test "statik"'):
         Scope(tmp_path / "qa.html", ["statik"], None, None, None)
+
+
+def test_the_angle_cannot_be_tested_in_a_fixed_room(tmp_path):
+    bundle, scope = (
+        open_bundle(write_bead_bundle(tmp_path / "b")),
+        Scope(tmp_path / "q.html", ["angle"], None, None, None),
+    )
+    with pytest.raises(InputError, match="needs a view on the gantry"):
+        commission(bundle, bead_patient(), scope, print)

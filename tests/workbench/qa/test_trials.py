@@ -9,17 +9,19 @@ import numpy as np
 import pytest
 
 from tests.bead import BEAD_MM, bead_patient, write_bead_bundle
-from tests.spot import ROOM
+from tests.spot import GANTRY_ROOM, GOOD, ROOM, write_spot_bundle
 from tidaltrack.protocol.decision import Decision
+from tidaltrack.protocol.manifest import Verdict
 from tidaltrack.protocol.store import open_bundle
 from tidaltrack.runtime.settings import Settings
 from tidaltrack.workbench.evaluate.history import read_history
 from tidaltrack.workbench.files.session import open_session
 from tidaltrack.workbench.offline import track_files
 from tidaltrack.workbench.qa.commission import beam_on_s
-from tidaltrack.workbench.qa.trials import TRIALS, Rig, Run
+from tidaltrack.workbench.qa.rig import Rig, Run, clearest_path
+from tidaltrack.workbench.qa.trials import NEEDS_GANTRY, TRIALS
 from tidaltrack.workbench.simulate.breathing import usual_stroke
-from tidaltrack.workbench.simulate.conditions import Posture
+from tidaltrack.workbench.simulate.conditions import Posture, turns
 from tidaltrack.workbench.simulate.scene import Scene
 from tidaltrack.workbench.simulate.session import write_session
 
@@ -37,15 +39,25 @@ def with_gate(run, is_open):
 
 @pytest.fixture(scope="module")
 def failures(tmp_path_factory):
+    return judge_in(ROOM, tmp_path_factory.mktemp("qa"))
+
+
+@pytest.fixture(scope="module")
+def gantry_failures(tmp_path_factory):
+    return judge_in(GANTRY_ROOM, tmp_path_factory.mktemp("qa"))
+
+
+def judge_in(room, folder):
     """The names of the checks that fail in a test, once a defect is put into what the tracker gave."""
-    folder, runs = tmp_path_factory.mktemp("qa"), {}
-    bundle, scene = open_bundle(write_bead_bundle(folder / "bundle")), Scene(bead_patient(), ROOM, Posture())
+    bundle, scene = open_bundle(write_bead_bundle(folder / "bundle", room)), Scene(bead_patient(), room, Posture())
+    runs, gantry = {}, clearest_path(bundle.manifest.tracking) if turns(room) else None
 
     def run_once(name, breathing, conditions):
+        conditions = replace(conditions, beam_scatter=0)  # the spot's graph was never trained for stripes
         files, arrivals = write_session(folder / name, scene, breathing, conditions), []
         session = open_session(files.frame_options, [files.frame_times], [files.markers])
         track_files(bundle, Settings(), session, folder / "track.csv", arrivals.append)
-        for view in ROOM:
+        for view in room:
             files.frames(view).unlink()
         on_s = beam_on_s([(decision, decision.time_ns + LATENCY_MS * 10**6) for decision in arrivals], 0)
         run = Run(read_history(folder / "track.csv", files.truth), on_s)
@@ -57,15 +69,20 @@ def failures(tmp_path_factory):
                 runs[name] = run_once(name, breathing, conditions)
             return defect(runs[name])
 
-        result = TRIALS[trial](Rig(play, BEAD_MM, usual_stroke(bead_patient())))
+        result = TRIALS[trial](Rig(play, BEAD_MM, usual_stroke(bead_patient()), None, gantry))
         return {check.name: check.value for check in result.checks if not check.passed}
 
     return failures
 
 
-@pytest.mark.parametrize("trial", TRIALS)
+@pytest.mark.parametrize("trial", [name for name in TRIALS if name not in NEEDS_GANTRY])
 def test_the_real_tracker_passes(failures, trial):
     assert failures(trial, lambda run: run) == {}
+
+
+@pytest.mark.parametrize("trial", TRIALS)
+def test_the_real_tracker_passes_on_a_gantry(gantry_failures, trial):
+    assert gantry_failures(trial, lambda run: run) == {}
 
 
 def positions(change):
@@ -97,11 +114,20 @@ DEFECTS = {
     "positions are a frame old": ("latency", positions(lambda mm: np.roll(mm, 1, axis=0)), ["Lag of positions"]),
     "the scale is wrong": ("latency", positions(lambda mm: 0.85 * mm), ["Error in the range"]),
     "nothing is forecast": ("latency", lambda run: with_track(run, predicted_mm=run.track.position_mm), ["Forecast"]),
-    "y is biased": ("breathing", positions(lambda mm: mm + np.array([0, -1.2, 0])), ["Mean error in y"]),
+    "y is biased": (
+        "breathing",
+        positions(lambda mm: mm + np.array([0, -1.2, 0])),
+        ["Mean error in y", "Positions within"],
+    ),
     "x is noisy": (
         "breathing",
         positions(lambda mm: mm + np.outer((-1) ** np.arange(len(mm)), [1.2, 0, 0])),
-        ["SD in x"],
+        ["SD in x", "Positions within"],
+    ),
+    "the bound claims too much": (
+        "breathing",
+        lambda run: with_track(run, position_uncertainty_mm=run.track.position_uncertainty_mm / 10),
+        ["Positions within"],
     ),
     "one position is far off": ("breathing", positions(one_far_off), ["Largest"]),
     "the gate ignores the window": ("breathing", lambda run: with_gate(run, True), ["Beam on over 2 mm"]),
@@ -127,6 +153,49 @@ def test_a_defect_fails_its_own_checks_and_no_others(failures, name):
     failed = failures(trial, defect)
     assert len(failed) == len(expected), failed
     assert all(map(str.startswith, failed, expected)), failed
+
+
+def blaming_the_anatomy(run):
+    return with_track(run, reasons=[("wrong_anatomy",)] * len(run.track.time_s))
+
+
+def blind_throughout(run):
+    return with_track(run, reasons=[("blind_sector",)] * len(run.track.time_s))
+
+
+def wrong_while_learning(run):
+    learning = run.track.time_s < 30
+    bound_mm = np.where(learning, 20, run.track.position_uncertainty_mm)
+    return with_track(run, position_mm=run.track.position_mm + 9 * learning[:, None], position_uncertainty_mm=bound_mm)
+
+
+GANTRY_DEFECTS = {
+    "z has the wrong sign": ("static", positions(lambda mm: mm * (1, 1, -1)), ["+5, −3, +7", "−5, +3, −7"]),
+    "x and y are swapped": ("static", positions(lambda mm: mm[:, [1, 0, 2]]), ["+5, −3, +7", "−5, +3, −7"]),
+    "every angle is called blind": ("breathing", blind_throughout, ["Exposures with a position"]),
+    "none: the set-up arc is off, and says so": ("breathing", wrong_while_learning, []),
+    "the angle is ignored": (
+        "angle",
+        lambda run: with_gate(run, True),
+        ["The angle is missing: time", "The angle jumps: time", "The angle sticks: time", "The source's angle is sent"],
+    ),
+    "the hold has the wrong name": ("angle", blaming_the_anatomy, ["The source's angle is sent: holds that name"]),
+}
+
+
+@pytest.mark.parametrize("name", GANTRY_DEFECTS)
+def test_a_defect_on_a_gantry_fails_its_own_checks_and_no_others(gantry_failures, name):
+    trial, defect, expected = GANTRY_DEFECTS[name]
+    failed = gantry_failures(trial, defect)
+    assert len(failed) == len(expected), failed
+    assert all(map(str.startswith, failed, expected)), failed
+
+
+def test_a_gantrys_tests_keep_clear_of_blind_sectors(tmp_path):
+    sectors = (GOOD, Verdict(False, 0.1, 3.0, 9.0, 0.0), GOOD, None, GOOD, GOOD, GOOD, None)  # of 45° each
+    tracking = open_bundle(write_spot_bundle(tmp_path, GANTRY_ROOM, sectors=sectors)).manifest.tracking
+    judged_deg = clearest_path(tracking).at(np.arange(35, 80))
+    assert 180 <= judged_deg.min() < judged_deg.max() < 315
 
 
 @pytest.mark.parametrize("trial", ["static", "latency", "breathing"])

@@ -10,14 +10,14 @@ import typer
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.room import read_room
 from tidaltrack.protocol.store import open_bundle
-from tidaltrack.trainer.segmenter.settings import Training
 from tidaltrack.workbench.cli import planning_options as options
 from tidaltrack.workbench.cli.gantry_options import AnglesOption, GeometryOption, OffsetsOption
 from tidaltrack.workbench.cli.progress import progress_bars
 from tidaltrack.workbench.cli.serve import SettingsOption
-from tidaltrack.workbench.cli.simulate import PHANTOM_MINUTES, TraceFile, announce
+from tidaltrack.workbench.cli.simulate import TraceFile, announce, phantom_training
 from tidaltrack.workbench.files.arm import Declared
 from tidaltrack.workbench.files.options import typed_angles, typed_point
+from tidaltrack.workbench.simulate.conditions import turns
 
 if TYPE_CHECKING:
     from tidaltrack.workbench.qa.checks import Result
@@ -33,7 +33,7 @@ def qa(
     settings_file: SettingsOption = None,
     trace: TraceFile = None,
     only: Annotated[
-        list[str] | None, typer.Option(metavar="TEST", help="static, latency, breathing, set-up or interruption.")
+        list[str] | None, typer.Option(metavar="TEST", help="static, latency, breathing, set-up, interruption, angle.")
     ] = None,
     isocentre: options.Isocentre = None,
     phase: options.PhaseName = None,
@@ -53,7 +53,9 @@ def qa(
     choices = options.planning_choices(isocentre, phase, structure_set, plan, patient, couch_angle)
     with tempfile.TemporaryDirectory(prefix="tidaltrack-qa-") as scratch:
         if not (bundle and dicom):
-            bundle, dicom = make_phantom_bundle(Path(scratch), room, Training(PHANTOM_MINUTES), announce)
+            bundle, dicom = make_phantom_bundle(
+                Path(scratch), room, phantom_training(turns(scope.room or {})), announce
+            )
         opened = open_bundle(bundle)
         loaded = load_patient(dicom, opened.manifest.tracking.identity.target, choices)
         with progress_bars() as on_progress:

@@ -19,7 +19,7 @@ from tidaltrack.workbench.simulate.conditions import Conditions, Posture, turns
 from tidaltrack.workbench.simulate.faults import Kind, parse_fault
 from tidaltrack.workbench.simulate.gantry import SET_UP_S, GantryPath
 
-PHANTOM_MINUTES = 1.5
+PHANTOM_MINUTES, GANTRY_PHANTOM_MINUTES = 1.5, 3.0  # of training
 
 TraceFile = Annotated[
     Path | None,
@@ -110,19 +110,30 @@ def demo(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The folder to write. Default: a new one here.")
     ] = None,
-    minutes: Annotated[float, typer.Option(help="For training.")] = PHANTOM_MINUTES,
+    minutes: Annotated[
+        float | None,
+        typer.Option(help=f"For training. Default: {PHANTOM_MINUTES:g}, or {GANTRY_PHANTOM_MINUTES:g} with --gantry."),
+    ] = None,
     steps: Annotated[int | None, typer.Option(min=1, help="Of training. Default: in proportion to --minutes.")] = None,
-    seconds: Annotated[float, typer.Option(min=10, max=600, help="The length of the session.")] = Conditions.seconds,
+    seconds: Annotated[
+        float, typer.Option(min=10, max=600, help="Of the session, after any set-up arc.")
+    ] = Conditions.seconds,
+    gantry: Annotated[
+        bool, typer.Option("--gantry", help="One imager on a linac's gantry, in place of two fixed ones.")
+    ] = False,
 ) -> None:
     """Run the whole chain on a digital chest that breathes. It needs no data and no GPU, and takes a few minutes."""
     from tidaltrack.workbench.evaluate.page import figure, percent
     from tidaltrack.workbench.simulate.demo import PICTURE, REPORT, free_name, run_demo
 
     out = out or free_name()
-    outcome = run_demo(out, Training(minutes, steps=steps), seconds, announce)
+    outcome = run_demo(out, phantom_training(gantry, minutes, steps), seconds, gantry, announce)
     position, table = outcome.position, Table(show_header=False, box=None)
+    if outcome.learning_s:
+        table.add_row("Depth was learned in", f"{figure(outcome.learning_s, 's', 1)}; the rest is from then on")
     table.add_row("Exposures with a position", f"{percent(position.coverage)} of {position.count}")
     table.add_row("Within 1 mm of the truth, in 3D", percent(position.within_1mm))
+    table.add_row("Within 2 mm", percent(position.within_2mm))
     table.add_row("Mean error", figure(position.distance_mm.mean, "mm"))
     table.add_row("Largest error", figure(position.distance_mm.worst, "mm"))
     table.add_row("Forecast error, against not predicting", percent(outcome.forecast.ratio))
@@ -130,6 +141,11 @@ def demo(
     announce("Accuracy against the truth, on simulated images", "")
     Console().print(table)
     print(f"\nPicture: {out / PICTURE}\nReport:  {out / REPORT}")
+
+
+def phantom_training(gantry: bool, minutes: float | None = None, steps: int | None = None) -> Training:
+    usual = GANTRY_PHANTOM_MINUTES if gantry else PHANTOM_MINUTES
+    return Training(usual if minutes is None else minutes, steps=steps)
 
 
 def announce(purpose: str, command: str) -> None:

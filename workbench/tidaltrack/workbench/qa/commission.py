@@ -21,9 +21,11 @@ from tidaltrack.workbench.evaluate.history import read_history
 from tidaltrack.workbench.files.session import open_session
 from tidaltrack.workbench.files.track import NO_DECISION, Track
 from tidaltrack.workbench.qa.checks import Result, check_report_name, write_results
-from tidaltrack.workbench.qa.trials import BREATHING_S, TRIALS, Rig, Run
+from tidaltrack.workbench.qa.rig import BREATHING_S, Rig, Run, clearest_path
+from tidaltrack.workbench.qa.trials import NEEDS_GANTRY, TRIALS
 from tidaltrack.workbench.simulate.breathing import USUAL_BREATH_MM, Breathing, Stroke, recorded, usual_stroke
-from tidaltrack.workbench.simulate.conditions import Conditions, Posture
+from tidaltrack.workbench.simulate.conditions import Conditions, Posture, turns
+from tidaltrack.workbench.simulate.gantry import SET_UP_S
 from tidaltrack.workbench.simulate.scene import Scene
 from tidaltrack.workbench.simulate.session import write_session
 
@@ -48,11 +50,13 @@ class Scope:
         wanted = {name.strip().lower() for name in only}
         if unknown := wanted - TRIALS.keys():
             raise InputError(f'There is no test "{min(unknown)}". Give --only one of: {", ".join(TRIALS)}.')
-        self.trials = [name for name in TRIALS if name in wanted or not wanted]
+        self.wanted = wanted
         self.out, self.room, self.trace = check_report_name(out), room, trace
         self.settings_file, self.settings = settings_file, read_settings(settings_file)
-        if trace:
-            recorded(trace, Stroke(np.zeros(3), USUAL_BREATH_MM), BREATHING_S)
+        self.breathing(Stroke(np.zeros(3), USUAL_BREATH_MM), turns(room or {}))
+
+    def breathing(self, stroke: Stroke, gantry: bool) -> Breathing | None:
+        return recorded(self.trace, stroke, SET_UP_S * gantry + BREATHING_S) if self.trace else None
 
 
 def commission(
@@ -61,13 +65,18 @@ def commission(
     """Never a daemon that is in use: simulated images must not reach a real beam."""
     tracking, settings = bundle.manifest.tracking, scope.settings
     stroke = usual_stroke(patient)
-    trace = recorded(scope.trace, stroke, BREATHING_S) if scope.trace else None
-    scene = Scene(patient, scope.room or {name: view.geometry for name, view in tracking.views.items()}, Posture())
+    room = scope.room or {name: view.geometry for name, view in tracking.views.items()}
+    trace, gantry = scope.breathing(stroke, turns(room)), clearest_path(tracking) if turns(room) else None
+    possible = [name for name in TRIALS if gantry or name not in NEEDS_GANTRY]
+    if unfit := scope.wanted.difference(possible):
+        raise InputError(f'The test "{min(unfit)}" needs a view on the gantry, and this room has none. Leave it out.')
+    trials = [name for name in possible if name in scope.wanted or not scope.wanted]
+    scene = Scene(patient, room, Posture())
     _check_same_plan(bundle, patient, scene)
     with live.running_daemon(bundle.folder, scope.settings_file) as daemon:
-        rig = Rig(partial(_play, daemon, scene, on_progress), tracking.planned_mm, stroke, trace)
-        results = [TRIALS[name](rig) for name in scope.trials]
-    left_out = [name for name in TRIALS if name not in scope.trials]
+        rig = Rig(partial(_play, daemon, scene, on_progress), tracking.planned_mm, stroke, trace, gantry)
+        results = [TRIALS[name](rig) for name in trials]
+    left_out = [name for name in possible if name not in trials]
     facts = {
         "Patient": tracking.identity.patient_id,
         "Target": tracking.identity.target,
@@ -79,6 +88,13 @@ def commission(
         "Breathing": scope.trace.name if scope.trace else "made up",
     }
     caveats = [f"This is not a whole commissioning. Left out: {', '.join(left_out)}."] if left_out else []
+    if gantry:
+        start, set_up, end = gantry.at([0, SET_UP_S, SET_UP_S + BREATHING_S])
+        caveats.append(
+            f"Each session opens with a set-up arc from {start:g}° to {set_up:g}°, and is judged as the gantry turns "
+            f"on towards {end:g}°. Where it can, that arc avoids angles at which training cannot see the tumour."
+        )
+        caveats += [f"View {name}. {words}" for name, view in tracking.views.items() for words in view.poor_sectors]
     subtitle = "Simulated sessions through a live daemon"
     write_results(scope.out, "Commissioning report", subtitle, results, facts, [*caveats, SIMULATED])
     return results
@@ -103,7 +119,8 @@ def _check_same_plan(bundle: Bundle, patient: Patient, scene: Scene) -> None:
         raise InputError(f"{bundle.folder} is of another patient, plan or target than the planning set. {cure}")
     if not (apart_mm := np.linalg.norm(scene.planned_mm - tracking.planned_mm)) <= MAX_PLANNED_MISMATCH_MM:
         raise InputError(f"{bundle.folder} has the target {apart_mm:.1f} mm from where the planning set has it. {cure}")
-    if {n: v.shape for n, v in scene.room.items()} != {n: v.geometry.shape for n, v in tracking.views.items()}:
+    trained = {name: (view.geometry.shape, view.geometry.on_gantry) for name, view in tracking.views.items()}
+    if {name: (view.shape, view.on_gantry) for name, view in scene.room.items()} != trained:
         raise InputError(f"The room has other views or image sizes than {bundle.folder}. Train again for this room.")
 
 

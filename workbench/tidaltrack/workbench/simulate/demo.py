@@ -10,13 +10,15 @@ from pathlib import Path
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.output import whole_folder
+from tidaltrack.protocol.room import read_room
 from tidaltrack.trainer.planning.write import write_planning_set
 from tidaltrack.trainer.segmenter.settings import Training
 from tidaltrack.workbench.evaluate.accuracy import Accuracy, accuracy, share
 from tidaltrack.workbench.evaluate.history import read_history
 from tidaltrack.workbench.evaluate.motion import ForecastErrors, forecast_errors
 from tidaltrack.workbench.live import running_daemon
-from tidaltrack.workbench.simulate.demo_room import DEMO_ROOM, write_demo_room
+from tidaltrack.workbench.simulate.demo_room import write_demo_room
+from tidaltrack.workbench.simulate.gantry import SET_UP_S
 from tidaltrack.workbench.simulate.phantom import TARGET, breathing_chest
 from tidaltrack.workbench.simulate.picture import draw_session
 from tidaltrack.workbench.simulate.session import SessionFiles
@@ -32,6 +34,7 @@ class Outcome:
     position: Accuracy
     forecast: ForecastErrors
     duty_cycle: float
+    learning_s: float  # the wait for depth, which the other figures leave out
 
 
 @dataclass(frozen=True)
@@ -50,13 +53,16 @@ def free_name() -> Path:
     return next(name for name in names if not name.exists())
 
 
-def run_demo(out: Path, training: Training, seconds: float, announce: Announce) -> Outcome:
+def run_demo(out: Path, training: Training, seconds: float, gantry: bool, announce: Announce) -> Outcome:
+    """A gantry's set-up arc comes on top of `seconds`."""
     with whole_folder(out) as folder:
-        shell, files = _Shell(folder, announce), SessionFiles(Path("session"), list(DEMO_ROOM))
-        _write_phantom(shell)
+        shell = _Shell(folder, announce)
+        _write_phantom(shell, gantry)
+        room = read_room(folder / "room.toml")
+        files = SessionFiles(Path("session"), list(room))
         shell.run("See what the DICOM holds", "inspect", PLANNING)
         _train(shell, training)
-        options = ["--seconds", f"{seconds:g}", "--out", str(files.folder)]
+        options = ["--seconds", f"{seconds + SET_UP_S * gantry:g}", "--out", str(files.folder)]
         shell.run("Simulate a treatment day", "simulate", *_PATIENT, *options)
         shell.run("Learn the breathing from a rehearsal", "train-motion", "model", *files.motion_options)
         _export(shell)
@@ -68,10 +74,12 @@ def run_demo(out: Path, training: Training, seconds: float, announce: Announce) 
 
         files = SessionFiles(folder / files.folder, files.views)
         history = read_history(folder / "track.csv", files.truth)
-        draw_session(folder / PICTURE, files, DEMO_ROOM, history, max((folder / "recordings").rglob("*.mcap")))
+        draw_session(folder / PICTURE, files, room, history, max((folder / "recordings").rglob("*.mcap")))
+    learning_s = history.depth_known_s - history.track.time_s[0]
+    history = history.since(history.depth_known_s)
     track = history.track
     position = accuracy(track.position_mm, history.tumour_at(track.time_s))
-    return Outcome(position, forecast_errors(history), share(track.gate))
+    return Outcome(position, forecast_errors(history), share(track.gate), learning_s)
 
 
 def make_phantom_bundle(
@@ -87,10 +95,10 @@ def make_phantom_bundle(
     return folder / BUNDLE, folder / PLANNING
 
 
-def _write_phantom(shell: _Shell) -> None:
+def _write_phantom(shell: _Shell, gantry: bool = False) -> None:
     shell.announce("Make a digital chest that breathes, and write it as DICOM", "")
     write_planning_set(breathing_chest(), shell.folder / PLANNING)
-    write_demo_room(shell.folder / "room.toml")
+    write_demo_room(shell.folder / "room.toml", gantry)
 
 
 def _train(shell: _Shell, training: Training) -> None:

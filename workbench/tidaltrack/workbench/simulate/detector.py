@@ -19,7 +19,7 @@ _GAIN_SPREAD = 0.004
 _PULSE_SPREAD = 0.015
 _READ_NOISE = 8.0
 _CONTROL_GAIN = 0.25  # the share of its error that the exposure control takes out with each frame
-_BEAM_PULSES = 24  # of the treatment beam while a frame is read out, each of which brightens the rows being read
+_STRIPE_PITCH_MM = 8.0  # at the isocentre: each pulse of the treatment beam brightens the rows that are being read
 _STRIPE_SHARE = 0.1  # of the beam's scatter
 
 
@@ -63,8 +63,8 @@ class Detector:
     def _beam_pattern(self) -> Image:
         """About 1 on average: a glow that slopes across the panel, in stripes that lie elsewhere in every frame."""
         rows, columns = self._view.shape
-        pulses = _BEAM_PULSES * np.arange(rows) / rows + self._rng.uniform()
-        strengths = self._rng.uniform(0.6, 1.4, _BEAM_PULSES + 1)[pulses.astype(int)]
+        pulses = np.arange(rows) * self._view.mm_per_px / _STRIPE_PITCH_MM + self._rng.uniform()
+        strengths = self._rng.uniform(0.6, 1.4, int(pulses[-1]) + 1)[pulses.astype(int)]
         stripes = 1 - _STRIPE_SHARE + _STRIPE_SHARE * 4 * (pulses % 1 < 0.25) * strengths
         return np.outer(stripes.astype(np.float32), np.linspace(1.25, 0.75, columns, dtype=np.float32))
 
