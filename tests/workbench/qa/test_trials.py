@@ -117,17 +117,12 @@ DEFECTS = {
     "y is biased": (
         "breathing",
         positions(lambda mm: mm + np.array([0, -1.2, 0])),
-        ["Mean error in y", "Positions within"],
+        ["Mean error in y"],
     ),
     "x is noisy": (
         "breathing",
         positions(lambda mm: mm + np.outer((-1) ** np.arange(len(mm)), [1.2, 0, 0])),
-        ["SD in x", "Positions within"],
-    ),
-    "the bound claims too much": (
-        "breathing",
-        lambda run: with_track(run, position_uncertainty_mm=run.track.position_uncertainty_mm / 10),
-        ["Positions within"],
+        ["SD in x"],
     ),
     "one position is far off": ("breathing", positions(one_far_off), ["Largest"]),
     "the gate ignores the window": ("breathing", lambda run: with_gate(run, True), ["Beam on over 2 mm"]),
@@ -172,6 +167,11 @@ def wrong_while_learning(run):
 GANTRY_DEFECTS = {
     "z has the wrong sign": ("static", positions(lambda mm: mm * (1, 1, -1)), ["+5, −3, +7", "−5, +3, −7"]),
     "x and y are swapped": ("static", positions(lambda mm: mm[:, [1, 0, 2]]), ["+5, −3, +7", "−5, +3, −7"]),
+    "the bound claims too much": (
+        "breathing",
+        lambda run: with_track(run, position_uncertainty_mm=run.track.position_uncertainty_mm / 10),
+        ["Positions within"],
+    ),
     "every angle is called blind": ("breathing", blind_throughout, ["Exposures with a position"]),
     "none: the set-up arc is off, and says so": ("breathing", wrong_while_learning, []),
     "the angle is ignored": (

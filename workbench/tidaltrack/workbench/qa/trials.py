@@ -87,6 +87,8 @@ def breathing(rig: Rig) -> Result:
     checks = [_coverage(run)]
     for axis, error in zip("xyz", found.axes_mm, strict=True):
         checks += [within(f"Mean error in {axis}", error.mean, 1, "mm"), at_most(f"SD in {axis}", error.sd, 1, "mm")]
+    if rig.gantry:  # no second view bears depth out, so the gate rests on this bound
+        checks.append(at_least("Positions within their 95% bound", 100 * whole.history.bound_held, 90, "%"))
     return Result(
         "Patient-like breathing",
         "The tumour follows uneven breaths in three dimensions. Each gate decision is judged by where the tumour "
@@ -94,7 +96,6 @@ def breathing(rig: Rig) -> Result:
         [
             *checks,
             at_most("Largest 3D error", found.distance_mm.worst, 3, "mm"),
-            at_least("Positions within their 95% bound", 100 * whole.history.bound_held, 90, "%"),
             at_most("Forecast error, against not predicting", 100 * forecast_errors(run.history).ratio, 100, "%"),
             at_least("Time in the window that the beam used", 100 * _delivery(rig, run).usable_used, 30, "%"),
             _breach(rig, whole),
