@@ -8,6 +8,7 @@ import pytest
 import tifffile
 import torch
 
+from tests.spot import GANTRY_ROOM
 from tidaltrack.protocol import manifest as files
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import View
@@ -17,6 +18,7 @@ from tidaltrack.trainer.drr.camera import Poses
 from tidaltrack.trainer.drr.slabs import paint
 from tidaltrack.trainer.drr.tissues import split
 from tidaltrack.trainer.segmenter import default_recipe, paper_recipe
+from tidaltrack.trainer.segmenter.area import UNJUDGED
 from tidaltrack.trainer.segmenter.detector import USUAL_IMAGER, expose
 from tidaltrack.trainer.segmenter.drr_set import write_drr_set
 from tidaltrack.trainer.segmenter.fit import fit
@@ -24,7 +26,7 @@ from tidaltrack.trainer.segmenter.layers import cast_layers
 from tidaltrack.trainer.segmenter.scenes import prepare
 from tidaltrack.trainer.segmenter.settings import Training
 from tidaltrack.trainer.segmenter.train import train_model
-from tidaltrack.trainer.segmenter.verdict import answer, judge
+from tidaltrack.trainer.segmenter.verdict import Answers, Examples, answer, judge, judged
 from tidaltrack.workbench.simulate.demo_room import DEMO_ROOM
 from tidaltrack.workbench.simulate.phantom import breathing_chest
 
@@ -136,6 +138,19 @@ def test_a_view_may_miss_a_few_images_but_not_misplace_them(others, trackable):
     found = np.array([[0, 0]] * 92 + [[others] * 2] * 8 + [[np.nan] * 2])
     verdict = judge(true, found, cell_mm=1)
     assert (verdict.within_1mm, verdict.trackable, verdict.misleading) == (0.92, trackable, not trackable)
+
+
+@pytest.mark.parametrize(("good", "trackable"), [(6, True), (5, False)])
+def test_sectors_that_mislead_are_blind_and_do_not_spoil_a_quarter_turn_of_good_ones(good, trackable):
+    sectors, true = np.repeat(np.arange(20), 3), np.tile([[0, 0], [0, 0], [np.nan] * 2], (20, 1))
+    found = true + 9 * (sectors >= good)[:, None]
+    kv = files.TrainedView(GANTRY_ROOM["kv"], files.SearchArea(0, 0, 1, (8, 8)), UNJUDGED)
+    view = judged(kv, Examples(None, true, sectors), Answers(None, found))
+    assert (view.verdict.trackable, view.verdict.misleading) == (trackable, False)
+    assert view.poor_sectors == [
+        f"At {15 * good}° to 300°: blind, so the beam is held.",
+        "At 300° to 360°: off the panel, so the beam is held.",
+    ]
 
 
 def test_an_untrained_view_is_not_trackable_and_the_model_records_its_settings(chest, tmp_path):

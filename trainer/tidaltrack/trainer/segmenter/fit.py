@@ -12,7 +12,7 @@ from tidaltrack.trainer.segmenter.recipe import Batch, Recipe, Scene
 
 CELLS_IN_BATCH = {"cpu": 72_000, "cuda": 600_000}
 # Drawing has a fixed cost for each call, and a call has one pose and one phase. So a few are made, and dealt out.
-DRAWS, BATCHES_A_DRAW = 10, 3
+DRAWS, BATCHES_A_DRAW = 10, 4
 SETTLED = 0.9  # from here on the batch norms are fixed, as they will be in use
 HEAD_START = 0.1  # of the time, during which a slow start does not yet shorten the schedule
 

@@ -27,6 +27,7 @@ SPREAD = 0.5  # training overdoes the variation on purpose; the verdict is for a
 TUMOUR_JITTER_MM = 1.0
 MIN_WITHIN_1MM = 0.9
 MAX_FALSE_SIGHTINGS = 0.05
+MIN_TRACKABLE_SECTORS = SECTORS // 4  # a quarter of a turn shows what was depth
 
 
 @dataclass(frozen=True)
@@ -108,5 +109,8 @@ def judged(view: TrainedView, examples: Examples, answers: Answers) -> TrainedVi
     count = SECTORS if view.geometry.on_gantry else 0
     sectors = tuple(judge_those(examples.sectors == number) for number in range(count))
     seeing = [number for number, verdict in enumerate(sectors) if verdict and not verdict.blind]
-    verdict = judge_those(np.isin(examples.sectors, seeing or range(SECTORS)))
-    return msgspec.structs.replace(view, verdict=verdict or view.verdict, sectors=sectors)
+    verdict = judge_those(np.isin(examples.sectors, seeing or range(SECTORS))) or view.verdict
+    if sectors:
+        enough = sum(bool(each and each.trackable) for each in sectors) >= MIN_TRACKABLE_SECTORS
+        verdict = msgspec.structs.replace(verdict, trackable=enough and not verdict.misleading)
+    return msgspec.structs.replace(view, verdict=verdict, sectors=sectors)
