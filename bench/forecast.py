@@ -12,10 +12,22 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.forecast_data import LEAD_S, Case, marker_recordings, paired_traces, print_header, print_row, rmse_mm
-from tidaltrack.protocol.geometry import Floats
+from bench.forecast_data import (
+    LEAD_S,
+    POSITION_NOISE_MM,
+    Case,
+    marker_recordings,
+    paired_traces,
+    print_header,
+    print_row,
+    rmse_mm,
+)
+from tidaltrack.protocol.geometry import Floats, as_point
+from tidaltrack.protocol.manifest import Identity, Tracking
+from tidaltrack.runtime.estimate.estimator import Estimator, Ray, State
 from tidaltrack.runtime.forecast.forecaster import Forecast, Forecaster
 from tidaltrack.runtime.forecast.rehearsal import Network, Rehearsal
+from tidaltrack.runtime.settings import Limits
 from tidaltrack.trainer.motion.compare import (
     DEFAULT,
     NO_PREDICTION,
@@ -27,6 +39,9 @@ from tidaltrack.trainer.motion.compare import (
 )
 
 Rehearsed = Callable[[float, bool], Forecaster]  # a fresh one for this lead, with or without the TCN
+
+BLOCKED_S = 8.0
+RAYS = np.array([[1, 0, 0], [0, 0, 1], [0.52, 0.52, 0.68], [-0.52, 0.52, 0.68]])  # two orthogonal, two oblique
 
 
 @dataclass(frozen=True)
@@ -104,6 +119,25 @@ def try_condition(case: Case, rehearsed: Rehearsed, condition: Condition) -> str
     return f"{ratio:.2f} ({held_pct(forecasts, later_mm):.0f}%)"
 
 
+def try_one_view(case: Case) -> str:
+    """A view is blocked half of the time. The other gives the noisy position across its ray, and nothing along it."""
+    rehearsal, positions = (
+        case.recording.between(*span).positions for span in ((0, case.split_s), (case.split_s, np.inf))
+    )
+    tracking, errors_mm = Tracking(Identity("", "", ""), as_point(positions[0, 1:]), "default", {}), []
+    for ray in RAYS:
+        estimator, axes = Estimator(tracking, Limits(), rehearsal), np.linalg.svd(ray[None])[2]
+        for time_s, seen_mm in zip(positions[:, 0].tolist(), positions[:, 1:], strict=True):
+            blocked = (time_s - case.split_s) // BLOCKED_S % 2
+            views = {"a": axes} if blocked else {"a": axes, "b": np.roll(axes, 1, axis=0)}
+            rays = {name: Ray(seen_mm - 1000 * each[0], each[1:], POSITION_NOISE_MM) for name, each in views.items()}
+            state = estimator.add(time_s, rays)
+            if blocked:
+                found_mm = state.position_mm if isinstance(state, State) else np.nan
+                errors_mm.append(np.linalg.norm(found_mm - case.true_mm(np.array(time_s))))
+    return f"{100 * np.mean(np.array(errors_mm) < 2):.1f}%"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
@@ -114,6 +148,7 @@ def main() -> None:
     print_header("Condition", [case.name for case in cases])
     for name, condition in CONDITIONS.items():
         print_row(name, map(partial(try_condition, condition=condition), cases, rehearsed))
+    print_row("One view: positions within 2 mm", map(try_one_view, cases))
     print_methods(marker_recordings(data), noise_free=False)
 
 

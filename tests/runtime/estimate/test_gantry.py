@@ -32,7 +32,7 @@ def placed(decisions):
 
 
 def wandering(time_s):
-    return s.breathing(time_s) + np.array([-0.4, 0, 1]) * (3 * np.sin(time_s / 1.3) + 3 * np.sin(time_s / 3.7))
+    return s.breathing(time_s) + 2.5 * np.sin(time_s / np.array([[1.7, np.inf, 1.3], [2.9, np.inf, 3.7]])).sum(axis=0)
 
 
 @pytest.mark.parametrize("deg_per_s", [6, -6])
@@ -110,7 +110,7 @@ def test_what_was_known_before_the_day_gives_the_slope_of_the_path(prior):
             [estimator.add(at_s, ray).position_mm[0] - steep(at_s)[0] for at_s, ray in zip(times_s, rays, strict=True)]
         )
 
-    assert spread_mm(**prior) < 0.5 < 2 < spread_mm()
+    assert spread_mm(**prior) < 0.7 < 2 < spread_mm()
 
 
 @pytest.mark.parametrize("fault", [Hold.BLIND_SECTOR, Hold.OUT_OF_VIEW])

@@ -13,20 +13,21 @@ import numpy as np
 from tidaltrack.protocol.geometry import Floats
 from tidaltrack.protocol.manifest import Tracking
 from tidaltrack.runtime.estimate import motion
-from tidaltrack.runtime.estimate.motion import BASELINE, BREATH, CHEST, SLOPE, SPEED, TRAIL, WANDER
+from tidaltrack.runtime.estimate.motion import BASELINE, BREATH, CHEST, SHAPE, SLOPE, SPEED, TRAIL, WANDER, XZ
 
 MEMORY_S, MEAN_MEMORY_S = 120.0, 40.0  # of the evidence for each filter and the breath's spread; of its mean
 INDEPENDENT_S = 0.4  # images closer than this share their errors, so together they count as one
 # The most log-likelihood by which a filter can trail the best. Calm is slow to be believed, and quick to be doubted.
 CALMER_LEAD, WILDER_LEAD = 30.0, 8.0
-WARY_S = 15.0  # it takes a few breaths before a wilder filter can trail by all of that
+WARY_S = 3.0  # a wilder filter trails by less until every direction has been in plain view for this long
 USUAL_SPREADS = 2.5  # a breath that goes further from the mean than this is unlike those learned
 UNUSUAL_SHARE = 0.6  # of the excess, by which x and z may then leave the path
 LURCH_SIGMAS = 4.0
+BLURRED_MM = 0.7
 MIN_SPREAD_MM = 1.0
 FIRST_SPREAD_S = 5.0  # the spread from the CT or the rehearsal counts as this much of today's breathing
 # A restless tumour moves in bursts, so its worst errors are larger than a Gaussian filter expects.
-_TAILS = np.where(motion.RESTLESSNESS_MM2 > 2, 1.5, 1.0)[:, None, None]
+_TAILS = np.where(motion.RESTLESSNESS_MM2 > 2.5, 2.0, 1.0)[:, None, None]
 # A sighting's stated error is only a guide, and noise that is not allowed for would be taken for wander.
 NOISE_RANGE, NOISE_EXPOSURES = (0.6, 16.0), 20
 
@@ -46,6 +47,7 @@ class Belief:
     covariances: Floats
     evidence: Floats  # each filter's recent log-likelihood, less the best
     noisiness: Floats  # what each has learned to multiply the sightings' variance by
+    in_view_s: Floats  # [2, 2]: how long each direction in x and z has lately been across a ray
     mean_y_mm: float  # the breath is measured from this
     spread_mm: float
     watched_s: float = 0.0  # since the tumour was found
@@ -55,7 +57,9 @@ class Belief:
         mean, covariance, spread_mm = motion.planned(tracking)
         count = len(motion.WANDERS_MM2)
         means, covariances = np.tile(mean, (count, 1)), np.tile(covariance, (count, 1, 1))
-        return cls(means, covariances, np.zeros(count), np.ones(count), 0.0, max(spread_mm, MIN_SPREAD_MM))
+        return cls(
+            means, covariances, np.zeros(count), np.ones(count), np.zeros((2, 2)), 0.0, max(spread_mm, MIN_SPREAD_MM)
+        )
 
     def unplaced(self, planned_mm: Floats) -> Self:
         """Forget where the tumour is, and keep how it moves."""
@@ -108,6 +112,7 @@ class Belief:
             means=means,
             covariances=matrix @ self.covariances @ matrix.T + added,
             evidence=self.evidence * math.exp(-seen_s / MEMORY_S),
+            in_view_s=self.in_view_s * math.exp(-seen_s / MEMORY_S),
             mean_y_mm=self.mean_y_mm + shift_mm,
             spread_mm=max(MIN_SPREAD_MM, math.sqrt((1 - share) * self.spread_mm**2 + share * usual_mm**2)),
             watched_s=self.watched_s + seen_s,
@@ -127,7 +132,11 @@ class Belief:
             inverse = np.linalg.inv(expected_mm2)
             pulls = np.vecdot(inverse, misses_mm[:, None])
             states = self.means + np.vecdot(shared.mT, pulls[:, None])
-        covariances = covariances - shared.mT @ inverse @ shared
+        learned = shared.mT @ inverse @ shared
+        # One oblique view does not show the breath itself, and a shape fitted to a guess of it would run away.
+        if self.weights @ (covariances - learned)[:, BREATH, BREATH] > BLURRED_MM**2:
+            states[:, SHAPE], learned[:, SHAPE, SHAPE] = self.means[:, SHAPE], 0
+        covariances = covariances - learned
         likelihoods = -(np.vecdot(misses_mm, pulls) + np.linalg.slogdet(expected_mm2)[1]) / 2
         # The mean square of the noise that this measurement had, as a share of what was allowed, less 1.
         excess = (noise_mm2 * (pulls**2 - inverse.diagonal(axis1=1, axis2=2))).mean(axis=1)
@@ -136,6 +145,7 @@ class Belief:
             means=states,
             covariances=(covariances + covariances.mT) / 2,
             evidence=self._weighed(likelihoods * min(1.0, max(step_s, 0.03) / INDEPENDENT_S)),
+            in_view_s=self.in_view_s + (planes.normals.T @ planes.normals)[XZ, XZ] * min(abs(step_s), 1.0),
             noisiness=np.clip(self.noisiness * (1 + np.minimum(excess, 5) / NOISE_EXPOSURES), *NOISE_RANGE),
         )
 
@@ -157,7 +167,9 @@ class Belief:
         evidence = self.evidence + likelihoods
         best = evidence.argmax()
         calmer = motion.RESTLESSNESS_MM2[best] > motion.RESTLESSNESS_MM2
-        leads = np.where(calmer, CALMER_LEAD, WILDER_LEAD * min(1.0, self.watched_s / WARY_S))
+        (xx, xz), (_, zz) = self.in_view_s.tolist()
+        least_s = (xx + zz) / 2 - math.hypot((xx - zz) / 2, xz)
+        leads = np.where(calmer, CALMER_LEAD, WILDER_LEAD * min(1.0, least_s / WARY_S))
         return np.asarray(np.maximum(evidence - evidence[best], -leads))
 
     def _allowing_for_a_lurch(self, planes: Planes) -> Floats:

@@ -137,10 +137,9 @@ class Estimator:
             if (step_s := float(row[0] - last_s)) >= REHEARSAL_STEP_S * 0.999:
                 planes, last_s = Planes(np.eye(3), row[1:], np.full(3, REHEARSAL_ERROR_MM)), row[0]
                 belief = belief.after(step_s, None).given(planes, step_s)
-        # It was another day, so today's images soon outweigh it.
-        self._belief = replace(
-            belief, evidence=np.maximum(belief.evidence, -WILDER_LEAD) / 2, noisiness=self._belief.noisiness
-        )
+        # It was another day. It may warn of a restless tumour, but calm has to be seen today.
+        today, evidence = self._belief, np.maximum(belief.evidence, -WILDER_LEAD) / 2
+        self._belief = replace(belief, evidence=evidence, noisiness=today.noisiness, in_view_s=today.in_view_s)
 
 
 def _planes(rays: list[Ray], belief: Belief, late_s: float) -> Planes:

@@ -18,15 +18,16 @@ from tidaltrack.protocol.manifest import Tracking
 
 BREATH, SPEED, TRAIL, CHEST = range(4)
 BASELINE, DRIFT, WANDER, SLOPE, LOOP, GAIN = (slice(at, at + 2) for at in range(4, 16, 2))
-SIZE = 16
+SHAPE, SIZE = slice(SLOPE.start, LOOP.stop), 16
 _BOTH = np.eye(2)
 XZ = slice(0, 3, 2)  # of a point
 
 SET_UP_MM = 12.0  # the standard deviation of where a patient may lie
 WANDER_S, DRIFT_S = 2.0, 60.0  # how long each lasts
 CREEP_MM2_PER_S = 0.003  # of the baseline itself, so that no depth is trusted for ever
-RESHAPE_S = 40.0  # in this time the path's shape changes by as much as the wander's size
-SLOPE_DOUBT, PATH_SLOPE_DOUBT, LOOP_DOUBT, GAIN_DOUBT_MM = 0.4, 0.25, 0.25, 0.7
+RESHAPE_S = 250.0  # in this time the path's shape changes by as much as the wander's size
+SLOPE_DOUBT, PATH_SLOPE_DOUBT, LOOP_DOUBT, GAIN_DOUBT_MM = 0.4, 0.25, 0.4, 0.7
+SHAPE_CHANGE = 0.1  # of the slope and the loop, from a rehearsal to the day
 USUAL_SPREAD_MM = 3.0
 
 
@@ -38,14 +39,22 @@ def _ellipse(across: float, deg: float) -> Floats:
 # The sizes of the wander and of the drift in mm: alike in every direction, or mostly along one. They run from a
 # phantom to the most restless recorded patient, and beyond.
 _ROUND = [(0.15, 0.2), (0.3, 0.45), (0.55, 0.7), (0.6, 1.8), (0.9, 4.0), (2.0, 8.0)]
-_ALONG = [(*sizes, deg) for sizes in [(0.5, 1.2), (0.8, 4.0), (1.6, 8.0)] for deg in (0, 45, 90, 135)]
-WANDERS_MM2 = np.array([mm**2 * _BOTH for mm, _ in _ROUND] + [mm**2 * _ellipse(0.7, deg) for mm, _, deg in _ALONG])
-_DRIFTS_MM2 = np.array([mm**2 * _BOTH for _, mm in _ROUND] + [mm**2 * _ellipse(0.4, deg) for _, mm, deg in _ALONG])
+_ALONG = [
+    (wander, drift, across, 180 * turn / directions)
+    for wander, drift, across, directions in [(0.4, 1.0, 0.6, 4), (0.6, 1.5, 0.5, 4), (1.1, 3.5, 0.4, 8)]
+    for turn in range(directions)
+]
+WANDERS_MM2 = np.array(
+    [mm**2 * _BOTH for mm, _ in _ROUND] + [mm**2 * _ellipse(across, deg) for mm, _, across, deg in _ALONG]
+)
+_DRIFTS_MM2 = np.array(
+    [mm**2 * _BOTH for _, mm in _ROUND] + [mm**2 * _ellipse(0.75 * across, deg) for _, mm, across, deg in _ALONG]
+)
 RESTLESSNESS_MM2 = np.trace(WANDERS_MM2 + _DRIFTS_MM2 / 3, axis1=1, axis2=2)  # about how far each goes in ten seconds
 
-# The breath is a damped swing about its mean, loose enough for the deepest and fastest. TRAIL follows it 0.4 s behind.
-_RATES = np.array([[0, 1, 0], [-1.0, -1.2, 0], [2.5, 0, -2.5]])
-_PUSH = np.diag([0, 150.0, 0])  # mm²/s³
+# The breath is a damped swing about its mean, driven at random. TRAIL follows it 1.25 s behind.
+_RATES = np.array([[0, 1, 0], [-2.0, -1.0, 0], [0.8, 0, -0.8]])
+_PUSH = np.diag([0, 35.0, 0])  # mm²/s³, for a breath of the usual spread
 _LYAPUNOV = np.kron(_RATES, np.eye(3)) + np.kron(np.eye(3), _RATES)
 _SETTLED = np.linalg.solve(_LYAPUNOV, -_PUSH.ravel()).reshape(3, 3)
 _POLES, _MODES = np.linalg.eig(_RATES)
@@ -69,11 +78,10 @@ def planned(tracking: Tracking) -> tuple[Floats, Floats, float]:
 
 def unplaced(means: Floats, covariances: Floats, planned_mm: Floats) -> tuple[Floats, Floats]:
     """The same shape of path, for a patient who may now lie anywhere near the plan."""
-    shape = slice(SLOPE.start, LOOP.stop)
     new_means, new = np.zeros_like(means), np.zeros_like(covariances)
-    new_means[:, shape], new_means[:, BASELINE] = means[:, shape], planned_mm[XZ]
-    new[:, shape, shape] = covariances[:, shape, shape] + 0.05**2 * np.eye(4)
-    new[:, :3, :3] = _SETTLED + np.outer([1, 0, 1], [1, 0, 1]) * (SET_UP_MM**2 - _SETTLED[0, 0])
+    new_means[:, SHAPE], new_means[:, BASELINE] = means[:, SHAPE], planned_mm[XZ]
+    new[:, SHAPE, SHAPE] = covariances[:, SHAPE, SHAPE] + SHAPE_CHANGE**2 * np.eye(4)
+    new[:, :3, :3] = 4 * _SETTLED + np.outer([1, 0, 1], [1, 0, 1]) * SET_UP_MM**2
     new[:, BASELINE, BASELINE] = SET_UP_MM**2 * np.eye(2)
     new[:, WANDER, WANDER] = WANDERS_MM2
     new[:, DRIFT, DRIFT] = _DRIFTS_MM2
@@ -85,7 +93,7 @@ def transition(step_s: float, spread_mm: float) -> tuple[Floats, Floats]:
     """The matrix that carries a state on, and the covariance that this adds."""
     matrix, added = np.eye(SIZE), np.zeros((len(WANDERS_MM2), SIZE, SIZE))
     swing = matrix[:3, :3] = ((_MODES * np.exp(_POLES * step_s)) @ _FROM_MODES).real
-    added[:, :3, :3] = _SETTLED - swing @ _SETTLED @ swing.T
+    added[:, :3, :3] = (_SETTLED - swing @ _SETTLED @ swing.T) * max(spread_mm / USUAL_SPREAD_MM, 1) ** 2
     for part, lasts_s, sizes_mm2 in ((WANDER, WANDER_S, WANDERS_MM2), (DRIFT, DRIFT_S, _DRIFTS_MM2)):
         kept = math.exp(-step_s / lasts_s)
         matrix[part, part] *= kept
