@@ -194,7 +194,7 @@ def sweep(data: Path, names: Sequence[str], condition: Condition, starts: int, s
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--starts", type=int, default=4, help="sessions from each trace, for each condition")
+    parser.add_argument("--starts", type=int, default=2, help="sessions from each trace, for each condition")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     for label, names, starts in (("Four steady traces", STEADY, 1), (WANDERING, [WANDERING], 2)):

@@ -15,7 +15,7 @@ from tidaltrack.protocol.manifest import MOTION, Tracking
 from tidaltrack.protocol.store import Bundle
 from tidaltrack.runtime.backends import open_backend
 from tidaltrack.runtime.couch import CouchCorrection
-from tidaltrack.runtime.estimate.estimator import Estimator
+from tidaltrack.runtime.estimate.estimator import Estimator, State
 from tidaltrack.runtime.events import ClockOff, CouchMoved, Event, Frame, MarkerSample, Tick
 from tidaltrack.runtime.evidence.freshness import Freshness
 from tidaltrack.runtime.evidence.images import Fix, ImageWatch
@@ -23,7 +23,7 @@ from tidaltrack.runtime.evidence.markers import MarkerWatch
 from tidaltrack.runtime.forecast.forecaster import Forecast, Forecaster, open_forecaster
 from tidaltrack.runtime.forecast.rehearsal import read_rehearsal
 from tidaltrack.runtime.gate.machine import Evidence, Gate, margin_mm, step
-from tidaltrack.runtime.gate.outlook import Lookout
+from tidaltrack.runtime.gate.outlook import Lookout, Outlook
 from tidaltrack.runtime.imaging.locate import Locator
 from tidaltrack.runtime.pairing import SAME_EXPOSURE_NS, Exposure, Pairing, Step
 from tidaltrack.runtime.settings import Settings
@@ -151,35 +151,39 @@ class Tracker:
             state = fix.state
             for_s = state.time_s if measured else max(state.time_s, self._time.now_s - self._freshness.delay_s)
             forecast = self._forecaster.forecast(for_s)
+            recent = measured or self._freshness.recent(state.time_s, self._time.now_s)
             if forecast and not _finite(forecast):
                 faults.add(Hold.NOT_A_NUMBER)
-                forecast = None
-            recent = measured or self._freshness.recent(state.time_s, self._time.now_s)
-            if forecast and (recent or forecast.uses_markers):
+            elif forecast and (recent or forecast.uses_markers):
                 fresh |= self._freshness.sparse and self._new_markers and forecast.uses_markers
                 outlook = self._lookout.outlook(for_s, forecast, state.depth95_mm, measured)
-                carried_mm = forecast.bound95_mm * min(1.0, (for_s - state.time_s) / (self._settings.lead_ms / 1000))
-                decision = replace(
-                    decision,
-                    mode=Mode.MARKERS,
-                    position_mm=as_point(forecast.position_mm),
-                    position_uncertainty_mm=math.hypot(state.bound95_mm, carried_mm),
-                    predicted_mm=as_point(forecast.predicted_mm),
-                    uncertainty_mm=outlook.whole_bound95_mm,
-                    margin_mm=margin_mm(outlook.whole_bound95_mm, self._settings.margin),
-                )
+                decision = self._with_forecast(decision, state, forecast, outlook, for_s)
             if recent:
                 decision = replace(decision, mode=fix.mode)
             if measured:
-                decision = replace(
-                    decision, position_mm=as_point(state.position_mm), position_uncertainty_mm=state.bound95_mm
-                )
+                position_mm = as_point(state.position_mm)
+                decision = replace(decision, position_mm=position_mm, position_uncertainty_mm=state.bound95_mm)
         evidence = Evidence(
             time_s=self._time.now_s, faults=faults, anchored_s=self._freshness.anchored_s, fresh=fresh, outlook=outlook
         )
         self._gate = step(self._gate, evidence, self._settings)
         self._mishaps, self._new_markers = set(), False
         return replace(decision, gate=self._gate.open, reasons=self._gate.reasons)
+
+    def _with_forecast(
+        self, decision: Decision, state: State, forecast: Forecast, outlook: Outlook, for_s: float
+    ) -> Decision:
+        """Between exposures the position is a forecast too, and takes on its error over the lead."""
+        carried_mm = forecast.bound95_mm * min(1.0, (for_s - state.time_s) / (self._settings.lead_ms / 1000))
+        return replace(
+            decision,
+            mode=Mode.MARKERS,
+            position_mm=as_point(forecast.position_mm),
+            position_uncertainty_mm=math.hypot(state.bound95_mm, carried_mm),
+            predicted_mm=as_point(forecast.predicted_mm),
+            uncertainty_mm=outlook.whole_bound95_mm,
+            margin_mm=margin_mm(outlook.whole_bound95_mm, self._settings.margin),
+        )
 
     def _faults(self) -> set[Hold]:
         now_s = self._time.now_s

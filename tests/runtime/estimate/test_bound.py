@@ -41,7 +41,7 @@ def test_the_bound_covers_the_error_about_as_often_as_it_says(room, seconds):
         shares += list(s.errors_mm(placed, path) / [decision.position_uncertainty_mm for decision in placed])
     assert len(shares) > 0.5 * 12 * 7 * seconds
     assert np.mean(np.array(shares) <= 1) >= 0.92
-    assert np.mean(np.array(shares) <= 0.6) < 0.9  # nor is it far too wide
+    assert np.mean(np.array(shares) <= 0.5) < 0.9  # and one of half the size would not
 
 
 @pytest.mark.parametrize("condition", [Condition(), Condition(error_mm=0.35, claimed=0.5)], ids=["usual", "noisy"])

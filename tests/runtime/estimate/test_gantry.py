@@ -55,6 +55,16 @@ def test_a_gantry_that_has_never_turned_gives_no_position():
     assert s.held_for(Hold.DEPTH_UNKNOWN, decisions)
 
 
+@pytest.mark.parametrize(("breath_mm", "period_s"), [(25, 3), (15, 2.2)])
+def test_deep_quick_breaths_at_a_low_frame_rate_are_no_surprise(breath_mm, period_s):
+    def path(time_s):
+        return np.add(PLANNED_MM, np.array([0.1, -1, 0.3]) * breath_mm * s.depth(4 * time_s / period_s))
+
+    decisions = s.play(new_tracker(), s.arc(0, 30, path, rate_hz=5.5))
+    assert all(decision.sightings["kv"].pixel for decision in decisions)
+    assert s.worst_error_mm(s.between(decisions, 20, 30), path) < 1.2
+
+
 def test_a_slow_arc_goes_on():
     decisions = s.play(s.set_up_tracker(), s.arc(32, 152, gantry_deg=lambda at_s: 192 - (at_s - 32)))
     assert s.worst_error_mm(decisions, s.breathing) < 1

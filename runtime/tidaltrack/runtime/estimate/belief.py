@@ -17,19 +17,22 @@ from tidaltrack.runtime.estimate.motion import BASELINE, BREATH, CHEST, SHAPE, S
 
 MEMORY_S, MEAN_MEMORY_S = 120.0, 40.0  # of the evidence for each filter and the breath's spread; of its mean
 INDEPENDENT_S = 0.4  # images closer than this share their errors, so together they count as one
+MIN_STEP_S = 0.03  # what a ray counts for when it comes late, or with no time since the last
 # The most log-likelihood by which a filter can trail the best. Calm is slow to be believed, and quick to be doubted.
 CALMER_LEAD, WILDER_LEAD = 30.0, 8.0
 WARY_S = 3.0  # a wilder filter trails by less until every direction has been in plain view for this long
 USUAL_SPREADS = 2.5  # a breath that goes further from the mean than this is unlike those learned
 UNUSUAL_SHARE = 0.6  # of the excess, by which x and z may then leave the path
 LURCH_SIGMAS = 4.0
-BLURRED_MM = 0.7
 MIN_SPREAD_MM = 1.0
 FIRST_SPREAD_S = 5.0  # the spread from the CT or the rehearsal counts as this much of today's breathing
 # A restless tumour moves in bursts, so its worst errors are larger than a Gaussian filter expects.
 _TAILS = np.where(motion.RESTLESSNESS_MM2 > 2.5, 2.0, 1.0)[:, None, None]
 # A sighting's stated error is only a guide, and noise that is not allowed for would be taken for wander.
 NOISE_RANGE, NOISE_EXPOSURES = (0.6, 16.0), 20
+# Breathing is taken to be deep and quick until it shows otherwise, or its first breaths would be a surprise.
+FIRST_VIGOUR, VIGOUR_RANGE, VIGOUR_EXPOSURES = 20.0, (1.0, 200.0), 30
+BLURRED_MM = 0.7
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ class Belief:
     in_view_s: Floats  # [2, 2]: how long each direction in x and z has lately been across a ray
     mean_y_mm: float  # the breath is measured from this
     spread_mm: float
+    vigour: float = FIRST_VIGOUR  # how hard the breath is driven
     watched_s: float = 0.0  # since the tumour was found
 
     @classmethod
@@ -64,7 +68,8 @@ class Belief:
     def unplaced(self, planned_mm: Floats) -> Self:
         """Forget where the tumour is, and keep how it moves."""
         means, covariances = motion.unplaced(self.means, self.covariances, planned_mm)
-        return replace(self, means=means, covariances=covariances, mean_y_mm=float(planned_mm[1]), watched_s=0.0)
+        vigour, mean_y_mm = max(self.vigour, FIRST_VIGOUR), float(planned_mm[1])
+        return replace(self, means=means, covariances=covariances, mean_y_mm=mean_y_mm, vigour=vigour, watched_s=0.0)
 
     @cached_property
     def weights(self) -> Floats:
@@ -92,7 +97,7 @@ class Belief:
 
     def after(self, step_s: float, chest: float | None) -> Self:
         """Carried on in time. `chest` is the markers' signal then, in standard deviations."""
-        matrix, added = motion.transition(step_s, self.spread_mm)
+        matrix, added = motion.transition(step_s, self.spread_mm, self.vigour)
         now = self.weights @ self.means
         breath_mm, seen_s = float(now[BREATH]), min(step_s, 1.0)
         lasting_mm = matrix[WANDER, WANDER][0, 0] * self._unusual_mm(breath_mm)
@@ -132,20 +137,25 @@ class Belief:
             inverse = np.linalg.inv(expected_mm2)
             pulls = np.vecdot(inverse, misses_mm[:, None])
             states = self.means + np.vecdot(shared.mT, pulls[:, None])
-        learned = shared.mT @ inverse @ shared
+        learned, vigour = shared.mT @ inverse @ shared, self.vigour
         # One oblique view does not show the breath itself, and a shape fitted to a guess of it would run away.
         if self.weights @ (covariances - learned)[:, BREATH, BREATH] > BLURRED_MM**2:
             states[:, SHAPE], learned[:, SHAPE, SHAPE] = self.means[:, SHAPE], 0
+        elif (expected := self.weights @ learned[:, SPEED, SPEED]) > 1e-6:
+            jerk = (self.weights @ (states - self.means)[:, SPEED]) ** 2 / expected
+            vigour = float(np.clip(vigour * (1 + min(jerk - 1, 8) / VIGOUR_EXPOSURES), *VIGOUR_RANGE))
         covariances = covariances - learned
         likelihoods = -(np.vecdot(misses_mm, pulls) + np.linalg.slogdet(expected_mm2)[1]) / 2
+        seen_s = min(max(step_s, MIN_STEP_S), 1.0)
         # The mean square of the noise that this measurement had, as a share of what was allowed, less 1.
         excess = (noise_mm2 * (pulls**2 - inverse.diagonal(axis1=1, axis2=2))).mean(axis=1)
         return replace(
             self,
             means=states,
             covariances=(covariances + covariances.mT) / 2,
-            evidence=self._weighed(likelihoods * min(1.0, max(step_s, 0.03) / INDEPENDENT_S)),
-            in_view_s=self.in_view_s + (planes.normals.T @ planes.normals)[XZ, XZ] * min(abs(step_s), 1.0),
+            evidence=self._weighed(likelihoods * min(1.0, seen_s / INDEPENDENT_S)),
+            in_view_s=self.in_view_s + (planes.normals.T @ planes.normals)[XZ, XZ] * seen_s,
+            vigour=vigour,
             noisiness=np.clip(self.noisiness * (1 + np.minimum(excess, 5) / NOISE_EXPOSURES), *NOISE_RANGE),
         )
 

@@ -38,23 +38,22 @@ def _ellipse(across: float, deg: float) -> Floats:
 
 # The sizes of the wander and of the drift in mm: alike in every direction, or mostly along one. They run from a
 # phantom to the most restless recorded patient, and beyond.
-_ROUND = [(0.15, 0.2), (0.3, 0.45), (0.55, 0.7), (0.6, 1.8), (0.9, 4.0), (2.0, 8.0)]
-_ALONG = [
-    (wander, drift, across, 180 * turn / directions)
-    for wander, drift, across, directions in [(0.4, 1.0, 0.6, 4), (0.6, 1.5, 0.5, 4), (1.1, 3.5, 0.4, 8)]
-    for turn in range(directions)
+_KINDS = [  # the two sizes, how wide the wander is across its direction, and how many directions are tried
+    *[(0.15, 0.2, 1, 1), (0.3, 0.45, 1, 1), (0.55, 0.7, 1, 1), (0.6, 1.8, 1, 1), (0.9, 4.0, 1, 1), (2.0, 8.0, 1, 1)],
+    *[(0.4, 1.0, 0.6, 4), (0.6, 1.5, 0.5, 4), (1.1, 3.5, 0.4, 8)],
 ]
-WANDERS_MM2 = np.array(
-    [mm**2 * _BOTH for mm, _ in _ROUND] + [mm**2 * _ellipse(across, deg) for mm, _, across, deg in _ALONG]
-)
-_DRIFTS_MM2 = np.array(
-    [mm**2 * _BOTH for _, mm in _ROUND] + [mm**2 * _ellipse(0.75 * across, deg) for _, mm, across, deg in _ALONG]
-)
+WANDERS_MM2, _DRIFTS_MM2 = np.array(
+    [
+        [wander**2 * _ellipse(across, 180 * turn / turns), drift**2 * _ellipse(across**1.4, 180 * turn / turns)]
+        for wander, drift, across, turns in _KINDS
+        for turn in range(turns)
+    ]
+).swapaxes(0, 1)
 RESTLESSNESS_MM2 = np.trace(WANDERS_MM2 + _DRIFTS_MM2 / 3, axis1=1, axis2=2)  # about how far each goes in ten seconds
 
 # The breath is a damped swing about its mean, driven at random. TRAIL follows it 1.25 s behind.
 _RATES = np.array([[0, 1, 0], [-2.0, -1.0, 0], [0.8, 0, -0.8]])
-_PUSH = np.diag([0, 35.0, 0])  # mm²/s³, for a breath of the usual spread
+_PUSH = np.diag([0, 35.0, 0])  # mm²/s³, for quiet breathing, whose vigour is 1
 _LYAPUNOV = np.kron(_RATES, np.eye(3)) + np.kron(np.eye(3), _RATES)
 _SETTLED = np.linalg.solve(_LYAPUNOV, -_PUSH.ravel()).reshape(3, 3)
 _POLES, _MODES = np.linalg.eig(_RATES)
@@ -81,7 +80,7 @@ def unplaced(means: Floats, covariances: Floats, planned_mm: Floats) -> tuple[Fl
     new_means, new = np.zeros_like(means), np.zeros_like(covariances)
     new_means[:, SHAPE], new_means[:, BASELINE] = means[:, SHAPE], planned_mm[XZ]
     new[:, SHAPE, SHAPE] = covariances[:, SHAPE, SHAPE] + SHAPE_CHANGE**2 * np.eye(4)
-    new[:, :3, :3] = 4 * _SETTLED + np.outer([1, 0, 1], [1, 0, 1]) * SET_UP_MM**2
+    new[:, :3, :3] = 4 * _SETTLED + np.outer([1, 0, 1], [1, 0, 1]) * SET_UP_MM**2  # anywhere in a deep breath
     new[:, BASELINE, BASELINE] = SET_UP_MM**2 * np.eye(2)
     new[:, WANDER, WANDER] = WANDERS_MM2
     new[:, DRIFT, DRIFT] = _DRIFTS_MM2
@@ -89,11 +88,11 @@ def unplaced(means: Floats, covariances: Floats, planned_mm: Floats) -> tuple[Fl
     return new_means, new
 
 
-def transition(step_s: float, spread_mm: float) -> tuple[Floats, Floats]:
+def transition(step_s: float, spread_mm: float, vigour: float) -> tuple[Floats, Floats]:
     """The matrix that carries a state on, and the covariance that this adds."""
     matrix, added = np.eye(SIZE), np.zeros((len(WANDERS_MM2), SIZE, SIZE))
     swing = matrix[:3, :3] = ((_MODES * np.exp(_POLES * step_s)) @ _FROM_MODES).real
-    added[:, :3, :3] = (_SETTLED - swing @ _SETTLED @ swing.T) * max(spread_mm / USUAL_SPREAD_MM, 1) ** 2
+    added[:, :3, :3] = (_SETTLED - swing @ _SETTLED @ swing.T) * vigour
     for part, lasts_s, sizes_mm2 in ((WANDER, WANDER_S, WANDERS_MM2), (DRIFT, DRIFT_S, _DRIFTS_MM2)):
         kept = math.exp(-step_s / lasts_s)
         matrix[part, part] *= kept
