@@ -27,7 +27,7 @@ LURCH_SIGMAS = 4.0
 MIN_SPREAD_MM = 1.0
 FIRST_SPREAD_S = 5.0  # the spread from the CT or the rehearsal counts as this much of today's breathing
 # A restless tumour moves in bursts, so its worst errors are larger than a Gaussian filter expects.
-_TAILS = np.where(motion.RESTLESSNESS_MM2 > 2.5, 2.0, 1.0)[:, None, None]
+_TAILS = np.where(motion.RESTLESSNESS_MM2 > 2.5, 2.5, 1.0)[:, None, None]
 # A sighting's stated error is only a guide, and noise that is not allowed for would be taken for wander.
 NOISE_RANGE, NOISE_EXPOSURES = (0.6, 16.0), 20
 # Breathing is taken to be deep and quick until it shows otherwise, or its first breaths would be a surprise.
@@ -142,7 +142,7 @@ class Belief:
         if self.weights @ (covariances - learned)[:, BREATH, BREATH] > BLURRED_MM**2:
             states[:, SHAPE], learned[:, SHAPE, SHAPE] = self.means[:, SHAPE], 0
         elif (expected := self.weights @ learned[:, SPEED, SPEED]) > 1e-6:
-            jerk = (self.weights @ (states - self.means)[:, SPEED]) ** 2 / expected
+            jerk = float((self.weights @ (states - self.means)[:, SPEED]) ** 2 / expected)
             vigour = float(np.clip(vigour * (1 + min(jerk - 1, 8) / VIGOUR_EXPOSURES), *VIGOUR_RANGE))
         covariances = covariances - learned
         likelihoods = -(np.vecdot(misses_mm, pulls) + np.linalg.slogdet(expected_mm2)[1]) / 2
