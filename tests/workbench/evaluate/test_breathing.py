@@ -27,3 +27,10 @@ def test_a_long_line_is_thinned_without_losing_one_spike():
     chart = line_chart([Series("", np.arange(len(y)), y)], "", "", y_range=(0, 10))
     assert chart.marks[0].path.count("L") < 2 * chart.width
     assert chart.marks[0].path.count(f" {chart.top}L") == 1
+
+
+def test_breaths_that_pass_unseen_do_not_lengthen_the_period():
+    time_s = np.arange(0, 90, 0.1)
+    position_mm = np.outer(np.sin(2 * np.pi * time_s / 4), [0, 5, 0])
+    position_mm[(time_s > 14) & (time_s % 8 > 6) | (time_s > 14) & (time_s % 8 < 2)] = np.nan
+    assert breath_period_s(time_s, position_mm) == pytest.approx(4, abs=0.11)

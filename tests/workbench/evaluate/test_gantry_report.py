@@ -23,7 +23,7 @@ def arc(start_ns=0, holds=HOLDS, bound_mm=1.0):
             time_ns=time_ns, exposure_ns=time_ns, gantry_deg=0.6 * step - 59.9, gate=not reasons, reasons=reasons
         )
         if reasons and reasons != (Hold.DEPTH_UNKNOWN,):
-            yield replace(decision, sightings={"a": Sighting(fault=reasons[-1])})
+            yield replace(decision, reasons=(Hold.STALE_IMAGE, *reasons), sightings={"a": Sighting(fault=reasons[-1])})
         else:
             off_mm = 8 if reasons else 1.5 if 200 <= step < 210 else 0.5
             position_mm = (1.0 + off_mm, 2.0, -1.0)
@@ -48,7 +48,7 @@ def test_each_sector_says_what_was_seen_held_and_wrong(tmp_path):
     assert rows["300° to 330°"] == ["depth unknown 100.0%", "50", "100.0%", "0.0%", "–", "–", "–"]
     assert rows["30° to 60°"] == ["blind sector 60.0%", "50", "40.0%", "40.0%", "1.00", "0.50", "0.50"]
     assert rows["60° to 90°"] == ["–", "50", "100.0%", "100.0%", "1.00", "0.70", "1.50"]
-    assert rows["Missing or wrong"][:3] == ["wrong angle 100.0%", "20", "0.0%"]
+    assert rows["Missing or wrong"][:3] == ["stale image 100.0%, wrong angle 100.0%", "20", "0.0%"]
     assert rows["90° to 120°"][1] == "30"
     assert "120° to 150°" not in rows
 
@@ -60,6 +60,7 @@ def test_learning_depth_is_named_and_left_out_of_the_figures(tmp_path):
     assert "Within 1 mm of the truth: 70.0% (mean error 0.57 mm in 3D)" in lines
     assert "held for 3.0 s because the gantry was at angles where the tumour is hidden" in lines
     assert rows["Depth unknown"][1:3] == ["10.0 s", "33.3%"]
+    assert rows["Stale image"][1] == "2.0 s"  # with the wrong angle, and not in the blind sector
     page = (tmp_path / "track.html").read_text()
     assert f"Without them, {140 / 170:.1%} are within 1 mm" in page
     assert f"It held for {240 / 250:.1%} of all positions" in page

@@ -117,7 +117,8 @@ def test_no_window_is_drawn_for_an_angle_that_is_not_believed(gantry_deg, sighti
     ],
 )
 def test_what_a_sound_arc_brings_is_no_fault(hold, state):
-    message, history = published(time_ns=0, reasons=(hold,), sightings={"a": Sighting(fault=hold)}), History()
+    reasons = (hold,) if hold is Hold.DEPTH_UNKNOWN else (Hold.STALE_IMAGE, hold)  # as the tracker gives them
+    message, history = published(time_ns=0, reasons=reasons, sightings={"a": Sighting(fault=hold)}), History()
     history.add(1, message.decision)
     assert (banner(message, 0, 0).state, bool(history.faults)) == (state, state == "fault")
 

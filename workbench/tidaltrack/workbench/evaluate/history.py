@@ -21,6 +21,7 @@ from tidaltrack.runtime.recording.items import Closing
 from tidaltrack.runtime.recording.reader import read_recording
 from tidaltrack.runtime.settings import Settings, Window
 from tidaltrack.workbench.evaluate.accuracy import KNOWN_DEPTH_MM, share
+from tidaltrack.workbench.evaluate.reasons import causes
 from tidaltrack.workbench.evaluate.timeline import Timeline
 from tidaltrack.workbench.files.table import Table
 from tidaltrack.workbench.files.traces import AXES, Trace, read_positions
@@ -111,13 +112,14 @@ def _from_row(column: Any, first: int) -> Any:
     return {view: each[first:] for view, each in column.items()} if isinstance(column, dict) else column[first:]
 
 
-def _from_first_exposure(track: Track) -> tuple[Track, float]:
+def _as_shown(track: Track) -> tuple[Track, float]:
+    """With the causes of each hold, and dates counted from the first exposure, whose time comes second."""
     origin_s = float(track.time_s[0]) if UNIX_TIME_S < track.time_s[0] < 10 * UNIX_TIME_S else 0.0
-    return replace(track, time_s=track.time_s - origin_s), origin_s
+    return replace(track, time_s=track.time_s - origin_s, reasons=list(map(causes, track.reasons))), origin_s
 
 
 def _of_track(path: Path) -> History:
-    track, origin_s = _from_first_exposure(read_track(path))
+    track, origin_s = _as_shown(read_track(path))
     timeline, outlooks_mm = Timeline.of_track(track), np.column_stack([track.predicted_mm, track.margin_mm])
     if (setup := track.setup) is None:
         note = "This track does not give its settings, so the report takes the default lead and window."
@@ -143,7 +145,7 @@ def _of_recording(path: Path) -> History:
             decided_s.append(decision.time_ns / 1e9)
             outlooks_mm.extend([*(decision.predicted_mm or [np.nan] * 3), decision.margin_mm or 0])
             gates.append(decision.gate)
-            reasons.append(tuple(map(str, decision.reasons)))
+            reasons.append(tuple(map(str, causes(decision.reasons))))
         elif isinstance(item, Beam):
             beams.append((item.time_ns / 1e9, item.on))
         elif isinstance(item, CouchMoved):
@@ -151,7 +153,7 @@ def _of_recording(path: Path) -> History:
         elif isinstance(item, Closing):
             counters = item.counters
     rows.seek(0)
-    track, origin_s = _from_first_exposure(track_from_table(Table(path, rows)))
+    track, origin_s = _as_shown(track_from_table(Table(path, rows)))
 
     # The daemon also holds while it waits for a session to begin and after it ends, which is no part of a duty cycle.
     time_s = np.maximum.accumulate(decided_s) - origin_s

@@ -10,6 +10,7 @@ from tidaltrack.workbench.evaluate.history import History
 
 BASELINE_S = 20.0  # several breaths, tapered, so that the breathing itself averages out
 MIN_BREATH_MM = 1.0
+MAX_GAP_S = 1.0
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def baseline(time_s: Floats, position_mm: Floats) -> Baseline | None:
 
 
 def breath_period_s(time_s: Floats, position_mm: Floats) -> float:
-    """The median time between rises along the axis that moves most; NaN without three breaths."""
+    """The median time between rises along the axis that moves most; NaN without two whole breaths."""
     known = np.isfinite(position_mm).all(axis=1)
     if not known.any():
         return np.nan
@@ -66,8 +67,12 @@ def breath_period_s(time_s: Floats, position_mm: Floats) -> float:
         return np.nan
     # A rise must cross the whole middle third, so that noise and the heartbeat do not count.
     level = np.digitize(along, [low + (high - low) / 3, high - (high - low) / 3])
-    rises_s = time_s[known][level != 1][1:][np.diff(level[level != 1]) > 0]
-    return float(np.median(np.diff(rises_s))) if len(rises_s) > 2 else np.nan
+    rises = np.flatnonzero(level != 1)[1:][np.diff(level[level != 1]) > 0]
+    # Breaths may have passed unseen in a gap, as in a gantry's blind sector.
+    steps_s = np.diff(time_s[known], prepend=time_s[known][0])
+    gaps = np.cumsum(steps_s > max(MAX_GAP_S, 3 * np.median(steps_s)))
+    periods_s = np.diff(time_s[known][rises])[np.diff(gaps[rises]) == 0]
+    return float(np.median(periods_s)) if len(periods_s) > 1 else np.nan
 
 
 def forecast_errors(history: History) -> ForecastErrors:

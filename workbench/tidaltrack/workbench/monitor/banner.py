@@ -6,11 +6,12 @@ import msgspec
 
 from tidaltrack.protocol.decision import LIFETIME_NS, Hold
 from tidaltrack.protocol.messages import MAX_AHEAD_NS, Published
+from tidaltrack.workbench.evaluate.reasons import UNSEEN, causes
 
 # Holds that come with a sound session. Any other is a fault.
 ROUTINE = frozenset(
     {Hold.NO_BUNDLE, Hold.LEARNING, Hold.RECOVERING, Hold.COUCH_MOVED, Hold.OUTSIDE_WINDOW}
-    | {Hold.DEPTH_UNKNOWN, Hold.OUT_OF_VIEW, Hold.BLIND_SECTOR}
+    | {Hold.DEPTH_UNKNOWN, *UNSEEN}
 )
 
 
@@ -34,6 +35,6 @@ def banner(published: Published, now_ns: int, heard_ago_ns: int) -> Banner:
     decision = published.decision
     if decision.gate and not decision.reasons:
         return Banner("open", "The beam may be on. The tumour is forecast inside the window.", good_for_ms)
-    faults_first = sorted(decision.reasons, key=lambda reason: reason in ROUTINE)
+    faults_first = sorted(causes(decision.reasons), key=lambda reason: reason in ROUTINE)
     words = " ".join(f"{reason.words}." for reason in faults_first)
-    return Banner("held" if ROUTINE.issuperset(decision.reasons) else "fault", words, good_for_ms)
+    return Banner("held" if ROUTINE.issuperset(faults_first) else "fault", words, good_for_ms)

@@ -8,6 +8,7 @@ import numpy as np
 from tidaltrack.protocol.decision import LIFETIME_NS, Decision, Mode
 from tidaltrack.protocol.geometry import Point
 from tidaltrack.workbench.evaluate.accuracy import KNOWN_DEPTH_MM
+from tidaltrack.workbench.evaluate.reasons import causes
 from tidaltrack.workbench.monitor.banner import ROUTINE
 
 SPAN_S = 30.0
@@ -46,7 +47,7 @@ class History:
         time_s = (decision.exposure_ns or decision.time_ns) / 1e9
         self.located = decision if decision.position_mm else self.located
         seen = any(sighting.pixel for sighting in decision.sightings.values())
-        faults = [reason.words for reason in decision.reasons if reason not in ROUTINE]
+        faults = [reason.words for reason in causes(decision.reasons) if reason not in ROUTINE]
         gate = "fault" if faults else "open" if decision.gate else "held"
         measured_mm = decision.position_mm if seen else None
         self.samples.append(Sample(serial, time_s, measured_mm, in_3d(decision), decision.predicted_mm, gate))

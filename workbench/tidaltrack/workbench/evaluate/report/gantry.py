@@ -11,7 +11,8 @@ from tidaltrack.workbench.evaluate.accuracy import share, spread
 from tidaltrack.workbench.evaluate.charts import Colour, Series, Spans, extent, line_chart
 from tidaltrack.workbench.evaluate.history import History
 from tidaltrack.workbench.evaluate.page import UNKNOWN, Part, Section, Table, Text, Tone, figure, percent
-from tidaltrack.workbench.evaluate.report.words import ROUTINE, TIME, UNSEEN, short_name
+from tidaltrack.workbench.evaluate.reasons import UNSEEN
+from tidaltrack.workbench.evaluate.report.words import ROUTINE, TIME, short_name
 
 SECTOR_DEG = 30
 ANGLE = "Gantry angle (°)"

@@ -11,7 +11,8 @@ from tidaltrack.workbench.evaluate.charts import Chart, Series, broken, extent, 
 from tidaltrack.workbench.evaluate.history import History
 from tidaltrack.workbench.evaluate.motion import ForecastErrors
 from tidaltrack.workbench.evaluate.page import UNKNOWN, Part, Section, Table, Text, Tile, Tiles, figure, percent
-from tidaltrack.workbench.evaluate.report.words import AXIS_NAMES, TIME, UNSEEN, reference, short_name
+from tidaltrack.workbench.evaluate.reasons import UNSEEN
+from tidaltrack.workbench.evaluate.report.words import AXIS_NAMES, TIME, reference, short_name
 
 MODES = {
     Mode.STEREO: "from two views",
@@ -65,7 +66,7 @@ def against_truth(history: History) -> Section:
     ]
     header = ["Tracked − true (mm)", "Mean", "SD", "RMS", "5th", "Median", "95th", "99th", "Worst"]
     parts: list[Part] = [Tiles(tiles)]
-    if (unseen := history.held_for(UNSEEN)).any():
+    if (unseen := history.held_for(UNSEEN) & np.isnan(track.position_mm[:, 0])).any():
         rest = accuracy(track.position_mm[~unseen], true_mm[~unseen])
         words = (
             f"{unseen.sum():,} exposures were at angles where the tumour is hidden or off the panel. Without them, "

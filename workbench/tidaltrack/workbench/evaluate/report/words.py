@@ -4,13 +4,13 @@ from tidaltrack.protocol.decision import Hold
 from tidaltrack.workbench.evaluate.charts import Colour
 from tidaltrack.workbench.evaluate.history import History
 from tidaltrack.workbench.evaluate.page import UNKNOWN, figure
+from tidaltrack.workbench.evaluate.reasons import UNSEEN
 from tidaltrack.workbench.evaluate.timeline import PAUSE, UNNAMED
 from tidaltrack.workbench.files.track import NO_DECISION
 
 TIME = "Time (s)"
 AXIS_NAMES = ("x, lateral", "y, longitudinal", "z, vertical")
 
-UNSEEN = frozenset({Hold.OUT_OF_VIEW, Hold.BLIND_SECTOR})  # at angles that were known before the session
 # Holds that a sound session has. The others are faults.
 ROUTINE: dict[str, Colour] = {
     Hold.OUTSIDE_WINDOW: "grey",
