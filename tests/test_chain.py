@@ -52,8 +52,8 @@ def test_the_demo_learns_a_tumour_from_dicom_and_gates_on_it_live(tmp_path):
 
 def test_a_simulated_arc_goes_through_a_live_daemon_to_a_report_and_a_picture(tmp_path):
     """With a bundle that needs no training, since one that sees from every angle takes minutes."""
-    scene, breathing = Scene(bead_patient(), GANTRY_ROOM, Posture()), patient_like(usual_stroke(bead_patient()), 14, 0)
-    files = write_session(tmp_path / "session", scene, breathing, Conditions(14, frame_rate=7).on_usual_arcs())
+    scene, breathing = Scene(bead_patient(), GANTRY_ROOM, Posture()), patient_like(usual_stroke(bead_patient()), 24, 0)
+    files = write_session(tmp_path / "session", scene, breathing, Conditions(24, frame_rate=7).on_usual_arcs())
     with running_daemon(write_bead_bundle(tmp_path / "bundle", GANTRY_ROOM), recordings=tmp_path / "kept") as daemon:
         done = tidaltrack("replay", *files.track_options, "--address", daemon.address, "--out", tmp_path / "track.csv")
     assert done.returncode == 0, done.stderr
