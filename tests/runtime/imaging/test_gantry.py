@@ -71,10 +71,30 @@ def test_an_angle_that_sticks_holds_until_it_is_right_again(tmp_path):
     assert faults(arc.turn(range(120, 130, 2))[1:]) == {None}
 
 
-def test_an_angle_that_was_never_right_is_named_within_a_few_frames(tmp_path):
-    sightings = Arc(tmp_path).turn([137] * 8, lambda deg: 10)
-    assert not any(sighting.pixel for sighting in sightings)
-    assert faults(sightings[4:]) == {Hold.WRONG_ANGLE}
+def test_an_angle_that_was_never_right_is_named_at_once(tmp_path):
+    assert faults(Arc(tmp_path).turn([137] * 3, lambda deg: 10)) == {Hold.WRONG_ANGLE}
+
+
+def test_a_lasting_jump_holds_though_the_anatomy_changes_little_with_the_angle(tmp_path):
+    arc = Arc(tmp_path)
+
+    def send(true_deg, sent_deg):
+        """Nearly half of the image is the same from both angles."""
+        frames = [arc.frame(Pose(deg)) for deg in (true_deg, sent_deg)]
+        return arc.send(np.average(frames, 0, [0.58, 0.42]).astype("u2"), Pose(sent_deg))
+
+    assert faults([send(deg, deg) for deg in (30, 31)]) == {None}
+    assert faults([send(deg, deg + 42) for deg in range(32, 40)]) == {Hold.WRONG_ANGLE}
+
+
+def test_a_rolled_patient_is_not_taken_for_another_convention(tmp_path):
+    assert faults(Arc(tmp_path).turn([*range(-10, 10)], lambda deg: deg - 3.5)) == {None}
+
+
+def test_the_treatment_beams_bright_rows_do_not_make_an_image_blank(tmp_path):
+    arc = Arc(tmp_path)
+    rows = 1 + 0.3 * (np.arange(192) % 8 < 4)[:, None]
+    assert arc.send((arc.frame(Pose(40)) * rows).astype("u2"), Pose(40)).fault != Hold.BLANK_IMAGE
 
 
 @pytest.mark.parametrize(

@@ -7,16 +7,17 @@ Only the anatomy around it can tell.
 from collections import deque
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from itertools import cycle
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from tidaltrack.protocol.decision import Hold, Sighting
-from tidaltrack.protocol.geometry import Pose
+from tidaltrack.protocol.geometry import Pose, turn_deg
 from tidaltrack.protocol.manifest import SearchArea, TrainedView
 from tidaltrack.runtime.backends import Image
-from tidaltrack.runtime.imaging.readings import TURNS, Reading, misreadings_of_angle, misreadings_of_image
+from tidaltrack.runtime.events import Frame
+from tidaltrack.runtime.imaging.readings import NEAR_DEG, TURNS, Reading, misreadings_of_angle, misreadings_of_image
 
 SHRINK = 2  # cells to a pixel of the compared images
 DETAIL_PX = 2.0  # ribs and vessels are finer than this, and they tell one place from another
@@ -27,12 +28,19 @@ REACH_CELLS = 28  # about 25 mm of set-up error
 MIN_LEAD = 0.04  # by which the image as given must match better than every other reading of it
 CLEAR_LEAD = 0.07
 SAME_IMAGE = 0.8  # an image that correlates this well with one that passed clearly needs no new check
-PASSED_IMAGES = 32  # enough for a whole breath
-SEARCH_DEG, SEARCH_FRAMES = 6, 4  # an image that fails is tried at angles this far apart, over so many frames
+CLEAR_IMAGES = 32  # enough for a whole breath
+SEARCH_DEG = 6  # between the angles that are tried all round the turn
+BREAK_NS = 1_000_000_000
 
 UNKNOWN = Sighting(
     fault=Hold.WRONG_ANATOMY, hint="does not match the planning CT: check the patient, the set-up and room.toml"
 )
+
+
+class _Passed(NamedTuple):
+    time_ns: int
+    deg: float
+    lead: float
 
 
 class AnatomyCheck:
@@ -43,44 +51,47 @@ class AnatomyCheck:
         self._name, self._view = name, view
         self._panels = {other: stack.reshape(-1, *stack.shape[-2:]) for other, stack in panels.items()}
         self._readings = misreadings_of_image(panels) + misreadings_of_angle(name, view.geometry)
-        offsets_deg = range(2 * SEARCH_DEG, 360 - SEARCH_DEG, SEARCH_DEG) if view.geometry.on_gantry else []
-        searched = [Reading(name, offset_deg=offset_deg) for offset_deg in offsets_deg]
-        self._searches = cycle([searched[first::SEARCH_FRAMES] for first in range(SEARCH_FRAMES)])
+        offsets_deg = range(NEAR_DEG, 360 - NEAR_DEG, SEARCH_DEG) if view.geometry.on_gantry else []
+        self._far_angles = [Reading(name, offset_deg=offset_deg) for offset_deg in offsets_deg]
         self._expected = lru_cache(2 * len(self._readings))(self._expect)
-        self._passed: deque[tuple[int, Image]] = deque(maxlen=PASSED_IMAGES)  # with the pose that each was in
-        self._last_lead: float | None = None  # of the last image that was checked, if it passed
-        self._suspect: Reading | None = None  # a wrong angle that has won, and has not been beaten since
+        self._clear: deque[tuple[int, Image]] = deque(maxlen=CLEAR_IMAGES)  # with the pose that each was in
+        self._last: _Passed | None = None
+        self._suspects: list[Reading] = []  # other angles that have won, and have not been beaten since
 
-    def complaint(self, attenuation: Image, normalised: Image, pose: Pose) -> Sighting | None:
-        likeness, index = _likeness(normalised), self._index(self._name, pose.gantry_deg or 0)
-        if any(at == index and np.vdot(passed, likeness) >= SAME_IMAGE for at, passed in self._passed):
+    def complaint(self, frame: Frame, attenuation: Image, normalised: Image) -> Sighting | None:
+        sent_deg, likeness = frame.pose.gantry_deg or 0, _likeness(normalised)
+        index, last = self._index(self._name, sent_deg), self._last
+        if last and any(at == index and np.vdot(clear, likeness) >= SAME_IMAGE for at, clear in self._clear):
+            self._last = _Passed(frame.time_ns, sent_deg, last.lead)
             return None
+        # An angle that drifts must pass a near one. After a break it could be anywhere.
+        unbroken = last and frame.time_ns - last.time_ns < BREAK_NS and abs(turn_deg(last.deg, sent_deg)) < SEARCH_DEG
+        readings = [*self._readings, *([] if unbroken else self._far_angles), *self._suspects]
         small = _shrunk(attenuation, SHRINK)
-        seen = _detail(small, _clear_of_edges(small))
-        scores = self._scores(seen, pose, [*self._readings, *filter(None, [self._suspect])])
+        scores = self._scores(_detail(small, _clear_of_edges(small)), frame.pose, readings)
         as_given = scores.pop(Reading(self._name))
         lead = as_given - max(score for reading, score in scores.items() if not reading.of_angle)
         # Noise may take one image's lead nearly to nothing, so it may borrow from the one before.
-        leads = lead > 0 and max(lead, (lead + (self._last_lead or lead)) / 2) >= MIN_LEAD
+        leads = lead > 0 and max(lead, (lead + last.lead) / 2 if last else 0) >= MIN_LEAD
         # At some angles two conventions agree, and a phantom may look alike from several. So another angle counts
         # against the image only if it wins, but then it stands until it is beaten.
-        if self._suspect and as_given - scores[self._suspect] >= MIN_LEAD and leads:
-            self._suspect = None
-        if leads and max(scores.values()) - as_given < MIN_LEAD and not self._suspect:
-            self._last_lead = lead
-            if lead >= CLEAR_LEAD and as_given > max(scores.values()):
-                self._passed.appendleft((index, likeness))
+        self._suspects = [each for each in self._suspects if not (leads and as_given - scores[each] >= MIN_LEAD)]
+        if leads and max(scores.values()) - as_given < MIN_LEAD and not self._suspects:
+            self._last = _Passed(frame.time_ns, sent_deg, lead)
+            if lead >= CLEAR_LEAD and as_given >= max(scores.values()):
+                self._clear.appendleft((index, likeness))
             return None
-        self._passed.clear()
-        self._last_lead = None
-        if winner := _winner(scores | self._scores(seen, pose, next(self._searches)), as_given):
-            self._suspect = winner if winner.of_angle else None
-        blamed = winner or self._suspect
+        self._last = None
+        self._clear.clear()
+        winner = _winner(scores, as_given)
+        if winner and winner.of_angle and winner not in self._suspects:
+            self._suspects.append(winner)
+        blamed = winner or next(iter(self._suspects), None)
         return blamed.complaint(self._name) if blamed else UNKNOWN
 
     def _scores(self, seen: Image, pose: Pose, readings: Iterable[Reading]) -> dict[Reading, float]:
         area, scores = self._view.area_at(pose), {}
-        for reading in readings:
+        for reading in dict.fromkeys(readings):
             index = self._index(reading.view, reading.true_deg(pose.gantry_deg or 0))
             scores[reading], inverted = _matches(self._expected(reading.view, index, reading.turn, area), seen)
             if not reading.of_angle:

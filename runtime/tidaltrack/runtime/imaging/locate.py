@@ -45,7 +45,7 @@ class Locator:
             return Sighting(fault=fault)
         if self._repeats[name].seen_before(frame.pixels, view.area_at(frame.pose)):
             return Sighting(fault=Hold.FROZEN_IMAGE)
-        if complaint := self._anatomy[name].complaint(attenuation, normalised, frame.pose):
+        if complaint := self._anatomy[name].complaint(frame, attenuation, normalised):
             return complaint
         image = normalised if self._recipe == "default" else paper_grey(attenuation)
         return self._sighting(frame, self._backend.run({name: image})[name], attenuation)

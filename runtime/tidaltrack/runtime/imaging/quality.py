@@ -25,7 +25,10 @@ def exposure_fault(cells: Image, attenuation: Image, normalised: Image) -> Hold 
         return Hold.SATURATED_IMAGE if at_full_scale else Hold.BLANK_IMAGE
     if clipped > MAX_CLIPPED:
         return Hold.SATURATED_IMAGE
-    return None if structure(normalised) >= MIN_STRUCTURE else Hold.BLANK_IMAGE
+    if structure(normalised) >= MIN_STRUCTURE:
+        return None
+    # The treatment beam's bright rows can hide it.
+    return None if structure(normalised - normalised.mean(axis=1, keepdims=True)) >= MIN_STRUCTURE else Hold.BLANK_IMAGE
 
 
 def clipped_at(cell: tuple[float, float], attenuation: Image) -> bool:

@@ -10,7 +10,7 @@ from tidaltrack.protocol.decision import Hold, Sighting
 from tidaltrack.protocol.geometry import View, turn_deg
 from tidaltrack.runtime.backends import Image
 
-NEAR_DEG = 12.0  # a patient's roll is well under half of this
+NEAR_DEG = 12  # a patient's roll is well under half of this
 
 TURNS: dict[str, Callable[[Image], Image]] = {
     "": lambda image: image,
@@ -39,7 +39,9 @@ class Reading(NamedTuple):
         return (self.sign, self.offset_deg) != (1, 0)
 
     def true_deg(self, sent_deg: float) -> float:
-        return self.sign * sent_deg + self.offset_deg
+        """A convention that comes near to the sent angle counts as agreeing, or a patient's roll could let it win."""
+        true_deg = self.sign * sent_deg + self.offset_deg
+        return sent_deg if self.convention and abs(turn_deg(sent_deg, true_deg)) < NEAR_DEG else true_deg
 
     def complaint(self, name: str) -> Sighting:
         """If an image that was sent as view `name` is best read in this way."""
