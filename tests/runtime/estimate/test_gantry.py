@@ -85,7 +85,8 @@ def test_the_bound_grows_while_the_gantry_stands_and_shrinks_when_it_turns():
 def test_a_tumour_that_wanders_in_depth_holds_the_beam():
     decisions = s.between(s.play(new_tracker(), s.arc(0, 70, wandering, lambda at_s: 6 * min(at_s, 45))), 30, 70)
     assert not any(decision.gate for decision in decisions)
-    assert s.held_for(Hold.DEPTH_UNKNOWN, s.between(decisions, 45, 70))
+    assert s.held_for(Hold.DEPTH_UNKNOWN, [decision for decision in decisions if decision.reasons != (Hold.LEARNING,)])
+    assert not placed(s.between(decisions, 55, 70))
 
 
 def test_the_markers_give_the_depth_of_a_tumour_that_does_not_move_along_y():
