@@ -51,9 +51,9 @@ def draw(scene: Scene, count: int, shape: tuple[int, int], rng: np.random.Genera
     days = draw_days(phase.centroid_mm, scene.path.inhale, count, rng)
     cells = view.pixel_from_room(days.centroids_mm)
     size = np.array(shape[::-1])
-    near = np.clip(cells - size * rng.uniform(0.2, 0.8, (count, 2)), 0, view.shape[::-1] - size)
+    near = cells - size * rng.uniform(0.2, 0.8, (count, 2))
     anywhere = rng.uniform(0, 1, (count, 2)) * (view.shape[::-1] - size)
-    corners = np.where(rng.random((count, 1)) < ELSEWHERE, anywhere, near)
+    corners = np.where(rng.random((count, 1)) < (1 if shape == view.shape else ELSEWHERE), anywhere, near)
     stranger = rng.random(count) < STRANGER
     present = (rng.random(count) >= ABSENT) & ~stranger
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from tidaltrack.protocol.geometry import Floats
 
 MIN_EXIT_PHOTONS = 100.0  # in a cell; an imager raises its dose for a thick patient
-STARVED_PHOTONS = (20.0, 600.0)  # in a cell, whatever the patient's thickness
+STARVED_PER_MM2 = (30.0, 900.0)  # photons that get through, whatever the patient's thickness
 GLOW = (0.05, 2.5)  # the treatment beam's scatter, against the image's own signal
 GLOW_NOISE = 3.0  # each of its photons gives this many times the light
 STRIPES = (0.003, 0.05)  # the spread of the gain from one row or column to the next
@@ -44,7 +44,7 @@ def expose(
         rng.uniform(0, 1, count),
         *rng.uniform(-0.35, 0.25, count) + rng.uniform(-0.05, 0.05, (2, count)),
         rng.uniform(0, 0.25, count) * (rng.random(count) < 0.5),
-        _sometimes(imagers.starved, STARVED_PHOTONS, count, rng),
+        _sometimes(imagers.starved, STARVED_PER_MM2, count, rng) * cell_mm**2,
     ]
     hardening, scatter, photons, spread, down, across, bleed, starved = to_device(np.array(draws), device)[
         ..., None, None
