@@ -17,7 +17,7 @@ from tidaltrack.runtime.backends import Image
 MIN_CONFIDENCE = 0.8
 PEAK_RADIUS = 3  # cells
 PEAK_SIGMA_CELLS = 1.0  # of the peak that training asks for; the network widens it by its own doubt
-MIN_ERROR_CELLS = 0.15
+MIN_ERROR_CELLS = 0.22  # what the width of a sharp peak does not show
 
 
 @dataclass(frozen=True)
