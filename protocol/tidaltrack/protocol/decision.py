@@ -68,7 +68,7 @@ _WORDS = {
     Hold.CLOCK_OFF: "A sender's clock is off",
     Hold.NOT_A_NUMBER: "An input was not a number",
     Hold.COUCH_MOVED: "The couch has moved",
-    Hold.MODE_EXPIRED: "Too long without the tumour in two views",
+    Hold.MODE_EXPIRED: "Too long without seeing the tumour from a second direction",
     Hold.DEPTH_UNKNOWN: "The tumour's depth along the X-ray beam is not known well enough",
     Hold.LEARNING: "Still learning today's breathing",
     Hold.RECOVERING: "Waiting for good images after a fault",

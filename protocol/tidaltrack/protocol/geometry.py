@@ -15,6 +15,9 @@ Pixel = tuple[float, float]
 MatrixRow = tuple[float, float, float, float]
 
 
+MAX_ANGLE_DEG = 1e6  # some devices send the largest float for "no reading"
+
+
 def as_point(values: ArrayLike) -> Point:
     x, y, z = np.asarray(values, float).tolist()
     return x, y, z
@@ -27,7 +30,7 @@ class Pose(msgspec.Struct, frozen=True):
     isocentre_px: Pixel | None = None  # where the isocentre falls in this frame, if the arm's flex is known
 
     def __post_init__(self) -> None:
-        if self.gantry_deg is not None and not math.isfinite(self.gantry_deg):
+        if self.gantry_deg is not None and not abs(self.gantry_deg) <= MAX_ANGLE_DEG:
             msgspec.structs.force_setattr(self, "gantry_deg", None)
 
 
@@ -98,6 +101,11 @@ class View(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=True):
     @cached_property
     def source_mm(self) -> Floats:
         return -self._ray_from_pixel @ self.projection[:, 3]
+
+    @property
+    def source_deg(self) -> float:
+        """Where the source is, on the scale of the gantry's angle."""
+        return math.degrees(math.atan2(self.source_mm[0], self.source_mm[2]))
 
     @cached_property
     def _ray_from_pixel(self) -> Floats:

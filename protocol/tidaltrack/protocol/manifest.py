@@ -88,8 +88,8 @@ class Verdict(Record, frozen=True):
 
     @property
     def blind(self) -> bool:
-        """Of a sector: nothing that is seen there is believed."""
-        return self.misleading or self.within_1mm < 0.5
+        """Of a sector: nothing that is seen there is believed. It has few images, so one bad day must not decide."""
+        return self.false_sightings > 0.2 or (self.p95_error_mm or 0) > 3 or self.within_1mm < 1 / 3
 
 
 class Grade(StrEnum):

@@ -72,6 +72,7 @@ class Limits(Section, frozen=True):
     image_age_s: Annotated[float, Meta(ge=0.05, le=1)] = 0.3
     marker_age_s: Annotated[float, Meta(ge=0.05, le=1)] = 0.3
     one_view_s: Annotated[float, Meta(ge=0, le=120)] = 15.0
+    standing_s: Annotated[float, Meta(ge=5, le=600)] = 60.0
     between_images_s: Annotated[float, Meta(ge=0, le=2.5)] = 2.0
     recovery_s: Annotated[float, Meta(ge=0.1, le=30)] = 0.5
     ray_gap_mm: Annotated[float, Meta(ge=0.5, le=10)] = 2.5

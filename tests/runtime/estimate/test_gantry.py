@@ -10,7 +10,7 @@ from tidaltrack.protocol.geometry import Pose, View
 from tidaltrack.protocol.manifest import Tracking
 from tidaltrack.runtime.estimate.estimator import Estimator, Ray
 from tidaltrack.runtime.events import CouchMoved
-from tidaltrack.runtime.settings import Limits
+from tidaltrack.runtime.settings import Limits, Settings
 
 OVERHEAD = View(ROOM["a"].matrix, ROOM["a"].shape, on_gantry=True)
 
@@ -75,11 +75,39 @@ def test_the_bound_grows_while_the_gantry_stands_and_shrinks_when_it_turns():
     def gantry_deg(time_s):
         return 192 + 6 * max(0, time_s - 152)
 
-    decisions = s.play(s.set_up_tracker(), s.arc(32, 168, gantry_deg=gantry_deg))
+    tracker = new_tracker(settings=Settings(limits=Limits(standing_s=200)))
+    decisions = s.play(tracker, s.arc(0, 32), s.arc(32, 168, gantry_deg=gantry_deg))
     first, middle, last, turned = (s.between(decisions, at_s, 168)[0] for at_s in (32, 92, 152, 167))
     bounds_mm = [decision.position_uncertainty_mm for decision in (first, middle, last, turned)]
     assert bounds_mm[0] < bounds_mm[1] < bounds_mm[2] > 1.5 * max(bounds_mm[0], bounds_mm[3])
     assert last.uncertainty_mm > first.uncertainty_mm + 0.3
+
+
+def test_a_gantry_that_stands_too_long_holds_until_it_turns():
+    decisions = s.play(s.set_up_tracker(), s.arc(32, 113, gantry_deg=lambda at_s: 192 + 6 * max(0, at_s - 100)))
+    assert s.all_open(s.between(decisions, 87.4, 88))
+    assert s.held_for(Hold.MODE_EXPIRED, s.between(decisions, 92, 100))
+    assert not placed(s.between(decisions, 92, 100))
+    assert s.all_open(s.between(decisions, 111.4, 112))
+
+
+def test_after_a_long_pause_the_depth_is_learned_again():
+    along_the_ray = shifted([6, 0, -1.3])
+    decisions = s.play(s.set_up_tracker(), s.arc(152, 180, along_the_ray, lambda at_s: 192 + 6 * (at_s - 152)))
+    assert not placed(s.between(decisions, 152, 154))
+    assert not any(decision.gate for decision in decisions)
+    assert s.worst_error_mm(s.between(decisions, 175, 180), along_the_ray) < 1
+
+
+def test_a_sparse_fixed_pair_that_contradicts_the_gantry_holds_until_it_is_believed():
+    def path(time_s):  # it moves along the ray of the standing gantry
+        return s.breathing(time_s) + np.array([7, 0, 0]) * np.clip((time_s - 32) / 2, 0, 1)
+
+    pairs = [s.sighted(at_s, name, path(at_s)) for at_s in np.arange(0.03, 60, 5) for name in "ab"]
+    frames = s.arc(0, 60, path, lambda at_s: 6 * min(at_s, 30))
+    decisions = s.play(s.new_tracker(room=GANTRY_ROOM | ROOM), frames, pairs)
+    assert not any(decision.gate for decision in s.between(decisions, 35.03, 60))
+    assert s.worst_error_mm(s.between(decisions, 55, 60), path) < 1
 
 
 def test_a_tumour_that_wanders_in_depth_holds_the_beam():
@@ -166,7 +194,7 @@ def test_after_a_couch_move_the_depth_is_learned_again():
     assert decisions[-1].couch_correction_mm == pytest.approx((-8, 0, 1.7), abs=0.5)
 
 
-@pytest.mark.parametrize("gantry_deg", [None, np.nan])
+@pytest.mark.parametrize("gantry_deg", [None, np.nan, 1.79e308])
 def test_a_ray_without_an_angle_holds(gantry_deg):
     [decision] = s.play(s.set_up_tracker(), [replace(frame, pose=Pose(gantry_deg)) for frame in s.arc(32, 32.1)])
     assert (decision.reasons, decision.position_mm) == ((Hold.WRONG_ANGLE,), None)

@@ -89,6 +89,15 @@ def test_views_that_disagree_give_no_position_and_no_pixels():
     assert {decision.position_mm for decision in decisions} == {None}
 
 
+@pytest.mark.parametrize("gap_mm", [3.5, 5])
+def test_views_that_take_turns_may_not_drift_apart(gap_mm):
+    def sliding(time_s):
+        return s.shallow(time_s) + np.array([0, gap_mm, 0]) * np.clip((time_s - 12) / 8, 0, 1)
+
+    decisions = s.play(s.warm_tracker(), s.frames(12, 26, views="a"), s.frames(12 + 1 / 30, 26, sliding, "b"))
+    assert s.held_for(Hold.VIEWS_DISAGREE, s.between(decisions, 20, 26))
+
+
 @pytest.mark.parametrize("views", ["ab", "a"])
 def test_an_impossible_jump_is_not_believed(views):
     jump = s.frames(13, 13.1, shifted([0, 20, 0]), views)

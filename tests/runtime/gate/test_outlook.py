@@ -19,6 +19,10 @@ def test_a_forecast_that_races_for_the_edge_counts_as_outside():
     assert clearance_mm((0, 0.5), (0.065, 2.0)) == pytest.approx(-0.5)
 
 
+def test_a_slow_imager_looks_further_on():
+    assert clearance_mm((0, 0.0), (0.2, 2.0)) == pytest.approx(-0.4)
+
+
 def test_one_that_races_inwards_gets_no_credit():
     assert clearance_mm((0, 5.0), (0.065, 3.5)) == pytest.approx(-0.5)
 

@@ -47,7 +47,7 @@ def test_the_spot_is_found_all_the_way_round_and_past_360(tmp_path):
     assert sightings[0].pixel == pytest.approx((111.5 - 9.9, 95.5 - 5.0), abs=0.8)
 
 
-@pytest.mark.parametrize("missing", [None, math.nan, math.inf])
+@pytest.mark.parametrize("missing", [None, math.nan, math.inf, 1.79e308])
 def test_a_frame_without_an_angle_gets_a_hint(tmp_path, missing):
     [sighting] = Arc(tmp_path).turn([0], lambda deg: missing)
     assert (sighting.pixel, sighting.fault) == (None, Hold.WRONG_ANGLE)

@@ -67,7 +67,7 @@ class State:
 class Refusals:
     """One view's refusals in a row. They never move the state."""
 
-    last_s: float
+    first_s: float
     last_mm: Floats  # a point on the last ray
     run_s: float
 
@@ -94,11 +94,14 @@ class Estimator:
     def add_markers(self, time_s: float, values: Mapping[str, float]) -> None:
         self._chest.add(time_s, values)
 
-    def add(self, time_s: float, rays: Mapping[str, Ray]) -> State | Hold:
-        """The rays of one exposure, by view. If it was overtaken by a later one, the state is for that one's time."""
+    def add(self, time_s: float, rays: Mapping[str, Ray], others: Sequence[tuple[float, Ray]] = ()) -> State | Hold:
+        """The rays of one exposure, by view. If it was overtaken by a later one, the state is for that one's time.
+
+        `others` are what views that take turns with these showed a moment ago, and when. They must agree, too.
+        """
         step_s = 0.0 if self._time_s is None else time_s - self._time_s
         belief = self._belief.after(max(step_s, 0.0), self._chest.at(time_s))
-        planes = _planes(list(rays.values()), belief, max(-step_s, 0.0))
+        planes = _planes([(max(-step_s, 0.0), ray) for ray in rays.values()], belief)
         crossing = cross(list(rays.values()))
         reach_mm = self._limits.speed_mm_per_s * (1.0 if self._time_s is None else min(abs(step_s), 1.0))
         insists = not crossing and any(run.include(rays[view]) for view, run in self._refusals.items() if view in rays)
@@ -107,6 +110,11 @@ class Estimator:
                 return Hold.VIEWS_DISAGREE
             self._note_refusal(time_s, rays, planes, belief.position[0])
             return Hold.JUMP
+        if others:
+            aged = [(0.0, ray) for ray in rays.values()] + [(time_s - at_s, ray) for at_s, ray in others]
+            carry_mm = 2 * LATE_ERROR_MM_PER_S * max(abs(age_s) for age_s, _ in aged)
+            if self._surprises(belief, _planes(aged, belief), ANY_REACH_MM, carry_mm):
+                return Hold.VIEWS_DISAGREE
         self._refusals = {view: run for view, run in self._refusals.items() if view not in rays}
         self._belief, self._time_s = belief.given(planes, step_s), time_s + max(-step_s, 0.0)
         position_mm, covariance_mm2 = self._belief.position
@@ -119,17 +127,17 @@ class Estimator:
         patience_s = min(PATIENCE_S, self._belief.watched_s)
         return any(run.run_s > patience_s for run in self._refusals.values())
 
-    def _surprises(self, belief: Belief, planes: Planes, reach_mm: float) -> bool:
+    def _surprises(self, belief: Belief, planes: Planes, reach_mm: float, carry_mm: float = 0.0) -> bool:
         """The one test. Two rays that pass `ray_gap_mm` apart use up all of it."""
-        return not belief.miss(planes, SURPRISE_SIGMAS, reach_mm, self._limits.ray_gap_mm / math.sqrt(2)) <= 1
+        allowed_mm = (self._limits.ray_gap_mm + carry_mm) / math.sqrt(2)
+        return not belief.miss(planes, SURPRISE_SIGMAS, reach_mm, allowed_mm) <= 1
 
     def _note_refusal(self, time_s: float, rays: Mapping[str, Ray], planes: Planes, position_mm: Floats) -> None:
         """A look-alike so far from the plan that a new start would refuse it too is no reason for one."""
         if not self._surprises(self._belief.unplaced(self._planned_mm), planes, LONE_REACH_MM):
             for view, ray in rays.items():
-                run = self._refusals.get(view)
-                run_s = run.run_s + min(time_s - run.last_s, 1.0) if run else 0.0
-                self._refusals[view] = Refusals(time_s, position_mm + ray.offset_mm(position_mm), run_s)
+                first_s = self._refusals[view].first_s if view in self._refusals else time_s
+                self._refusals[view] = Refusals(first_s, position_mm + ray.offset_mm(position_mm), time_s - first_s)
 
     def _rehearse(self, positions: Floats) -> None:
         belief, last_s = self._belief.unplaced(positions[0, 1:]), positions[0, 0] - REHEARSAL_STEP_S
@@ -142,10 +150,11 @@ class Estimator:
         self._belief = replace(belief, evidence=evidence, noisiness=today.noisiness, in_view_s=today.in_view_s)
 
 
-def _planes(rays: list[Ray], belief: Belief, late_s: float) -> Planes:
-    """Each ray is where two planes meet."""
-    normals = np.concatenate([ray.across for ray in rays])
-    offsets_mm = np.concatenate([ray.across @ ray.source_mm for ray in rays])
-    if late_s:
-        offsets_mm += normals @ belief.velocity_mm_per_s * late_s
-    return Planes(normals, offsets_mm, np.repeat([ray.error_mm + LATE_ERROR_MM_PER_S * late_s for ray in rays], 2))
+def _planes(aged: Sequence[tuple[float, Ray]], belief: Belief) -> Planes:
+    """Each ray is where two planes meet. It is carried on by its age."""
+    normals = np.concatenate([ray.across for _, ray in aged])
+    offsets_mm = np.concatenate([ray.across @ ray.source_mm for _, ray in aged])
+    ages_s, errors_mm = np.repeat([(age_s, ray.error_mm) for age_s, ray in aged], 2, axis=0).T
+    if ages_s.any():
+        offsets_mm += normals @ belief.velocity_mm_per_s * ages_s
+    return Planes(normals, offsets_mm, errors_mm + LATE_ERROR_MM_PER_S * abs(ages_s))

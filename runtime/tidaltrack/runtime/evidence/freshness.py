@@ -18,13 +18,16 @@ class Freshness:
     def restart(self) -> None:
         self.seen_s = -math.inf  # the exposure of the latest accepted ray
         self.delay_s = 0.0  # how late that exposure arrived
-        self.anchored_s = -math.inf  # of the latest that can renew depth: it crossed another, or its view turns
+        self.anchored_s = -math.inf  # of the latest that can renew depth: it crossed another, or is from the gantry
+        self.turned_s = -math.inf  # of the latest that did: it crossed another, or the gantry's earlier ones
 
-    def accept(self, time_s: float, now_s: float, anchored: bool) -> None:
+    def accept(self, time_s: float, now_s: float, anchored: bool, turned: bool) -> None:
         if time_s >= self.seen_s:
             self.seen_s, self.delay_s = time_s, now_s - time_s
         if anchored:
             self.anchored_s = max(self.anchored_s, time_s)
+        if turned:
+            self.turned_s = max(self.turned_s, time_s)
 
     @property
     def sparse(self) -> bool:
@@ -42,8 +45,17 @@ class Freshness:
         counts = self.current if markers_move else self.recent
         return not (counts(self.seen_s, now_s) and self.recent(0.0, self.delay_s))
 
-    def one_view_expired(self, time_s: float) -> bool:
-        return not time_s - self.anchored_s <= self._limits.one_view_s
+    def depth_expired(self, time_s: float) -> bool:
+        limits = self._limits
+        return not (time_s - self.anchored_s <= limits.one_view_s and time_s - self.turned_s <= self._unwatched_s)
+
+    def forgotten(self, time_s: float) -> bool:
+        """Whether the tumour has gone unseen for so long that the patient may have shifted."""
+        return self._unwatched_s < time_s - self.seen_s < math.inf
+
+    @property
+    def _unwatched_s(self) -> float:
+        return max(self._limits.standing_s, self._limits.one_view_s)
 
     def together(self, time_s: float, other_s: float) -> bool:
         return abs(time_s - other_s) <= TOGETHER_S

@@ -20,6 +20,8 @@ COUGH_TIMES_USUAL, MIN_COUGH_MM = 2.0, 2.0
 BLOCKED = {Hold.BLANK_IMAGE, Hold.OUT_OF_VIEW, Hold.BLIND_SECTOR}
 # With these it takes two more. Any other fault casts doubt on the whole imaging chain.
 OF_ONE_VIEW = BLOCKED | {Hold.LOW_CONFIDENCE, Hold.SATURATED_IMAGE, Hold.STALE_IMAGE}
+# A view that contradicted the position may be right, so its silence ends nothing.
+CONTRADICTS = {Hold.JUMP, Hold.VIEWS_DISAGREE}
 
 
 @dataclass(frozen=True)
@@ -34,18 +36,20 @@ class ViewRecord:
         self.geometry = geometry
         self.latest_s = -math.inf
         self.fault: Hold | None = None  # of the latest frame
+        self.disputed: Ray | None = None  # its ray, if that missed another view's: either could be the wrong one
         self.intervals_s: deque[float] = deque(maxlen=3)
         self.restart()
 
     def restart(self) -> None:
         self.ray: Ray | None = None  # of the latest frame, if it was accepted
+        self.fault, self.disputed = None if self.fault in CONTRADICTS else self.fault, None
         # Judged in the image, where a change between one view and two makes no step.
         self.jolts = Jolts(COUGH_TIMES_USUAL, MIN_COUGH_MM)
 
     def add(self, time_s: float, fault: Hold | None) -> None:
         if math.isfinite(self.latest_s):
             self.intervals_s.append(time_s - self.latest_s)
-        self.latest_s, self.fault, self.ray = time_s, fault, None
+        self.latest_s, self.fault, self.ray, self.disputed = time_s, fault, None, None
 
 
 class ImageWatch:
@@ -57,6 +61,7 @@ class ImageWatch:
     def restart(self, time_s: float, reason: Hold | None) -> None:
         """Nothing that was exposed up to this time says where the tumour is now."""
         self.fix: Fix | None = None
+        self._turned_from: Ray | None = None  # the ray at which depth was last renewed
         self._restart_s, self._restarted = time_s, reason  # the reason stands until a ray is accepted
         for view in self.views.values():
             view.restart()
@@ -78,10 +83,15 @@ class ImageWatch:
         self._freshness.interval_s = statistics.median_low(intervals_s or [0.0])  # which one pause does not change
         if not rays:
             return checked
-        outcome = self._refusal(time_s, list(rays.values())) or self._estimator.add(time_s, rays)
+        if self._freshness.forgotten(time_s):
+            self._estimator.restart()
+        together = (view for view in self.views.values() if self._freshness.together(view.latest_s, time_s))
+        others = [(view.latest_s, ray) for view in together if (ray := view.ray or view.disputed)]
+        outcome = self._refusal(time_s, list(rays.values())) or self._estimator.add(time_s, rays, others)
         for name, ray in rays.items():
             if isinstance(outcome, Hold):
                 self.views[name].fault = outcome
+                self.views[name].disputed = ray if outcome is Hold.VIEWS_DISAGREE else None
                 checked[name] = Sighting(confidence=checked[name].confidence, fault=outcome)
             else:
                 self.views[name].ray = ray
@@ -92,7 +102,9 @@ class ImageWatch:
 
     def faults(self, now_s: float) -> set[Hold]:
         present = [view for view in self.views.values() if self._freshness.fault_stands(view.latest_s, now_s)]
-        faults = {view.fault for view in present if view.fault}
+        faults = {
+            view.fault for view in self.views.values() if view.fault and (view in present or view.fault in CONTRADICTS)
+        }
         seeing = sum(view.ray is not None and self._freshness.current(view.latest_s, now_s) for view in present)
         doubt = self.fix.doubt if self.fix and seeing else None
         if seeing and not doubt:
@@ -119,10 +131,13 @@ class ImageWatch:
     def _accept(self, time_s: float, now_s: float, state: State) -> None:
         views = [view for view in self.views.values() if view.ray and self._freshness.together(view.latest_s, time_s)]
         mode = Mode.GANTRY if any(view.geometry.on_gantry for view in views) else Mode.ONE_VIEW
-        mode = Mode.STEREO if cross([view.ray for view in views if view.ray]) else mode
-        self._freshness.accept(time_s, now_s, anchored=mode is not Mode.ONE_VIEW)
+        rays = [view.ray for view in views if view.ray]
+        mode = Mode.STEREO if cross(rays) else mode
+        turned = mode is Mode.STEREO or not self._turned_from or cross([self._turned_from, *rays])
+        self._turned_from = rays[0] if turned else self._turned_from
+        self._freshness.accept(time_s, now_s, anchored=mode is not Mode.ONE_VIEW, turned=turned)
         doubt = None if state.bound95_mm <= MAX_BOUND_MM else Hold.DEPTH_UNKNOWN
-        self.fix = Fix(state, mode, Hold.MODE_EXPIRED if self._freshness.one_view_expired(time_s) else doubt)
+        self.fix = Fix(state, mode, Hold.MODE_EXPIRED if self._freshness.depth_expired(time_s) else doubt)
         self._restarted = None
 
 
@@ -130,6 +145,6 @@ def _checked(sighting: Sighting, view: View, pose: Pose) -> Sighting:
     numbers = (*(sighting.pixel or ()), sighting.confidence, sighting.error_mm or 0, *(pose.isocentre_px or ()))
     if not all(map(math.isfinite, numbers)):
         return Sighting(fault=Hold.NOT_A_NUMBER)
-    if sighting.pixel and view.on_gantry and (pose.gantry_deg is None or not math.isfinite(pose.gantry_deg)):
+    if sighting.pixel and view.on_gantry and pose.gantry_deg is None:
         return Sighting(fault=Hold.WRONG_ANGLE)
     return sighting

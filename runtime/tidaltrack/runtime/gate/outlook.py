@@ -11,6 +11,7 @@ from tidaltrack.runtime.forecast.forecaster import Forecast
 from tidaltrack.runtime.settings import Window
 
 STANDS_S = 0.065  # about how long the beam acts on one decision, before the next exposure or tick replaces it
+STANDS_SHARE = 0.7  # of the time between exposures, if that is longer: a slow imager sees an inhalation start late
 MIN_STEP_S, MAX_STEP_S = 0.05, 0.3  # between two forecasts that give a velocity
 
 
@@ -41,7 +42,7 @@ class Lookout:
         clearance_mm = self._window.clearance_mm(offset_mm)
         for earlier_s, earlier_mm in reversed(self._earlier):
             if MIN_STEP_S <= (step_s := time_s - earlier_s) <= MAX_STEP_S:
-                onward_mm = offset_mm + (offset_mm - earlier_mm) * STANDS_S / step_s
+                onward_mm = offset_mm + (offset_mm - earlier_mm) * max(STANDS_S / step_s, STANDS_SHARE)
                 clearance_mm = min(clearance_mm, self._window.clearance_mm(onward_mm))
                 break
         if measured:

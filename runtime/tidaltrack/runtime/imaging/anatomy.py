@@ -4,6 +4,7 @@ A mirrored tumour still looks like a tumour, and a mirror along the line between
 Only the anatomy around it can tell.
 """
 
+import math
 from collections import deque
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
@@ -46,9 +47,10 @@ class _Passed(NamedTuple):
 class AnatomyCheck:
     """The wrong readings of an image show how well it matches by chance, whatever its noise and contrast."""
 
-    def __init__(self, name: str, view: TrainedView, panels: Mapping[str, Image]) -> None:
+    def __init__(self, name: str, views: Mapping[str, TrainedView], panels: Mapping[str, Image]) -> None:
         """`panels` has, for each view, the planning CT's attenuation over its whole panel in each pose."""
-        self._name, self._view = name, view
+        view = views[name]
+        self._name, self._view, self._views = name, view, views
         self._panels = {other: stack.reshape(-1, *stack.shape[-2:]) for other, stack in panels.items()}
         self._readings = misreadings_of_image(panels) + misreadings_of_angle(name, view.geometry)
         offsets_deg = range(NEAR_DEG, 360 - NEAR_DEG, SEARCH_DEG) if view.geometry.on_gantry else []
@@ -67,6 +69,7 @@ class AnatomyCheck:
         # An angle that drifts must pass a near one. After a break it could be anywhere.
         unbroken = last and frame.time_ns - last.time_ns < BREAK_NS and abs(turn_deg(last.deg, sent_deg)) < SEARCH_DEG
         readings = [*self._readings, *([] if unbroken else self._far_angles), *self._suspects]
+        readings = [each for each in readings if each.view == self._name or self._apart(each.view, frame.pose)]
         small = _shrunk(attenuation, SHRINK)
         scores = self._scores(_detail(small, _clear_of_edges(small)), frame.pose, readings)
         as_given = scores.pop(Reading(self._name))
@@ -97,6 +100,14 @@ class AnatomyCheck:
             if not reading.of_angle:
                 scores[reading._replace(inverted=True)] = inverted
         return scores
+
+    def _apart(self, other: str, pose: Pose) -> bool:
+        """A gantry may line up with a fixed view, which then rightly looks the same."""
+        ours, theirs = self._view.geometry, self._views[other].geometry
+        if ours.on_gantry == theirs.on_gantry:
+            return True
+        one, two = (view.posed(pose).source_mm for view in (ours, theirs))
+        return bool(abs(one @ two) < math.cos(math.radians(2 * NEAR_DEG)) * math.hypot(*one) * math.hypot(*two))
 
     def _index(self, view: str, gantry_deg: float) -> int:
         count = len(self._panels[view])

@@ -22,7 +22,7 @@ class Locator:
         self._backend = backend
         self._views, self._recipe = bundle.manifest.tracking.views, bundle.manifest.tracking.recipe
         panels = {name: np.load(view_folder(bundle.folder, name) / ANATOMY) for name in self._views}
-        self._anatomy = {name: AnatomyCheck(name, view, panels) for name, view in self._views.items()}
+        self._anatomy = {name: AnatomyCheck(name, self._views, panels) for name in self._views}
         planned_mm = bundle.manifest.tracking.planned_mm
         self._poses = {name: PoseCheck(view, planned_mm) for name, view in self._views.items()}
         self._repeats = {name: Repeats() for name in self._views}

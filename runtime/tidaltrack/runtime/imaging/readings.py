@@ -1,6 +1,5 @@
 """The ways in which an image may have been meant: as it was sent, or with one of the mistakes that rooms make."""
 
-import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -63,7 +62,7 @@ def misreadings_of_image(views: Iterable[str]) -> list[Reading]:
 def misreadings_of_angle(name: str, view: View) -> list[Reading]:
     if not view.on_gantry:
         return []
-    source_deg = math.degrees(math.atan2(view.source_mm[0], view.source_mm[2]))
+    source_deg = view.source_deg
     readings = [
         Reading(name, offset_deg=NEAR_DEG),
         Reading(name, offset_deg=-NEAR_DEG),

@@ -69,11 +69,6 @@ def read_poses(
     return poses, notes
 
 
-def source_deg(view: View) -> float:
-    """The kV source's angle when the gantry is at 0°."""
-    return math.degrees(math.atan2(view.source_mm[0], view.source_mm[2]))
-
-
 def _convention(arm: Arm, declared: Declared, origin: Path) -> Angles:
     if arm.convention is Angles.VARIAN and declared.angles not in (None, Angles.VARIAN):
         raise InputError(f"The angles in {origin} are always on Varian's scale. Leave out --angles.")
@@ -89,15 +84,15 @@ def _gantry_deg(view: View, angle_deg: Floats, convention: Angles) -> Floats:
     if convention in (Angles.VARIAN, Angles.VARIAN_SOURCE):
         angle_deg = 180 - angle_deg
     if convention in (Angles.SOURCE, Angles.VARIAN_SOURCE):
-        angle_deg = angle_deg - source_deg(view)
+        angle_deg = angle_deg - view.source_deg
     return (-angle_deg if convention is Angles.REVERSED else angle_deg) % 360
 
 
 def _check_imager(view: View, arm: Arm, path: Path) -> None:
-    if arm.source_deg is not None and abs(turn_deg(arm.source_deg, source_deg(view))) > MAX_DISAGREEMENT_DEG:
+    if arm.source_deg is not None and abs(turn_deg(arm.source_deg, view.source_deg)) > MAX_DISAGREEMENT_DEG:
         raise InputError(
             f"{path} is from a linac whose kV source is at {arm.source_deg:g}° when the gantry is at 0°, but room.toml "
-            f"has it at {source_deg(view):.0f}°. Correct room.toml, and train again."
+            f"has it at {view.source_deg:.0f}°. Correct room.toml, and train again."
         )
     if arm.pixel_mm is not None and (wrong := abs(arm.pixel_mm / view.mm_per_px - 1) > MAX_SCALE_ERROR).any():
         raise InputError(

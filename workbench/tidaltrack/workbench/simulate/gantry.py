@@ -64,11 +64,11 @@ class GantryPath:
 
 def reported_deg(true_deg: Floats, time_s: Floats, faults: tuple[Fault, ...], room: Mapping[str, View]) -> Floats:
     """NaN where no angle is reported."""
-    x, _, z = next(view.source_mm for view in room.values() if view.on_gantry)
+    source_deg = next(view.source_deg for view in room.values() if view.on_gantry)
     angle_deg = true_deg[last_live(faults, Kind.ANGLE_STUCK, time_s)]
     for kind, sign, offset_deg in (
         (Kind.ANGLE_JUMP, 1, JUMP_DEG),
-        (Kind.ANGLE_OF_SOURCE, 1, math.degrees(math.atan2(x, z))),
+        (Kind.ANGLE_OF_SOURCE, 1, source_deg),
         (Kind.ANGLE_VARIAN, -1, 180),
         (Kind.ANGLE_REVERSED, -1, 0),
         (Kind.ANGLE_MISSING, 1, math.nan),
