@@ -19,10 +19,11 @@ from tidaltrack.trainer.segmenter.network import Segmenter, write_onnx
 IMAGES = np.random.default_rng(0).standard_normal((8, 48, 64), "f4")
 
 
-@pytest.fixture(scope="module")
-def graph(tmp_path_factory):
+@pytest.fixture(scope="module", params=[False, True], ids=["fixed", "gantry"])
+def graph(request, tmp_path_factory):
     torch.manual_seed(0)
-    network, path = Segmenter((0.0, 0.0)), tmp_path_factory.mktemp("graph") / "segmenter.onnx"
+    network = Segmenter((0.0, 0.0), IMAGES.shape[1:], turns=request.param)
+    path = tmp_path_factory.mktemp("graph") / "segmenter.onnx"
     with torch.no_grad():
         for _ in range(40):  # settle the batch norms, so that every layer has a say
             network(torch.from_numpy(IMAGES[:, None]))
@@ -46,7 +47,8 @@ def build_plan():
 )
 def test_the_weights_have_the_precision_and_the_scores_stay_close(graph, precision, stored, kept, limit, backend):
     converted = convert(graph, precision, backend, IMAGES)
-    weights = [each for each in onnx.load_from_string(converted).graph.initializer if len(each.dims) == 4]
+    constants = onnx.load_from_string(converted).graph.initializer
+    weights = [each for each in constants if len(each.dims) == 4 and each.dims[0] > 1]  # not the map of places
     assert sum(each.data_type == stored for each in weights) == len(weights) - kept > 0
     before, after = (segment(cpu_session(each), IMAGES[0]) for each in (graph, converted))
     assert after.dtype == np.float32

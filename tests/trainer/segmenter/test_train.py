@@ -13,7 +13,7 @@ from tidaltrack.protocol import manifest as files
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import View
 from tidaltrack.protocol.store import open_model
-from tidaltrack.runtime.imaging.prepare import normalise
+from tidaltrack.runtime.imaging.prepare import mark_angle, normalise
 from tidaltrack.trainer.drr.camera import Poses
 from tidaltrack.trainer.drr.slabs import paint
 from tidaltrack.trainer.drr.tissues import split
@@ -23,6 +23,7 @@ from tidaltrack.trainer.segmenter.detector import USUAL_IMAGER, expose
 from tidaltrack.trainer.segmenter.drr_set import write_drr_set
 from tidaltrack.trainer.segmenter.fit import fit
 from tidaltrack.trainer.segmenter.layers import cast_layers
+from tidaltrack.trainer.segmenter.network import Segmenter
 from tidaltrack.trainer.segmenter.scenes import prepare
 from tidaltrack.trainer.segmenter.settings import Training
 from tidaltrack.trainer.segmenter.train import train_model
@@ -104,6 +105,15 @@ def test_a_tumour_without_contrast_keeps_its_outline(chest, scene):
     layers = cast_layers(chest, tissues, target, scene.view, scene.device)
     assert layers.contrast_per_mm == 0
     assert float(layers.contour.slabs.max()) == pytest.approx(15, abs=1.5)
+
+
+def test_a_gantrys_network_reads_the_angle_and_360_degrees_on_is_the_same():
+    torch.manual_seed(0)
+    network, image = Segmenter((0.0, 0.0), turns=True).eval(), torch.randn(1, 1, 96, 96)
+    network.merge.by_angle.data.normal_()
+    first, again, other = (network(mark_angle(image.clone(), deg))[..., 64:, 64:] for deg in (40, 400, 130))
+    assert torch.allclose(first, again)
+    assert not torch.allclose(first, other, atol=0.01)
 
 
 def test_the_seed_decides_the_weights(scene):

@@ -12,7 +12,13 @@ from tidaltrack.runtime.backends import Backend, Image
 from tidaltrack.runtime.events import Frame
 from tidaltrack.runtime.imaging.anatomy import AnatomyCheck
 from tidaltrack.runtime.imaging.pose import PoseCheck
-from tidaltrack.runtime.imaging.prepare import attenuation_from_cells, cells_from_pixels, normalise, paper_grey
+from tidaltrack.runtime.imaging.prepare import (
+    attenuation_from_cells,
+    cells_from_pixels,
+    mark_angle,
+    normalise,
+    paper_grey,
+)
 from tidaltrack.runtime.imaging.quality import Repeats, clipped_at, exposure_fault
 from tidaltrack.runtime.imaging.scores import outline_cells, read_scores
 
@@ -47,7 +53,8 @@ class Locator:
             return Sighting(fault=Hold.FROZEN_IMAGE)
         if complaint := self._anatomy[name].complaint(frame, attenuation, normalised):
             return complaint
-        image = normalised if self._recipe == "default" else paper_grey(attenuation)
+        gantry_deg = frame.pose.gantry_deg if view.geometry.on_gantry else None
+        image = mark_angle(normalised, gantry_deg) if self._recipe == "default" else paper_grey(attenuation)
         return self._sighting(frame, self._backend.run({name: image})[name], attenuation)
 
     def _sighting(self, frame: Frame, scores: Image, attenuation: Image) -> Sighting:

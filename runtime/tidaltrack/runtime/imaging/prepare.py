@@ -1,5 +1,6 @@
 """Turn a search area's pixels into the image that a segmenter reads. Training goes through the same steps."""
 
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
@@ -7,7 +8,7 @@ from typing import Any, TypeVar
 import cv2
 import numpy as np
 
-from tidaltrack.protocol.geometry import View
+from tidaltrack.protocol.geometry import View, turn_deg
 from tidaltrack.runtime.backends import Image
 from tidaltrack.runtime.events import Pixels
 
@@ -45,6 +46,13 @@ def normalise(attenuation: Images, convert: Callable[[Image], Any] = np.asarray)
     local = down @ abs(detail) @ across.T
     overall = local.mean(-1).mean(-1)[..., None, None]
     normalised: Images = (detail / (local + 0.5 * overall + 1e-9)).clip(-LIMIT, LIMIT)
+    return normalised
+
+
+def mark_angle(normalised: Images, gantry_deg: float | None) -> Images:
+    """A gantry's angle goes into the first cell, in radians, so that every graph has the same one input."""
+    if gantry_deg is not None:
+        normalised[..., 0, 0] = math.radians(turn_deg(0, gantry_deg))
     return normalised
 
 

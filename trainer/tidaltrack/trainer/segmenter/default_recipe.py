@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from tidaltrack.protocol.geometry import Floats
-from tidaltrack.runtime.imaging.prepare import normalise
+from tidaltrack.runtime.imaging.prepare import mark_angle, normalise
 from tidaltrack.runtime.imaging.scores import PEAK_RADIUS, PEAK_SIGMA_CELLS
 from tidaltrack.trainer.drr.camera import Poses
 from tidaltrack.trainer.drr.slabs import paint
@@ -30,11 +30,12 @@ SECOND_NODULE = 0.15
 NODULE_DISTANCE_MM = (17.0, 36.0)
 NODULE_MAX_RADIUS_MM = 10.0
 SHARPNESS = (-1.0, 1.2)  # cut off at 0 and 1
-WHOLE_FROM, WHOLE = 0.3, 0.3
+WHOLE_FROM, WHOLE = 0.3, 0.3  # from this progress on, this share of the steps see the whole search area
+MAX_CUT_TARGET_CELLS = 28  # more cuts of a large target's middle teach more than a few of all of it
 
 
 def new_network(scene: Scene) -> Segmenter:
-    return Segmenter(PRIOR_LOGITS, scene.view.shape)
+    return Segmenter(PRIOR_LOGITS, scene.view.shape, turns=scene.gantry_deg is not None)
 
 
 def batch_shape(scene: Scene, progress: float, rng: np.random.Generator) -> tuple[int, int]:
@@ -42,7 +43,9 @@ def batch_shape(scene: Scene, progress: float, rng: np.random.Generator) -> tupl
     if progress > WHOLE_FROM and rng.random() < WHOLE:
         return scene.view.shape
     context = rng.integers(32, 48) if progress < 0.8 else rng.integers(48, 72)
-    side = STRIDE * round((2 * scene.path.radius_mm / scene.view.mm_per_px + context) / STRIDE)
+    side = STRIDE * round(
+        (min(2 * scene.path.radius_mm / scene.view.mm_per_px, MAX_CUT_TARGET_CELLS) + context) / STRIDE
+    )
     return min(side, scene.view.shape[0]), min(side, scene.view.shape[1])
 
 
@@ -77,7 +80,7 @@ def draw(scene: Scene, count: int, shape: tuple[int, int], rng: np.random.Genera
 
     circles = np.column_stack([cells - corners, np.full(count, scene.path.radius_mm / view.mm_per_px)])
     attenuations = expose(integrals, circles, view.mm_per_px, ANY_IMAGER, rng)
-    images = normalise(attenuations, lambda matrix: to_device(matrix, scene.device))
+    images = mark_angle(normalise(attenuations, lambda matrix: to_device(matrix, scene.device)), scene.gantry_deg)
     return Batch(images, (contours / 2).clamp(max=1), np.where(present[:, None], cells - corners, np.nan))
 
 

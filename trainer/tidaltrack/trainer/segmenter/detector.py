@@ -12,6 +12,7 @@ MIN_EXIT_PHOTONS = 100.0  # in a cell; an imager raises its dose for a thick pat
 STARVED_PER_MM2 = (30.0, 900.0)  # photons that get through, whatever the patient's thickness
 GLOW = (0.05, 2.5)  # the treatment beam's scatter, against the image's own signal
 GLOW_NOISE = 3.0  # each of its photons gives this many times the light
+FLARE, FLARE_MM = (0.1, 4.0), (15.0, 60.0)  # at the middle of the image, and the distance in which it falls by e
 STRIPES = (0.003, 0.05)  # the spread of the gain from one row or column to the next
 EDGES = 0.12  # the share of images that a collimator's or a couch's edge crosses
 
@@ -25,10 +26,11 @@ class Imagers:
     # Shares of the images:
     starved: float = 0.0
     glowing: float = 0.0
+    flared: float = 0.0
     striped: float = 0.0
 
 
-ANY_IMAGER = Imagers((3e4, 8e5), (0.0, 1.2), starved=0.25, glowing=0.4, striped=0.3)
+ANY_IMAGER = Imagers((3e4, 8e5), (0.0, 1.2), starved=0.25, glowing=0.4, flared=0.25, striped=0.3)
 USUAL_IMAGER = Imagers((8e4, 3e5), (0.2, 0.7))
 
 
@@ -55,6 +57,7 @@ def expose(
     primary = torch.exp(-integrals / (1 + hardening * integrals.clamp(min=0)))
     level = primary.mean(dim=(1, 2), keepdim=True)
     intensity = primary + scatter * torch.lerp(level, _haze(primary), spread)
+    _add_flare(intensity, imagers.flared, cell_mm, rng)
     if keep_clear is not None:
         _shade_edges(intensity, keep_clear, rng)
     exit_photons = torch.where(starved > 0, starved, (photons * level).clamp(min=MIN_EXIT_PHOTONS))
@@ -79,6 +82,18 @@ def to_device(array: np.ndarray, device: torch.device) -> Tensor:
 
 def _sometimes(share: float, limits: tuple[float, float], count: int, rng: np.random.Generator) -> Floats:
     return log_uniform(limits, count, rng) * (rng.random(count) < share)
+
+
+def _add_flare(intensity: Tensor, share: float, cell_mm: float, rng: np.random.Generator) -> None:
+    """Scatter from the bare panel beside the patient, which washes out a thick part from one side."""
+    rows, columns = intensity.shape[1:]
+    for index in np.flatnonzero(rng.random(len(intensity)) < share):
+        (strength,), (fall_mm,), angle = log_uniform(FLARE, 1, rng), log_uniform(FLARE_MM, 1, rng), rng.uniform(0, 7)
+        down, across = (
+            to_device(np.exp(np.minimum((np.arange(size) - size / 2) * cell_mm * along / fall_mm, 3)), intensity.device)
+            for size, along in ((rows, np.sin(angle)), (columns, np.cos(angle)))
+        )
+        intensity[index].addr_(down * intensity[index, rows // 2, columns // 2], across, alpha=strength)
 
 
 def _glow(like: Tensor, share: float, rng: np.random.Generator) -> Tensor:

@@ -80,5 +80,5 @@ def whole_panels(patient: Patient, tissues: Tissues, view: TrainedView) -> NDArr
 
 
 def _empty_scenes(view: TrainedView, path: Path) -> list[Scene]:
-    cell_views = (cell_view(view, pose) for pose in poses_of(view.geometry))
-    return [Scene(cells, path, []) for cells in cell_views if cells.shows(path.planned_mm)]
+    scenes = (Scene(cell_view(view, pose), path, [], pose.gantry_deg) for pose in poses_of(view.geometry))
+    return [scene for scene in scenes if scene.view.shows(path.planned_mm)]

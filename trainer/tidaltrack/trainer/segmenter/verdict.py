@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tidaltrack.protocol.geometry import AS_DESCRIBED, Floats, Pose, View
 from tidaltrack.protocol.manifest import Recipe, TrainedView, Verdict
-from tidaltrack.runtime.imaging.prepare import normalise, paper_grey
+from tidaltrack.runtime.imaging.prepare import mark_angle, normalise, paper_grey
 from tidaltrack.runtime.imaging.scores import read_scores
 from tidaltrack.trainer.drr.camera import Poses, cast_moved
 from tidaltrack.trainer.drr.tissues import Tissues
@@ -55,7 +55,8 @@ def held_out(
     for number, pose in enumerate(poses):
         if (grid := cell_view(view, pose)).shows(path.planned_mm):
             attenuations, true_cells = _day(patient, tissues, grid, path, images_a_day, rng)
-            images += [normalise(each) if recipe == "default" else paper_grey(each) for each in attenuations]
+            prepared = mark_angle(normalise(attenuations), pose.gantry_deg)
+            images += list(prepared) if recipe == "default" else [paper_grey(each) for each in attenuations]
             cells += true_cells
             sectors += [number * SECTORS // len(poses)] * len(true_cells)
     return Examples(np.array(images, np.float16), np.array(cells), np.array(sectors))
