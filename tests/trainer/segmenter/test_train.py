@@ -184,7 +184,7 @@ def test_a_gantry_is_learned_and_judged_by_sector_except_where_its_offset_panel_
     assert [15 * number for number, verdict in enumerate(view.sectors) if not verdict] == list(range(210, 315, 15))
     assert "At 210° to 315°: off the panel, so the beam is held." in view.poor_sectors
     assert not any(verdict.blind for verdict in view.sectors[4:10])
-    assert view.verdict.within_1mm > 0.8
+    assert np.mean([verdict.within_1mm for verdict in view.sectors[4:10]]) > 0.9  # from the front
     assert model.tracking.path_mm == (pytest.approx((40, 0, 0), abs=0.3),)
     assert f"views/kv/{files.SECTOR_PLOT}" in model.sha256
 
