@@ -14,7 +14,7 @@ from tidaltrack.runtime.imaging.scores import PEAK_RADIUS, PEAK_SIGMA_CELLS
 from tidaltrack.trainer.drr.camera import Poses
 from tidaltrack.trainer.drr.slabs import paint
 from tidaltrack.trainer.segmenter.day import Days, draw_days
-from tidaltrack.trainer.segmenter.detector import ANY_IMAGER, expose, to_device
+from tidaltrack.trainer.segmenter.detector import FIXED_IMAGER, GANTRY_IMAGER, expose, to_device
 from tidaltrack.trainer.segmenter.layers import Layers
 from tidaltrack.trainer.segmenter.muon import Muon
 from tidaltrack.trainer.segmenter.network import STRIDE, Segmenter
@@ -79,7 +79,8 @@ def draw(scene: Scene, count: int, shape: tuple[int, int], rng: np.random.Genera
     paint(integrals, view, corners, owner.tumour, _lent(_second_nodules(scene, days, rng), owner), nodules)
 
     circles = np.column_stack([cells - corners, np.full(count, scene.path.radius_mm / view.mm_per_px)])
-    attenuations = expose(integrals, circles, view.mm_per_px, ANY_IMAGER, rng)
+    imagers = FIXED_IMAGER if scene.gantry_deg is None else GANTRY_IMAGER
+    attenuations = expose(integrals, circles, view.mm_per_px, imagers, rng)
     images = mark_angle(normalise(attenuations, lambda matrix: to_device(matrix, scene.device)), scene.gantry_deg)
     return Batch(images, (contours / 2).clamp(max=1), np.where(present[:, None], cells - corners, np.nan))
 

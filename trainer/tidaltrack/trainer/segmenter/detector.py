@@ -30,7 +30,10 @@ class Imagers:
     striped: float = 0.0
 
 
-ANY_IMAGER = Imagers((3e4, 8e5), (0.0, 1.2), starved=0.25, glowing=0.4, flared=0.25, striped=0.3)
+# Hard images cost precision on the others. A gantry's panel rides beside the treatment beam and looks through the
+# patient's side, so it meets them far more often than a fixed one, whose place was chosen.
+FIXED_IMAGER = Imagers((3e4, 8e5), (0.0, 1.2), starved=0.06, glowing=0.1, flared=0.06, striped=0.08)
+GANTRY_IMAGER = Imagers((3e4, 8e5), (0.0, 1.2), starved=0.25, glowing=0.4, flared=0.25, striped=0.3)
 USUAL_IMAGER = Imagers((8e4, 3e5), (0.2, 0.7))
 
 
