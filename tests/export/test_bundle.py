@@ -8,8 +8,9 @@ from typer.testing import CliRunner
 from tests import fake_gpu
 from tidaltrack.export.bundle import Build, export_bundle
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.protocol.manifest import HELD_OUT_IMAGES, HELD_OUT_PIXELS, MOTION, Verdict, view_folder
+from tidaltrack.protocol.manifest import HELD_OUT_IMAGES, HELD_OUT_PIXELS, MOTION, view_folder
 from tidaltrack.protocol.store import open_bundle, open_model, seal
+from tidaltrack.protocol.verdict import Verdict
 from tidaltrack.workbench.cli import app
 
 # In the spot model a pixel is 0.4 mm at the isocentre. The first 20 of its 24 held-out images have a spot.

@@ -4,8 +4,8 @@ import pytest
 from tests.runtime import scene as s
 from tests.spot import PLANNED_MM, spot_frame, write_spot_bundle
 from tidaltrack.protocol.decision import Hold, Mode
-from tidaltrack.protocol.manifest import Verdict
 from tidaltrack.protocol.store import open_bundle
+from tidaltrack.protocol.verdict import Verdict
 from tidaltrack.runtime.events import ClockOff, CouchMoved, Frame, Tick
 from tidaltrack.runtime.forecast.forecaster import Forecast, Forecaster
 from tidaltrack.runtime.settings import Settings, Window

@@ -1,7 +1,8 @@
 """What a physicist must know about a bundle that passed its check."""
 
 from tidaltrack.export.check import Agreement
-from tidaltrack.protocol.manifest import BundleManifest, Verdict
+from tidaltrack.protocol.manifest import BundleManifest
+from tidaltrack.protocol.verdict import Verdict
 
 
 def cautions(manifest: BundleManifest, agreements: dict[str, Agreement]) -> list[str]:

@@ -23,6 +23,9 @@ class Hold(StrEnum):
     PANEL_MOVED = auto()
     OUT_OF_VIEW = auto()
     BLIND_SECTOR = auto()
+    FIELD_TOO_SMALL = auto()
+    POOR_IMAGE = auto()
+    TUMOUR_CHANGED = auto()
     LOW_CONFIDENCE = auto()
     VIEWS_DISAGREE = auto()
     JUMP = auto()
@@ -57,6 +60,9 @@ _WORDS = {
     Hold.PANEL_MOVED: "The panel is not where room.toml has it",
     Hold.OUT_OF_VIEW: "The tumour is off the panel at this gantry angle",
     Hold.BLIND_SECTOR: "Training found that the tumour is hidden at this gantry angle",
+    Hold.FIELD_TOO_SMALL: "The imager's collimator is closed too far",
+    Hold.POOR_IMAGE: "The image is too noisy or too faint to place the tumour",
+    Hold.TUMOUR_CHANGED: "The tumour's size is too far from the plan's",
     Hold.LOW_CONFIDENCE: "The tumour cannot be made out",
     Hold.VIEWS_DISAGREE: "The views do not point at the same place",
     Hold.JUMP: "The sighting is further from the tumour's course than it can have moved",
@@ -92,6 +98,7 @@ class Sighting(msgspec.Struct, frozen=True, kw_only=True):
     pixel: Pixel | None = None
     confidence: float = 0.0
     error_mm: float | None = None  # the pixel's standard deviation along each image axis, at the isocentre's scale
+    size_ratio: float | None = None  # the tumour's diameter over the plan's, from this view's recent images
     fault: Hold | None = None
     hint: str = ""  # advice for a person, such as "looks flipped left to right"
     outline_px: tuple[Pixel, ...] = ()
@@ -115,3 +122,9 @@ class Decision(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def expires_ns(self) -> int:
         return self.time_ns + LIFETIME_NS
+
+    @property
+    def size_ratio(self) -> float | None:
+        """The tumour's diameter over the plan's, as the mean of the views that measured it."""
+        ratios = [each.size_ratio for each in self.sightings.values() if each.size_ratio is not None]
+        return sum(ratios) / len(ratios) if ratios else None

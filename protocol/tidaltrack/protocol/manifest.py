@@ -1,20 +1,22 @@
 """What a MODEL and a BUNDLE say about themselves. docs/formats.md describes the folders."""
 
-from enum import StrEnum
 from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal
 
-import msgspec
 import numpy as np
+from msgspec import field
 from numpy.typing import ArrayLike
 
 from tidaltrack.protocol.geometry import Floats, Point, Pose, View
+from tidaltrack.protocol.record import Record
+from tidaltrack.protocol.verdict import Grade, Verdict
 
 FORMAT_VERSION = 2
 
 Recipe = Literal["default", "paper"]
 Precision = Literal["int8", "fp16", "fp32"]
+Breath = Literal["exhalation", "inhalation", "breath-hold"]
 BackendName = Literal["cpu", "tensorrt"]
 
 # In each view's folder.
@@ -34,14 +36,14 @@ def view_folder(folder: Path, view: str) -> Path:
     return folder / "views" / view
 
 
-class Record(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """Stored data, checked as it is read."""
-
-
 class Identity(Record, frozen=True):
     patient_id: str
     plan: str  # the RTPLAN's label, or empty without one
     target: str
+    # Unknown without a plan, and in what was stored in version 1:
+    plan_uid: str = ""  # the RTPLAN's SOPInstanceUID, which changes when a plan is made again under its old label
+    isocentre_mm: Point | None = None  # in DICOM patient coordinates
+    couch_deg: float | None = None
 
 
 class SearchArea(Record, frozen=True):
@@ -70,41 +72,6 @@ class SearchArea(Record, frozen=True):
 
     def cell_from_pixel(self, pixel: ArrayLike) -> Floats:
         return np.asarray((np.asarray(pixel, float) - (self.left_px, self.top_px) + 0.5) / self.binning - 0.5)
-
-
-class Verdict(Record, frozen=True):
-    """How a view did on images that it was not trained on."""
-
-    trackable: bool
-    within_1mm: float  # share of the images with a tumour; one that was not found is a miss
-    mean_error_mm: float | None  # of those found
-    p95_error_mm: float | None
-    false_sightings: float  # share of the images without a tumour in which one was found
-
-    @property
-    def misleading(self) -> bool:
-        """Worse than blind: the view gives wrong answers, and not merely none."""
-        return self.false_sightings > 0.2 or (self.p95_error_mm or 0) > 2
-
-    @property
-    def blind(self) -> bool:
-        """Of a sector: nothing that is seen there is believed. It has few images, so one bad day must not decide."""
-        return self.false_sightings > 0.2 or (self.p95_error_mm or 0) > 3 or self.within_1mm < 1 / 3
-
-
-class Grade(StrEnum):
-    """Of one sector of a gantry's turn."""
-
-    TRACKABLE = "trackable"
-    WEAK = "weak, so expect some holds"
-    BLIND = "blind, so the beam is held"
-    OFF_PANEL = "off the panel, so the beam is held"
-
-    @classmethod
-    def of(cls, verdict: Verdict | None) -> "Grade":
-        if verdict is None:
-            return cls.OFF_PANEL
-        return cls.BLIND if verdict.blind else cls.TRACKABLE if verdict.trackable else cls.WEAK
 
 
 class TrainedView(Record, frozen=True):
@@ -144,6 +111,7 @@ class Tracking(Record, frozen=True):
     views: dict[str, TrainedView]
     exhale_direction: Point = (0.0, 1.0, -0.3)  # roughly where exhaling moves a lung; this is head first and supine
     path_mm: tuple[Point, ...] = ()  # the target's centroid on each phase of the CT where it was found, in their order
+    planned_breath: Breath = "exhalation"  # the part of the breath in which the target lies at `planned_mm`
 
 
 class EngineBuild(Record, frozen=True):
@@ -158,7 +126,7 @@ class ModelManifest(Record, frozen=True, kw_only=True, tag_field="format", tag="
     version: int = FORMAT_VERSION
     tracking: Tracking
     training: dict[str, Any]  # the settings and the effort, for the record
-    sha256: dict[str, str] = {}  # of every other file, by its path in the folder
+    sha256: dict[str, str] = field(default_factory=dict)  # of every other file, by its path in the folder
 
 
 class BundleManifest(Record, frozen=True, kw_only=True, tag_field="format", tag="tidaltrack-bundle"):
@@ -166,5 +134,5 @@ class BundleManifest(Record, frozen=True, kw_only=True, tag_field="format", tag=
     tracking: Tracking
     backend: BackendName
     precision: Precision
-    engines: dict[str, EngineBuild] = {}  # by view
-    sha256: dict[str, str] = {}
+    engines: dict[str, EngineBuild] = field(default_factory=dict)  # by view
+    sha256: dict[str, str] = field(default_factory=dict)

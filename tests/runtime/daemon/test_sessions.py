@@ -9,8 +9,9 @@ from tests.spot import write_spot_bundle
 from tidaltrack.protocol.client import Client
 from tidaltrack.protocol.decision import Hold
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.protocol.manifest import Identity, Verdict
+from tidaltrack.protocol.manifest import Identity
 from tidaltrack.protocol.store import open_bundle, seal
+from tidaltrack.protocol.verdict import Verdict
 from tidaltrack.runtime.daemon.health import Health
 from tidaltrack.workbench.live import running_daemon
 

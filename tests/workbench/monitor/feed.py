@@ -9,7 +9,8 @@ from tests.spot import IDENTITY, ROOM
 from tidaltrack.protocol import messages as m
 from tidaltrack.protocol.connection import Preview
 from tidaltrack.protocol.decision import Decision
-from tidaltrack.protocol.manifest import SearchArea, TrainedView, Verdict
+from tidaltrack.protocol.manifest import SearchArea, TrainedView
+from tidaltrack.protocol.verdict import Verdict
 
 # A cell is 0.8 mm at the isocentre, which is at pixel (111.5, 95.5) and so at cell (45.5, 32.5).
 VIEW = TrainedView(ROOM["a"], SearchArea(20, 30, 2, (60, 80)), Verdict(True, 1.0, 0.1, 0.2, 0.0))

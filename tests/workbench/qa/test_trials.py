@@ -11,8 +11,8 @@ import pytest
 from tests.bead import BEAD_MM, bead_patient, write_bead_bundle
 from tests.spot import GANTRY_ROOM, GOOD, ROOM, write_spot_bundle
 from tidaltrack.protocol.decision import Decision
-from tidaltrack.protocol.manifest import Verdict
 from tidaltrack.protocol.store import open_bundle
+from tidaltrack.protocol.verdict import Verdict
 from tidaltrack.runtime.settings import Settings
 from tidaltrack.workbench.evaluate.history import read_history
 from tidaltrack.workbench.files.session import open_session

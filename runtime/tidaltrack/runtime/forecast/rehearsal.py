@@ -11,7 +11,7 @@ import numpy as np
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats
-from tidaltrack.protocol.manifest import Record
+from tidaltrack.protocol.record import Record
 from tidaltrack.runtime.backends.cpu import cpu_session
 
 RATE_HZ = 25  # of the samples that the TCN reads, whatever the markers' own rate

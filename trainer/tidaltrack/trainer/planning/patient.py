@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tidaltrack.protocol.geometry import Floats
-from tidaltrack.protocol.manifest import Identity
+from tidaltrack.protocol.manifest import Breath, Identity
 
 AIR_HU = -1000
 
@@ -48,6 +48,7 @@ class Patient:
     isocentre_mm: Floats
     room_axes: Floats  # 3×3: room_axes @ (a direction in the patient) is that direction in the room
     notes: tuple[str, ...] = ()  # what was read and chosen, a sentence each, for a command to print
+    planned_breath: Breath = "exhalation"
 
     def room_from_patient(self, point_mm: ArrayLike) -> Floats:
         return np.asarray((np.asarray(point_mm, float) - self.isocentre_mm) @ self.room_axes.T)

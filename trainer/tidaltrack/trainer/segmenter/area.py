@@ -6,7 +6,8 @@ import numpy as np
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import AS_DESCRIBED, Floats, Pose, View, as_point
-from tidaltrack.protocol.manifest import SearchArea, TrainedView, Verdict
+from tidaltrack.protocol.manifest import SearchArea, TrainedView
+from tidaltrack.protocol.verdict import Verdict
 from tidaltrack.trainer.drr.camera import regridded
 from tidaltrack.trainer.planning.patient import Patient, Volume
 from tidaltrack.trainer.segmenter.network import STRIDE

@@ -6,7 +6,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from tidaltrack.protocol.manifest import Grade, TrainedView
+from tidaltrack.protocol.manifest import TrainedView
+from tidaltrack.protocol.verdict import Grade
 
 STYLES = {
     Grade.TRACKABLE: ("#009e73", ""),

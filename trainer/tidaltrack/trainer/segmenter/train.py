@@ -85,9 +85,9 @@ def train_model(
             "effort": {name: asdict(effort) for name, effort in efforts.items()},
             "versions": {"tidaltrack": version("tidaltrack"), "torch": str(torch.__version__)},
         }
-        manifest = ModelManifest(
-            tracking=Tracking(patient.identity, planned_mm, training.recipe, views, exhale, path_mm), training=record
-        )
+        breath = patient.planned_breath
+        tracking = Tracking(patient.identity, planned_mm, training.recipe, views, exhale, path_mm, breath)
+        manifest = ModelManifest(tracking=tracking, training=record)
         seal(folder, manifest)
     return manifest
 

@@ -8,7 +8,8 @@ import torch
 from numpy.typing import NDArray
 
 from tidaltrack.protocol.geometry import AS_DESCRIBED, Floats, Pose, View
-from tidaltrack.protocol.manifest import Recipe, TrainedView, Verdict
+from tidaltrack.protocol.manifest import Recipe, TrainedView
+from tidaltrack.protocol.verdict import Verdict
 from tidaltrack.runtime.imaging.prepare import mark_angle, normalise, paper_grey
 from tidaltrack.runtime.imaging.scores import read_scores
 from tidaltrack.trainer.drr.camera import Poses, cast_moved

@@ -238,6 +238,6 @@ def _read_setup(path: Path, columns: _Columns) -> Setup:
             f"The rows of {path} do not all give one patient, bundle, planned position, lead and window. "
             "Keep one session in a file, with all its columns."
         )
-    *identity, bundle = (label.pop().removeprefix("'") for label in labels)
+    patient_id, plan, target, bundle = (label.pop().removeprefix("'") for label in labels)
     window_mm = float(values[0, 4]) if len(window) == 1 else as_point(values[0, 4:])
-    return Setup(Identity(*identity), bundle, as_point(values[0, :3]), float(values[0, 3]), window_mm)
+    return Setup(Identity(patient_id, plan, target), bundle, as_point(values[0, :3]), float(values[0, 3]), window_mm)

@@ -9,8 +9,9 @@ import numpy as np
 from tidaltrack.protocol.connection import Preview
 from tidaltrack.protocol.decision import Hold, Sighting
 from tidaltrack.protocol.geometry import Floats, Pixel, Point, View
-from tidaltrack.protocol.manifest import Grade, SearchArea, TrainedView
+from tidaltrack.protocol.manifest import SearchArea, TrainedView
 from tidaltrack.protocol.messages import Loaded
+from tidaltrack.protocol.verdict import Grade
 from tidaltrack.runtime.imaging.prepare import cells_from_pixels, normalise
 
 IN_PLANE = 0.4  # a room axis is drawn if the image shows this much of its length
