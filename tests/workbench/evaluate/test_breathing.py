@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from tidaltrack.workbench.evaluate.charts import Series, line_chart
 from tidaltrack.workbench.evaluate.motion import baseline, breath_period_s
+from tidaltrack.workbench.pages.charts import Series, line_chart
 
 TIME_S = np.arange(0, 140.01, 0.1)
 

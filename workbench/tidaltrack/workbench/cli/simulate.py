@@ -123,7 +123,7 @@ def demo(
     ] = False,
 ) -> None:
     """Run the whole chain on a digital chest that breathes. It needs no data and no GPU, and takes a few minutes."""
-    from tidaltrack.workbench.evaluate.page import figure, percent
+    from tidaltrack.workbench.pages.page import figure, percent
     from tidaltrack.workbench.simulate.demo import PICTURE, REPORT, free_name, run_demo
 
     out = out or free_name()

@@ -1,1 +1,1 @@
-"""Judge a session, against the truth where there is one, and write the result as a page."""
+"""Judge a session or a course, against the truth where there is one, and report on it."""

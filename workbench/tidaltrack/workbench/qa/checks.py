@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.workbench.evaluate.page import Part, Section, Table, Text, figure, write_page
+from tidaltrack.workbench.pages.page import Part, Section, Table, Text, figure, write_page
 
 _DIGITS = {"mm": 2, "ms": 0, "s": 2, "%": 1}
 

@@ -11,11 +11,11 @@ from tidaltrack.protocol.geometry import Floats, Point, View, triangulate
 from tidaltrack.protocol.room import read_room
 from tidaltrack.protocol.store import open_bundle
 from tidaltrack.runtime.imaging.pose import MAX_FLEX_MM
-from tidaltrack.workbench.evaluate.charts import Series, line_chart, plane_chart
-from tidaltrack.workbench.evaluate.page import SideBySide, Table, Text, figure
 from tidaltrack.workbench.files.arm import UNDECLARED, Declared
 from tidaltrack.workbench.files.options import named_path
 from tidaltrack.workbench.files.poses import geometry_files
+from tidaltrack.workbench.pages.charts import Series, line_chart, plane_chart
+from tidaltrack.workbench.pages.page import SideBySide, Table, Text, figure
 from tidaltrack.workbench.qa.ball import DIAMETERS_MM, SEARCH_MM, Ball, find_balls
 from tidaltrack.workbench.qa.ball_shots import Shot, fixed_shot, gantry_shots, open_images
 from tidaltrack.workbench.qa.checks import Check, Result, at_most, check_report_name, verdict, write_results

@@ -7,9 +7,9 @@ import numpy as np
 
 from tidaltrack.protocol.geometry import Floats, Point, Pose
 from tidaltrack.protocol.manifest import Tracking
-from tidaltrack.workbench.evaluate.charts import Chart, Series, Spans, line_chart
 from tidaltrack.workbench.evaluate.history import History
 from tidaltrack.workbench.files.track import Track
+from tidaltrack.workbench.pages.charts import Chart, Series, Spans, line_chart
 from tidaltrack.workbench.simulate.breathing import Breathing, Stroke
 from tidaltrack.workbench.simulate.conditions import Conditions
 from tidaltrack.workbench.simulate.gantry import SET_UP_S, GantryPath

@@ -9,8 +9,8 @@ from tidaltrack.protocol.geometry import Floats, as_point
 from tidaltrack.workbench.evaluate.accuracy import accuracy, share, spread
 from tidaltrack.workbench.evaluate.gating import FAR_OUTSIDE_MM, Delivery, judge
 from tidaltrack.workbench.evaluate.motion import forecast_errors
-from tidaltrack.workbench.evaluate.page import Table, figure
 from tidaltrack.workbench.evaluate.reasons import UNSEEN
+from tidaltrack.workbench.pages.page import Table, figure
 from tidaltrack.workbench.qa.checks import Check, Result, at_least, at_most, within
 from tidaltrack.workbench.qa.holds import interruption, wrong_angle
 from tidaltrack.workbench.qa.rig import BREATHING_S, PERIOD_S, SETTLED_S, Rig, Run, motion_chart

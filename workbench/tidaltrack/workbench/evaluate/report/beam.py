@@ -4,11 +4,11 @@ import numpy as np
 
 from tidaltrack.runtime.settings import Window
 from tidaltrack.workbench.evaluate.accuracy import spread
-from tidaltrack.workbench.evaluate.charts import Chart, Colour, Series, Spans, lane_chart, plane_chart
 from tidaltrack.workbench.evaluate.gating import FAR_OUTSIDE_MM, Delivery, gate_with, judge, offsets_mm, other_windows
 from tidaltrack.workbench.evaluate.history import History
-from tidaltrack.workbench.evaluate.page import Section, SideBySide, Table, Text, Tone, figure, percent
 from tidaltrack.workbench.evaluate.report.words import ROUTINE, TIME, duration, reason_words, reference, short_name
+from tidaltrack.workbench.pages.charts import Chart, Colour, Series, Spans, lane_chart, plane_chart
+from tidaltrack.workbench.pages.page import Section, SideBySide, Table, Text, Tone, figure, percent
 
 MAX_REASONS = 30
 

@@ -6,12 +6,12 @@ import numpy as np
 
 from tidaltrack.protocol.geometry import Floats
 from tidaltrack.workbench.evaluate.accuracy import spread
-from tidaltrack.workbench.evaluate.charts import Chart, Colour, Range, Series, Spans, broken, extent, line_chart
 from tidaltrack.workbench.evaluate.gating import Delivery
 from tidaltrack.workbench.evaluate.history import History
 from tidaltrack.workbench.evaluate.motion import BASELINE_S, Baseline, breath_period_s
-from tidaltrack.workbench.evaluate.page import Part, Section, Table, Text, figure
 from tidaltrack.workbench.evaluate.report.words import AXIS_NAMES, TIME
+from tidaltrack.workbench.pages.charts import Chart, Colour, Range, Series, Spans, broken, extent, line_chart
+from tidaltrack.workbench.pages.page import Part, Section, Table, Text, figure
 
 CLOSE_UP_S = 30.0
 AXIS_COLOURS: tuple[Colour, ...] = ("purple", "blue", "orange")

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from tidaltrack.protocol.decision import Hold
 from tidaltrack.workbench.evaluate.accuracy import share, spread
-from tidaltrack.workbench.evaluate.charts import Colour, Series, Spans, extent, line_chart
 from tidaltrack.workbench.evaluate.history import History
-from tidaltrack.workbench.evaluate.page import UNKNOWN, Part, Section, Table, Text, Tone, figure, percent
 from tidaltrack.workbench.evaluate.reasons import UNSEEN
 from tidaltrack.workbench.evaluate.report.words import ROUTINE, TIME, short_name
+from tidaltrack.workbench.pages.charts import Colour, Series, Spans, extent, line_chart
+from tidaltrack.workbench.pages.page import UNKNOWN, Part, Section, Table, Text, Tone, figure, percent
 
 SECTOR_DEG = 30
 ANGLE = "Gantry angle (°)"

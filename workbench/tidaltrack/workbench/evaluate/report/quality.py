@@ -7,12 +7,12 @@ import numpy as np
 
 from tidaltrack.protocol.decision import Mode
 from tidaltrack.workbench.evaluate.accuracy import accuracy, spread
-from tidaltrack.workbench.evaluate.charts import Chart, Series, broken, extent, line_chart
 from tidaltrack.workbench.evaluate.history import History
 from tidaltrack.workbench.evaluate.motion import ForecastErrors
-from tidaltrack.workbench.evaluate.page import UNKNOWN, Part, Section, Table, Text, Tile, Tiles, figure, percent
 from tidaltrack.workbench.evaluate.reasons import UNSEEN
 from tidaltrack.workbench.evaluate.report.words import AXIS_NAMES, TIME, reference, short_name
+from tidaltrack.workbench.pages.charts import Chart, Series, broken, extent, line_chart
+from tidaltrack.workbench.pages.page import UNKNOWN, Part, Section, Table, Text, Tile, Tiles, figure, percent
 
 MODES = {
     Mode.STEREO: "from two views",

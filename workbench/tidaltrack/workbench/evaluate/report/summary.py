@@ -11,11 +11,11 @@ from tidaltrack.workbench.evaluate.accuracy import accuracy, share, spread
 from tidaltrack.workbench.evaluate.gating import FAR_OUTSIDE_MM, Delivery, judge
 from tidaltrack.workbench.evaluate.history import History, read_history
 from tidaltrack.workbench.evaluate.motion import Baseline, ForecastErrors, baseline, forecast_errors
-from tidaltrack.workbench.evaluate.page import UNKNOWN, Section, Text, Tile, Tiles, Tone, figure, percent, write_page
 from tidaltrack.workbench.evaluate.reasons import UNSEEN
 from tidaltrack.workbench.evaluate.report import beam, breathing, gantry, quality
 from tidaltrack.workbench.evaluate.report.words import duration, reason_words
 from tidaltrack.workbench.evaluate.timeline import time_outside
+from tidaltrack.workbench.pages.page import UNKNOWN, Section, Text, Tile, Tiles, Tone, figure, percent, write_page
 
 # Past these the report draws the eye. They are not clinical tolerances.
 NOTABLE_OUTSIDE = 0.1

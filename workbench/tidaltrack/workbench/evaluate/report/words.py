@@ -1,12 +1,12 @@
 """The wording that the report's sections share."""
 
 from tidaltrack.protocol.decision import Hold
-from tidaltrack.workbench.evaluate.charts import Colour
 from tidaltrack.workbench.evaluate.history import History
-from tidaltrack.workbench.evaluate.page import UNKNOWN, figure
 from tidaltrack.workbench.evaluate.reasons import UNSEEN
 from tidaltrack.workbench.evaluate.timeline import PAUSE, UNNAMED
 from tidaltrack.workbench.files.track import NO_DECISION
+from tidaltrack.workbench.pages.charts import Colour
+from tidaltrack.workbench.pages.page import UNKNOWN, figure
 
 TIME = "Time (s)"
 AXIS_NAMES = ("x, lateral", "y, longitudinal", "z, vertical")

@@ -10,7 +10,7 @@ from typing import Literal
 import jinja2
 
 from tidaltrack.protocol.output import whole_file
-from tidaltrack.workbench.evaluate.charts import Chart
+from tidaltrack.workbench.pages.charts import Chart
 
 Tone = Literal["plain", "good", "warn", "bad"]
 UNKNOWN = "–"
