@@ -9,12 +9,16 @@ from tidaltrack.protocol.manifest import Identity
 from tidaltrack.workbench.files.session import Exposure
 from tidaltrack.workbench.files.track import Setup, read_track, write_track
 
-SETUP = Setup(Identity("=1+1", 'Plan "A"; 2, Ü', "GTV"), "0012e4", (1.0, 2.0, -3.0), 400.0, (2.0, 4.0, 3.0))
+IDENTITY = Identity("=1+1", 'Plan "A"; 2, Ü', "GTV", "2.25.10", (-61.0, 12.5, 140.0), 270.0)
+SETUP = Setup(IDENTITY, "0012e4", (1.0, 2.0, -3.0), 400.0, (2.0, 4.0, 3.0))
 EXPOSURES = [Exposure(0, "0.0000"), Exposure(66_700_000, "0.0667"), Exposure(133_300_000, "0.1333")]
 SEEN = Decision(
     time_ns=1_000_000,
     exposure_ns=1_000_000,
-    sightings={"kV-1": Sighting(pixel=(10.5, 20.25), confidence=0.9), "b": Sighting(fault=Hold.JUMP, hint="flipped")},
+    sightings={
+        "kV-1": Sighting(pixel=(10.5, 20.25), confidence=0.9, size_ratio=0.8),
+        "b": Sighting(fault=Hold.JUMP, hint="flipped"),
+    },
     mode=Mode.ONE_VIEW,
     position_mm=(1, -2, 3),
     predicted_mm=(4, 5, np.nan),
@@ -52,6 +56,7 @@ def test_a_track_reads_back(path):
     assert track.reasons == [(), ("no_decision",), ("cough", "jump")]
     assert track.pixels["kV-1"][0].tolist() == [10.5, 20.25]
     assert (track.faults["b"][0], track.hints) == ("jump", ["View b: flipped"])
+    np.testing.assert_array_equal(track.size_ratio, [0.8, np.nan, np.nan])
     np.testing.assert_array_equal(track.latency_ms, [7.5, np.nan, 7.5])
 
 
@@ -75,8 +80,10 @@ def test_a_failure_leaves_the_earlier_file_as_it_was(path):
         (",gate,", ",beam,", "no gate"),
         (",0,cough", ",2,cough", "line 4: the gate"),
         ("0.1333", "0.0667", "line 4: the time"),
-        ("0012e4,1", "0012e4,2", "later tidaltrack"),
+        ("270.0000,1", "270.0000,2", "later tidaltrack"),
         ("0012e4", "other", "one patient, bundle"),
+        ("2.25.10", "2.25.11", "one patient, bundle"),
+        ("270.0000", "", "one patient, bundle"),
     ],
 )
 def test_an_altered_track_is_refused(path, old, new, message):

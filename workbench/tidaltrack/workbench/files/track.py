@@ -27,7 +27,7 @@ from tidaltrack.workbench.files.table import Table, column_name, open_table
 
 VERSION = 1
 NO_DECISION = "no_decision"  # the reason for an exposure that the daemon never answered
-_NUMERIC = re.compile(r"time_s|gate|version|.*_(px|mm|ms|deg|confidence)")
+_NUMERIC = re.compile(r"time_s|gate|version|size_ratio|.*_(px|mm|ms|deg|confidence)")
 
 
 def _axes(prefix: str) -> list[str]:
@@ -96,7 +96,8 @@ class TrackWriter:
         hints = [f"View {view}: {seen.hint}" for view, seen in sightings.items() if seen and seen.hint]
         row["hint"] = "|".join(hints)
         row |= _cells(
-            ["gantry_deg", "position_uncertainty_mm"], [decision.gantry_deg, decision.position_uncertainty_mm]
+            ["gantry_deg", "position_uncertainty_mm", "size_ratio"],
+            [decision.gantry_deg, decision.position_uncertainty_mm, decision.size_ratio],
         )
         return row | self._setup
 
@@ -131,11 +132,14 @@ def _setup_cells(setup: Setup | None) -> dict[str, str]:
         "plan": identity.plan,
         "target": identity.target,
         "bundle": setup.bundle,
+        "plan_uid": identity.plan_uid,
     }
     return {
         **_cells([*_axes("planned_"), "lead_ms"], [*setup.planned_mm, setup.lead_ms]),
         **(_cells(_axes("window_"), window) if isinstance(window, tuple) else _cells(["window_mm"], [window])),
         **{name: _as_text(text) for name, text in texts.items()},
+        **_cells(_axes("isocentre_"), identity.isocentre_mm),
+        **_cells(["couch_deg"], [identity.couch_deg]),
         "version": str(VERSION),
     }
 
@@ -152,6 +156,7 @@ class Track:
     mode: list[str]
     gantry_deg: Floats
     position_uncertainty_mm: Floats
+    size_ratio: Floats
     uncertainty_mm: Floats
     margin_mm: Floats
     couch_correction_mm: Floats
@@ -181,6 +186,7 @@ def track_from_table(table: Table) -> Track:
         mode=columns.words("mode"),
         gantry_deg=columns.floats("gantry_deg")[:, 0],
         position_uncertainty_mm=columns.floats("position_uncertainty_mm")[:, 0],
+        size_ratio=columns.floats("size_ratio")[:, 0],
         uncertainty_mm=columns.floats("uncertainty_mm")[:, 0],
         margin_mm=columns.floats("margin_mm")[:, 0],
         couch_correction_mm=columns.floats(*_axes("couch_")),
@@ -232,12 +238,17 @@ class _Columns:
 def _read_setup(path: Path, columns: _Columns) -> Setup:
     window = ["window_mm"] if np.isfinite(columns.floats("window_mm")).any() else _axes("window_")
     values = columns.floats(*_axes("planned_"), "lead_ms", *window)
-    labels = [set(columns.words(name)) for name in ("patient_id", "plan", "target", "bundle")]
-    if not (values == values[0]).all() or max(map(len, labels)) > 1:
+    placing = columns.floats(*_axes("isocentre_"), "couch_deg")  # empty without a plan, and before they were written
+    labels = [set(columns.words(name)) for name in ("patient_id", "plan", "target", "bundle", "plan_uid")]
+    one_placing = np.isclose(placing, placing[0], equal_nan=True).all()
+    if not ((values == values[0]).all() and one_placing) or max(map(len, labels)) > 1:
         raise InputError(
             f"The rows of {path} do not all give one patient, bundle, planned position, lead and window. "
             "Keep one session in a file, with all its columns."
         )
-    patient_id, plan, target, bundle = (label.pop().removeprefix("'") for label in labels)
+    patient_id, plan, target, bundle, plan_uid = (label.pop().removeprefix("'") for label in labels)
+    isocentre_mm = as_point(placing[0, :3]) if np.isfinite(placing[0, :3]).all() else None
+    couch_deg = float(placing[0, 3]) if np.isfinite(placing[0, 3]) else None
+    identity = Identity(patient_id, plan, target, plan_uid, isocentre_mm, couch_deg)
     window_mm = float(values[0, 4]) if len(window) == 1 else as_point(values[0, 4:])
-    return Setup(Identity(patient_id, plan, target), bundle, as_point(values[0, :3]), float(values[0, 3]), window_mm)
+    return Setup(identity, bundle, as_point(values[0, :3]), float(values[0, 3]), window_mm)

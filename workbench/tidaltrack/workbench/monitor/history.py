@@ -9,6 +9,7 @@ from tidaltrack.protocol.decision import LIFETIME_NS, Decision, Mode
 from tidaltrack.protocol.geometry import Point
 from tidaltrack.workbench.evaluate.accuracy import KNOWN_DEPTH_MM
 from tidaltrack.workbench.evaluate.reasons import causes
+from tidaltrack.workbench.evaluate.size import lasting_ratio
 from tidaltrack.workbench.monitor.banner import ROUTINE
 
 SPAN_S = 30.0
@@ -23,6 +24,7 @@ class Sample(msgspec.Struct, frozen=True):
     in_3d: bool
     predicted_mm: Point | None
     gate: str  # open, held or fault
+    size_ratio: float | None
 
 
 class Fault(msgspec.Struct):
@@ -50,7 +52,9 @@ class History:
         faults = [reason.words for reason in causes(decision.reasons) if reason not in ROUTINE]
         gate = "fault" if faults else "open" if decision.gate else "held"
         measured_mm = decision.position_mm if seen else None
-        self.samples.append(Sample(serial, time_s, measured_mm, in_3d(decision), decision.predicted_mm, gate))
+        self.samples.append(
+            Sample(serial, time_s, measured_mm, in_3d(decision), decision.predicted_mm, gate, decision.size_ratio)
+        )
         while abs(time_s - self.samples[0].time_s) > SPAN_S:
             self.samples.popleft()
         for view, each in decision.sightings.items():
@@ -66,6 +70,11 @@ class History:
             return None
         is_open = np.array([sample.gate == "open" for sample in self.samples])[:-1]
         return float(np.minimum(np.diff(times_s), LIFETIME_NS / 1e9)[is_open].sum() / (times_s[-1] - times_s[0]))
+
+    def size_ratio(self) -> float:
+        return lasting_ratio(
+            [each.time_s for each in self.samples], [each.size_ratio or np.nan for each in self.samples]
+        )
 
     def forecast_error_mm(self, lead_s: float) -> float | None:
         """The RMS distance of each forecast from where the tumour was then measured in 3D."""

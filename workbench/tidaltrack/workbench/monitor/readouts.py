@@ -1,10 +1,13 @@
 """The figures and the warnings beside the charts, in words."""
 
+import math
+
 import msgspec
 
 from tidaltrack.protocol.decision import Decision, Mode
 from tidaltrack.protocol.geometry import Point
 from tidaltrack.protocol.messages import Recording, Status
+from tidaltrack.workbench.evaluate.size import changed
 from tidaltrack.workbench.monitor.history import SPAN_S, History, in_3d
 
 UNKNOWN = "–"
@@ -48,8 +51,14 @@ def readouts(status: Status, decision: Decision, history: History) -> list[Reado
             "95%" if decision.margin_mm is None else f"95%; margin {decision.margin_mm:.1f} mm",
         ),
         Readout("Couch correction", _signed(decision.couch_correction_mm), "move the patient by this, in mm"),
+        _size(history.size_ratio()),
         Readout("Recording", status.recording.capitalize(), "", status.recording is Recording.FAILED),
     ]
+
+
+def _size(ratio: float) -> Readout:
+    note = "ask for a new CT" if changed(ratio) else "of the CT's diameter"
+    return Readout("Tumour size", f"{ratio:.0%}" if math.isfinite(ratio) else UNKNOWN, note, changed(ratio))
 
 
 def _figure(value: float | None, form: str) -> str:

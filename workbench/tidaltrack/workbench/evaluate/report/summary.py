@@ -14,6 +14,7 @@ from tidaltrack.workbench.evaluate.motion import Baseline, ForecastErrors, basel
 from tidaltrack.workbench.evaluate.reasons import UNSEEN
 from tidaltrack.workbench.evaluate.report import beam, breathing, gantry, quality
 from tidaltrack.workbench.evaluate.report.words import duration, reason_words
+from tidaltrack.workbench.evaluate.size import change_words, changed, lasting_ratio
 from tidaltrack.workbench.evaluate.timeline import time_outside
 from tidaltrack.workbench.pages.page import UNKNOWN, Section, Text, Tile, Tiles, Tone, figure, percent, write_page
 
@@ -101,6 +102,10 @@ def _tiles(history: History, delivery: Delivery | None, errors: ForecastErrors, 
         Tile("Baseline drift", figure(moved_mm, "mm", 1), over, "warn" if moved_mm > NOTABLE_SHIFT_MM else "plain")
     )
 
+    ratio = lasting_ratio(track.time_s, track.size_ratio)
+    size = (f"{ratio:.0%}", "of its diameter on the CT") if np.isfinite(ratio) else (UNKNOWN, "not measured")
+    tiles.append(Tile("Tumour size", *size, "warn" if changed(ratio) else "plain"))
+
     late = spread(track.latency_ms)
     tail = f"99th percentile {figure(late.p99, 'ms', 1)}" if np.isfinite(late.p99) else "not measured offline"
     return [*tiles, Tile("Latency, median", figure(late.median, "ms", 1), tail)]
@@ -126,6 +131,8 @@ def _findings(history: History, delivery: Delivery | None) -> list[Text]:
         findings.append(Text(f"The gate never opened. The main reason: {why[0].lower()}{why[1:]}.", "warn"))
     if history.bound_held < NOTABLE_BOUND_HELD:
         findings.append(Text(f"The position's 95% bound held only {percent(history.bound_held)} of the time.", "warn"))
+    if changed(ratio := lasting_ratio(track.time_s, track.size_ratio)):
+        findings.append(Text(f"The tumour is {change_words(ratio)}. Consider a new CT and plan.", "warn"))
     findings += [Text(hint, "warn") for hint in track.hints[:MAX_HINTS]]
     if (correction := breathing.last_correction(history)) and np.linalg.norm(correction[0]) > NOTABLE_SHIFT_MM:
         findings.append(Text(f"Exhalation was off the planned position. {correction[1]}", "warn"))
