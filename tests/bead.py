@@ -3,6 +3,7 @@
 from functools import cache
 
 import numpy as np
+from msgspec import structs
 from scipy import ndimage
 
 from tests.spot import IDENTITY, PLANNED_MM, ROOM, write_spot_bundle
@@ -14,6 +15,7 @@ from tidaltrack.trainer.drr.raycast import attenuation
 from tidaltrack.trainer.planning.patient import Patient, Phase, Volume
 
 BEAD_MM = PLANNED_MM  # in the room
+PLANNED = structs.replace(IDENTITY, plan_uid="2.25.1", isocentre_mm=(0.0, 0.0, 0.0), couch_deg=0.0)
 HEAD_FIRST_SUPINE = np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]])
 
 
@@ -26,11 +28,14 @@ def bead_patient():
     hu = np.clip(110 * clouds / clouds.std() - 150, -380, 90) + 6000 * np.exp(-0.5 * (off_mm / 1.6) ** 2)
     target = np.clip((6 - off_mm) / 3 + 0.5, 0, 1)
     phase = Phase(None, *(Volume(values.astype("f4"), origin_mm, spacing_mm) for values in (hu, target)))
-    return Patient(IDENTITY, [phase], 0, np.zeros(3), HEAD_FIRST_SUPINE)
+    return Patient(PLANNED, [phase], 0, np.zeros(3), HEAD_FIRST_SUPINE)
 
 
 def write_bead_bundle(folder, room=ROOM, **gantry):
-    patient, manifest = bead_patient(), open_bundle(write_spot_bundle(folder, room, **gantry)).manifest
+    patient, manifest = (
+        bead_patient(),
+        open_bundle(write_spot_bundle(folder, room, identity=PLANNED, **gantry)).manifest,
+    )
     mu = attenuation(patient.phases[0].hu)
     for name, view in room.items():
         if view.on_gantry:

@@ -7,7 +7,6 @@ from pydicom.fileset import FileSet
 
 from tests.trainer.planning.clinic import CENTRE, HU, beam, box, centroid, gtv
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.protocol.manifest import Identity
 from tidaltrack.trainer.planning import files
 from tidaltrack.trainer.planning.load import load_patient
 
@@ -16,7 +15,7 @@ def test_a_clean_set(clinic):
     clinic.whole()
     patient = clinic.load()
     (phase,) = patient.phases
-    assert patient.identity == Identity(patient_id="P1", plan="Plan", target="GTV")
+    assert (patient.identity.patient_id, patient.identity.plan, patient.identity.target) == ("P1", "Plan", "GTV")
     assert phase.percent is None
     assert phase.hu.origin_mm == pytest.approx([-8, 20, -50])
     assert phase.hu.spacing_mm == pytest.approx([2, 1.5, 3])

@@ -3,6 +3,7 @@ from pydicom import uid
 
 from tests.trainer.planning.clinic import ISOCENTRE, beam, centroid, item
 from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.manifest import Identity
 
 
 def in_room(patient):
@@ -79,9 +80,15 @@ def test_plans_with_different_isocentres_need_a_choice(contoured):
 
 
 def test_plans_with_one_isocentre_need_none(contoured):
-    contoured.plan(label="B")
-    contoured.plan(label="A")
-    assert contoured.load().identity.plan == "A + B"
+    contoured.plan(label="B", SOPInstanceUID="1.8")
+    contoured.plan(label="A", SOPInstanceUID="1.7")
+    identity = contoured.load().identity
+    assert (identity.plan, identity.plan_uid) == ("A + B", "1.7 + 1.8")
+
+
+def test_the_identity_has_the_plan_its_isocentre_and_the_couch(contoured):
+    contoured.plan(beam(PatientSupportAngle=270), SOPInstanceUID="1.7")
+    assert contoured.load(couch_deg=-90).identity == Identity("P1", "Plan", "GTV", "1.7", tuple(ISOCENTRE), 270)
 
 
 def test_two_isocentres_in_one_plan(contoured):

@@ -16,8 +16,10 @@ def hollow_target(column):
     return Volume(shares, ORIGIN + SPACING * (column, 2, 1), SPACING)
 
 
-@pytest.mark.parametrize(("position", "percents"), [("HFS", [None]), ("FFP", [0, 33.33, 66.67])])
-def test_a_patient_comes_back_as_written(tmp_path, position, percents):
+@pytest.mark.parametrize(
+    ("position", "percents", "breath"), [("HFS", [None], "breath-hold"), ("FFP", [0, 33.33, 66.67], "exhalation")]
+)
+def test_a_patient_comes_back_as_written(tmp_path, position, percents, breath):
     rng = np.random.default_rng(0)
     phases = [
         Phase(
@@ -25,12 +27,12 @@ def test_a_patient_comes_back_as_written(tmp_path, position, percents):
         )
         for i, percent in enumerate(percents)
     ]
-    identity = Identity(patient_id="Müller-7", plan="SBRT", target="Läsion")
-    written = Patient(identity, phases, len(phases) - 1, np.array([1.5, -2, 103]), ROOM_AXES[position])
+    identity = Identity("Müller-7", "SBRT", "Läsion", "1.2.9", (1.5, -2, 103), 0)
+    written = Patient(identity, phases, len(phases) - 1, np.array([1.5, -2, 103]), ROOM_AXES[position], (), breath)
     write_planning_set(written, tmp_path / "set")
 
     read = load_patient(tmp_path / "set", "läsion")
-    assert (read.identity, read.planned_phase) == (identity, written.planned_phase)
+    assert (read.identity, read.planned_phase, read.planned_breath) == (identity, written.planned_phase, breath)
     assert read.room_from_patient([1, 2, 3]) == pytest.approx(written.room_from_patient([1, 2, 3]))
     for column, (before, after) in enumerate(zip(phases, read.phases, strict=True), start=2):
         assert after.percent == before.percent

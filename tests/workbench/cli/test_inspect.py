@@ -68,6 +68,12 @@ def test_everything_missing_is_listed_and_only_a_named_target_makes_that_a_failu
     assert (code, report["planned_mm"]) == (0, [4, 0, 0])
 
 
+def test_the_user_can_name_the_breath(clinic, inspect):
+    clinic.whole()
+    assert "Planned breath: breath-hold, from --breath." in inspect("--breath", "Breath-Hold")[0]
+    assert inspect("--breath", "sigh")[1] == 2
+
+
 def test_a_faulty_ct_fails_and_does_not_spoil_the_measurements(clinic, inspect):
     clinic.whole(clinic.ct(levels=[*Z[:2], *Z[3:]]), {"GTV": [box(z) for z in Z[1:5]]})
     report, code = inspect("--json")
@@ -77,10 +83,10 @@ def test_a_faulty_ct_fails_and_does_not_spoil_the_measurements(clinic, inspect):
 
 @pytest.mark.parametrize("typed", ["1.5,-2,30", " 1.5, -2, 30 ", "1.5 −2 30", "(1.5; -2; 3e1)", "1.5\\-2\\30"])
 def test_an_isocentre_as_people_type_it(typed):
-    assert planning_choices(typed, None, None, None, None, None).isocentre_mm == (1.5, -2, 30)
+    assert planning_choices(typed).isocentre_mm == (1.5, -2, 30)
 
 
 @pytest.mark.parametrize("typed", ["", "1,2", "1,5;-2;30", "1,,2,3", "nan,0,0", "x,y,z"])
 def test_an_isocentre_that_cannot_be_read(typed):
     with pytest.raises(InputError, match="three numbers with decimal points"):
-        planning_choices(typed, None, None, None, None, None)
+        planning_choices(typed)

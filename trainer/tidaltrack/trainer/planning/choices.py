@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tidaltrack.protocol.geometry import Point
+from tidaltrack.protocol.manifest import Breath
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,7 @@ class Choices:
     plan: str | None = None  # likewise
     patient: str | None = None  # a patient ID
     couch_deg: float | None = None  # IEC 61217
+    breath: Breath | None = None
 
 
 @dataclass(frozen=True)

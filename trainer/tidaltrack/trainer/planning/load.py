@@ -6,7 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.geometry import as_point
 from tidaltrack.protocol.manifest import Identity
+from tidaltrack.trainer.planning.breath import planned_breath
 from tidaltrack.trainer.planning.choices import Choices
 from tidaltrack.trainer.planning.contours import Solid
 from tidaltrack.trainer.planning.envelope import tumour_within
@@ -58,9 +60,21 @@ def patient_from(contents: Contents, target: Target, choices: Choices) -> Patien
     if binning != (1, 1):
         voxel = " × ".join(f"{mm:.3g}" for mm in phases[0].hu.spacing_mm)
         notes.append(f"The CT is averaged to voxels of {voxel} mm, to fit in memory.")
-    identity = Identity(patient_id=contents.patient_id, plan=setup.plan_label, target=target.structure.name)
+    identity = Identity(
+        patient_id=contents.patient_id,
+        plan=setup.plan_label,
+        target=target.structure.name,
+        plan_uid=setup.plan_uid,
+        isocentre_mm=as_point(setup.isocentre_mm),
+        couch_deg=setup.couch_deg,
+    )
     planned = target.phases.index(target.scan)
-    return Patient(identity, phases, planned, setup.isocentre_mm, setup.room_axes, (*notes, *setup.notes))
+    if breath := choices.breath:
+        notes.append(f"Planned breath: {breath}, from --breath.")
+    else:
+        breath, reason = planned_breath(phases, planned, target.scan.images[0].breath, setup.breath)
+        notes.append(f"Planned breath: {breath}, as {reason}. The couch correction rests on it; --breath changes it.")
+    return Patient(identity, phases, planned, setup.isocentre_mm, setup.room_axes, (*notes, *setup.notes), breath)
 
 
 def _solid(structure: Structure, scan: Scan) -> Solid:

@@ -8,6 +8,8 @@ from pydicom import Dataset
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats, Point, as_point
+from tidaltrack.protocol.manifest import Breath
+from tidaltrack.trainer.planning.breath import breath_of_plan
 from tidaltrack.trainer.planning.choices import Choices, Document
 from tidaltrack.trainer.planning.files import items, number, text
 from tidaltrack.trainer.planning.patient import ROOM_AXES
@@ -30,13 +32,17 @@ class Plan:
     couch_deg: frozenset[float]  # from -180 to 180
     table_top_deg: float  # the largest pitch, roll or eccentric rotation
     patient_positions: frozenset[str]
+    breath: Breath | None
 
 
 @dataclass(frozen=True)
 class Setup:
     plan_label: str
+    plan_uid: str
     isocentre_mm: Floats
+    couch_deg: float
     room_axes: Floats
+    breath: Breath | None  # as the plans say
     notes: list[str]
 
 
@@ -59,6 +65,7 @@ def read_plan(path: Path, dataset: Dataset) -> Plan:
         table_top_deg=max((abs(angle) for key in _TABLE_TOP for angle in _angles_deg(points, key)), default=0),
         patient_positions=frozenset(text(s, "PatientPosition").upper() for s in items(dataset, "PatientSetupSequence"))
         - {""},
+        breath=breath_of_plan(dataset),
     )
 
 
@@ -116,7 +123,12 @@ def settle_setup(plans: list[Plan], structures: list[Structure], scan: Scan, cho
     cos, sin = np.cos(np.radians(couch_deg)), np.sin(np.radians(couch_deg))
     room_axes = np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]]) @ ROOM_AXES[position]
     label = " + ".join(sorted({plan.document.label for plan in used}))
-    return Setup(label, np.array(isocentre_mm, float), room_axes, notes)
+    uid = " + ".join(sorted({plan.uid for plan in used}))
+    if len(used) > 1:
+        notes.append("The model names all of these plans. For a client that checks the plan, choose one with --plan.")
+    breaths = {plan.breath for plan in used}
+    breath = breaths.pop() if len(breaths) == 1 else None
+    return Setup(label, uid, np.array(isocentre_mm, float), couch_deg, room_axes, breath, notes)
 
 
 def _listed(plans: list[Plan]) -> str:
@@ -162,7 +174,7 @@ def _couch_deg(plans: list[Plan], choices: Choices) -> float:
     wanted = _signed_deg(choices.couch_deg or 0)
     fits = [abs(_signed_deg(angle - wanted)) <= SAME_ANGLE_DEG for angle in angles]
     if all(fits) or (choices.couch_deg is not None and any(fits)):
-        return wanted % 360
+        return wanted % 360.0
     raise InputError(
         f"The plan's beams have a couch rotation of {', '.join(f'{angle % 360:g}°' for angle in angles)}. A model "
         "sees the patient at one angle only: pass one of these as --couch-angle, and train a model for each."

@@ -11,13 +11,15 @@ from pydicom import Dataset
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats
+from tidaltrack.protocol.manifest import Breath
+from tidaltrack.trainer.planning.breath import BREATH_TAGS, breath_of_ct
 from tidaltrack.trainer.planning.files import number, require, tags, text
 from tidaltrack.trainer.planning.phases import PHASE_TAGS, Bin, Blend, breathing_of
 
 MAX_PHASES = 40
 SAME_PLANE_MM = 0.05
 
-IMAGE_TAGS = PHASE_TAGS + tags(
+_OWN_TAGS = tags(
     "SOPInstanceUID",
     "StudyInstanceUID",
     "SeriesInstanceUID",
@@ -32,6 +34,7 @@ IMAGE_TAGS = PHASE_TAGS + tags(
     "SliceThickness",
     "GantryDetectorTilt",
 )
+IMAGE_TAGS = PHASE_TAGS + BREATH_TAGS + _OWN_TAGS
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,7 @@ class Image:
     study: str
     series_number: str
     description: str
+    breath: Breath | None  # as its description says in words
     patient_position: str
     corner_mm: Floats  # the centre of the first pixel
     steps_mm: Floats  # 2×3: from one column to the next, and from one row to the next
@@ -78,6 +82,7 @@ def read_image(path: Path, header: Dataset) -> Image:
         study=text(header, "StudyInstanceUID"),
         series_number=text(header, "SeriesNumber"),
         description=text(header, "SeriesDescription"),
+        breath=breath_of_ct(header),
         patient_position=text(header, "PatientPosition").upper(),
         corner_mm=corner_mm,
         steps_mm=steps_mm,

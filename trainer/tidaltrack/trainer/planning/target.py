@@ -107,7 +107,7 @@ def _doubt(structure: Structure, drawn_on: Scan | None, scans: list[Scan]) -> st
     if drawn_on.is_blend:
         return f"is drawn on {drawn_on}, so its centre is where the tumour is fastest"
     phases = [scan for scan in scans if scan.bin]
-    if phases and not drawn_on.bin:
+    if phases and not drawn_on.bin and drawn_on.images[0].breath != "breath-hold":
         return (
             f"is drawn on {drawn_on}, which is no phase of the 4D-CT here and may be its average "
             "(if it is a breath-hold, move the 4D-CT out of the folder)"

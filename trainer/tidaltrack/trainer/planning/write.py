@@ -25,7 +25,7 @@ def write_planning_set(patient: Patient, folder: Path) -> None:
     with whole_folder(folder) as draft:
         study = _Study(draft, patient.identity.patient_id)
         for index, phase in enumerate(patient.phases):
-            images = _write_phase(study, phase, index + 1, position)
+            images = _write_phase(study, phase, index + 1, position, patient.planned_breath)
             if phase.target:
                 structures = _write_structures(study, patient.identity.target, phase.target, images)
                 if index == patient.planned_phase:
@@ -61,7 +61,7 @@ class _Study:
         dataset.save_as(self.folder / f"{name}.dcm", enforce_file_format=True)
 
 
-def _write_phase(study: _Study, phase: Phase, series_number: int, position: str) -> list[Dataset]:
+def _write_phase(study: _Study, phase: Phase, series_number: int, position: str, breath: str) -> list[Dataset]:
     """Returns the images without their pixels."""
     hu, series_uid, images = phase.hu, uid.generate_uid(), []
     for index, values in enumerate(hu.values):
@@ -71,7 +71,7 @@ def _write_phase(study: _Study, phase: Phase, series_number: int, position: str)
             ImageType=["DERIVED", "SECONDARY", "AXIAL"],
             SeriesInstanceUID=series_uid,
             SeriesNumber=series_number,
-            SeriesDescription="Chest" if phase.percent is None else f"Chest, {round(phase.percent, 2):g}%",
+            SeriesDescription=f"Chest, {breath}" if phase.percent is None else f"Chest, {round(phase.percent, 2):g}%",
             InstanceNumber=index + 1,
             PatientPosition=position,
             ImagePositionPatient=_decimals(hu.origin_mm + hu.spacing_mm * (0, 0, index)),
@@ -141,6 +141,7 @@ def _write_plan(study: _Study, patient: Patient, position: str, structures: Data
     plan = study.new(
         "RTPLAN",
         uid.RTPlanStorage,
+        SOPInstanceUID=patient.identity.plan_uid or uid.generate_uid(),
         RTPlanLabel=patient.identity.plan,
         RTPlanGeometry="PATIENT",
         PatientSetupSequence=[_item(PatientSetupNumber=1, PatientPosition=position)],

@@ -15,21 +15,17 @@ if TYPE_CHECKING:
     from tidaltrack.trainer.planning.survey import Survey
 
 
+@options.with_choices
 def inspect(
     folder: options.DicomDir,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
     target: Annotated[str | None, typer.Option(metavar="NAME", help="Fail unless train could use this.")] = None,
-    isocentre: options.Isocentre = None,
-    phase: options.PhaseName = None,
-    structure_set: options.StructureSet = None,
-    plan: options.PlanName = None,
-    patient: options.PatientId = None,
-    couch_angle: options.CouchAngle = None,
+    *,
+    choices: options.Choices,
 ) -> None:
     """Show what a folder of planning DICOM holds, what train would use, and what is missing."""
     from tidaltrack.trainer.planning.survey import survey_folder
 
-    choices = options.planning_choices(isocentre, phase, structure_set, plan, patient, couch_angle)
     survey = survey_folder(folder, target, choices)
     if as_json:
         print(json.dumps(asdict(survey), indent=2), flush=True)

@@ -1,19 +1,23 @@
 """The options of every command that reads planning DICOM."""
 
+from collections.abc import Callable
+from functools import wraps
+from inspect import Signature, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.manifest import Breath
+from tidaltrack.trainer.planning.choices import Choices as Choices
 from tidaltrack.workbench.files.options import typed_point
 
-if TYPE_CHECKING:
-    from tidaltrack.trainer.planning.choices import Choices
 
-
-def _option(name: str, metavar: str, text: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=text, rich_help_panel="Where the DICOM leaves doubt")
+def _option(name: str, metavar: str | None, text: str) -> Any:
+    return typer.Option(
+        name, metavar=metavar, help=text, case_sensitive=False, rich_help_panel="Where the DICOM leaves doubt"
+    )
 
 
 DicomDir = Annotated[Path, typer.Argument(metavar="DICOM_DIR", help="A folder with the CT, RTSTRUCT and RTPLAN.")]
@@ -25,19 +29,34 @@ StructureSet = Annotated[str | None, _option("--structure-set", "NAME", "Its lab
 PlanName = Annotated[str | None, _option("--plan", "NAME", "Its label or file name.")]
 PatientId = Annotated[str | None, _option("--patient", "ID", "One of several patients in the folder.")]
 CouchAngle = Annotated[float | None, _option("--couch-angle", "DEGREES", "The couch rotation to use (IEC 61217).")]
+BreathName = Annotated[Breath | None, _option("--breath", None, "When the tumour is where the plan has it.")]
 
 
 def planning_choices(
-    isocentre: str | None,
-    phase: str | None,
-    structure_set: str | None,
-    plan: str | None,
-    patient: str | None,
-    couch_angle: float | None,
-) -> "Choices":
-    from tidaltrack.trainer.planning.choices import Choices
-
+    isocentre: Isocentre = None,
+    phase: PhaseName = None,
+    structure_set: StructureSet = None,
+    plan: PlanName = None,
+    patient: PatientId = None,
+    couch_angle: CouchAngle = None,
+    breath: BreathName = None,
+) -> Choices:
     if couch_angle is not None and not abs(couch_angle) <= 360:
         raise InputError(f"--couch-angle is {couch_angle}. Give degrees, from 0 to 360.")
     isocentre_mm = None if isocentre is None else typed_point("--isocentre", isocentre)
-    return Choices(isocentre_mm, phase, structure_set, plan, patient, couch_angle)
+    return Choices(isocentre_mm, phase, structure_set, plan, patient, couch_angle, breath)
+
+
+def with_choices(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options of `planning_choices`, in place of its last parameter, `choices`."""
+    *own, _ = signature(command).parameters.values()
+    shared = signature(planning_choices).parameters
+
+    @wraps(command)
+    def run(**options: Any) -> None:
+        choices = planning_choices(**{name: options.pop(name) for name in shared})
+        command(**options, choices=choices)
+
+    run.__signature__ = Signature([*own, *shared.values()])  # type: ignore[attr-defined]
+    run.__annotations__ = command.__annotations__ | planning_choices.__annotations__
+    return run

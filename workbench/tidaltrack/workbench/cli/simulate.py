@@ -35,6 +35,7 @@ def _typed(point: tuple[float, ...]) -> str:
     return ",".join(f"{value:g}" for value in point)
 
 
+@options.with_choices
 def simulate(
     dicom: options.DicomDir,
     target: options.TargetName,
@@ -65,12 +66,8 @@ def simulate(
         list[str] | None, typer.Option(metavar="KIND:START-END[:VIEW]", help=f"In seconds. Kinds: {', '.join(Kind)}.")
     ] = None,
     seed: Annotated[int, typer.Option(help="Of the noise and the made-up breathing.")] = Conditions.seed,
-    isocentre: options.Isocentre = None,
-    phase: options.PhaseName = None,
-    structure_set: options.StructureSet = None,
-    plan: options.PlanName = None,
-    patient: options.PatientId = None,
-    couch_angle: options.CouchAngle = None,
+    *,
+    choices: options.Choices,
 ) -> None:
     """Simulate a treatment session from a planning CT, with its truth, to try a patient before the first fraction."""
     views, faults = read_room(room), tuple(map(parse_fault, fault or []))
@@ -82,7 +79,6 @@ def simulate(
     if turns(views) and not path:
         conditions = conditions.on_usual_arcs()
     posture = Posture(typed_point("--bone-shift", bone_shift), typed_point("--turn", turn))
-    choices = options.planning_choices(isocentre, phase, structure_set, plan, patient, couch_angle)
     conditions.check_views(views)
     refuse_existing(out)
     from tidaltrack.trainer.planning.load import load_patient

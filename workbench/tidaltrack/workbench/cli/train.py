@@ -14,12 +14,12 @@ from tidaltrack.workbench.cli import planning_options as options
 from tidaltrack.workbench.cli.progress import progress_bars
 
 if TYPE_CHECKING:
-    from tidaltrack.trainer.planning.choices import Choices
     from tidaltrack.trainer.planning.patient import Patient
 
 Seed = Annotated[int, typer.Option(min=0, help="Of the random numbers.")]
 
 
+@options.with_choices
 def train(
     dicom: options.DicomDir,
     target: options.TargetName,
@@ -33,12 +33,8 @@ def train(
     device: Annotated[Device, typer.Option(case_sensitive=False, help="auto takes a GPU if there is one.")] = "auto",
     steps: Annotated[int | None, typer.Option(min=1, help="Default: in proportion to --minutes.")] = None,
     seed: Seed = 0,
-    isocentre: options.Isocentre = None,
-    phase: options.PhaseName = None,
-    structure_set: options.StructureSet = None,
-    plan: options.PlanName = None,
-    patient: options.PatientId = None,
-    couch_angle: options.CouchAngle = None,
+    *,
+    choices: options.Choices,
 ) -> None:
     """Learn one patient's tumour from their planning CT, and say for each view whether it can be tracked."""
     began = time.monotonic()
@@ -50,13 +46,14 @@ def train(
     from tidaltrack.trainer.segmenter.train import chosen_device, train_model
 
     print(f"Training the {recipe} recipe on {chosen_device(device).type} for at most {minutes:g} minutes.", flush=True)
-    loaded = _load(dicom, target, options.planning_choices(isocentre, phase, structure_set, plan, patient, couch_angle))
+    loaded = _load(dicom, target, choices)
     with progress_bars() as on_progress:
         manifest = train_model(loaded, views, out, training, on_progress, time.monotonic() - began)
     _print_result(manifest, out)
     print(f"Wrote {out} in {(time.monotonic() - began) / 60:.1f} minutes.")
 
 
+@options.with_choices
 def drr(
     dicom: options.DicomDir,
     target: options.TargetName,
@@ -64,25 +61,21 @@ def drr(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
     count: Annotated[int, typer.Option(min=1, max=1_000_000, help="Images for each view.")] = 1000,
     seed: Seed = 0,
-    isocentre: options.Isocentre = None,
-    phase: options.PhaseName = None,
-    structure_set: options.StructureSet = None,
-    plan: options.PlanName = None,
-    patient: options.PatientId = None,
-    couch_angle: options.CouchAngle = None,
+    *,
+    choices: options.Choices,
 ) -> None:
     """Write a labelled set of simulated X-ray images, for uses of your own."""
     views = read_room(room)
     refuse_existing(out)
     from tidaltrack.trainer.segmenter.drr_set import write_drr_set
 
-    loaded = _load(dicom, target, options.planning_choices(isocentre, phase, structure_set, plan, patient, couch_angle))
+    loaded = _load(dicom, target, choices)
     with progress_bars() as on_progress:
         write_drr_set(loaded, views, out, count, seed, lambda share: on_progress("Rendering", share))
     print(f"Wrote {count} images for each view to {out}.")
 
 
-def _load(dicom: Path, target: str, choices: "Choices") -> "Patient":
+def _load(dicom: Path, target: str, choices: options.Choices) -> "Patient":
     from tidaltrack.trainer.planning.load import load_patient
 
     patient = load_patient(dicom, target, choices)
