@@ -131,7 +131,9 @@ def test_a_couch_move_holds_and_restarts_the_history():
     tracker = s.new_tracker()
     s.play(tracker, s.frames(0, 12, misaligned))
     exposed_before = s.frames(12, 12.01, misaligned)
-    decisions = s.feed(tracker, [CouchMoved(s.ns(12.05)), *exposed_before, *s.frames(12.1, 24, s.breathing)])
+    decisions = s.feed(
+        tracker, [CouchMoved(s.ns(12.05), moving=False), *exposed_before, *s.frames(12.1, 24, s.breathing)]
+    )
     assert s.held_for(Hold.COUCH_MOVED, s.between(decisions, 12, 12.6))
     assert {(d.position_mm, d.couch_correction_mm) for d in decisions[:2]} == {(None, None)}
     assert not any({Hold.JUMP, Hold.COUGH} & set(decision.reasons) for decision in decisions)

@@ -1,13 +1,16 @@
 import csv
+import json
 import os
-import threading
+import time
 
 import numpy as np
 import pytest
+import zmq
 
 from tests.linac_files import frames_xml, his, rtk_xml, truebeam, xim
-from tests.live import connected, send_exposure, tidaltrack, until
-from tests.spot import GANTRY_ROOM, ROOM, spot_frame, write_spot_bundle
+from tests.live import answer, connected, next_published, send_exposure, tidaltrack, until
+from tests.spot import GANTRY_ROOM, PLANNED_MM, ROOM, spot_frame, write_spot_bundle
+from tidaltrack.protocol.connection import Sender
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Pose
 from tidaltrack.workbench import live
@@ -145,22 +148,48 @@ def test_a_session_that_ends_under_a_replay_leaves_no_track(daemon, folder, tmp_
     assert not list(tmp_path.iterdir())
 
 
-def test_a_replay_does_not_take_over_a_daemon_in_use(daemon):
-    done = threading.Event()
-
-    def imager():
-        with connected(daemon) as (sender, _):
-            while not done.wait(0.05):
-                send_exposure(sender)
-
-    threading.Thread(target=imager).start()
-    try:
-        session = until(lambda: (status := daemon.status()).exposures_per_s and status.loaded.session)
-        with pytest.raises(InputError, match="another sender"):
-            live.fresh_session(daemon)
-    finally:
-        done.set()
+def test_a_replay_does_not_end_a_live_session_whose_imager_has_paused(daemon, folder, tmp_path):
+    with connected(daemon) as (sender, feed):
+        session = answer(sender, feed).session
+    result = replay(daemon, folder, tmp_path / "live.csv")
+    assert (result.returncode, "live session" in result.stderr) == (1, True)
     assert daemon.status().loaded.session == session
+
+
+def test_a_replay_permits_no_beam_but_its_track_has_the_gate(daemon, tmp_path):
+    rng = np.random.default_rng(0)
+    for name, view in ROOM.items():
+        np.save(tmp_path / f"{name}.npy", [spot_frame(view, PLANNED_MM, rng) for _ in range(80)])
+    (tmp_path / "times.csv").write_text("\n".join(["time_s", *(str(n / 10) for n in range(80))]))
+    session = open_session([f"{name}={tmp_path}/{name}.npy" for name in ROOM], [tmp_path / "times.csv"])
+
+    def opens():
+        live.replay(session, daemon, live.fresh_session(daemon), tmp_path / "live.csv", lambda _: None)
+        return any(row["gate"] == "1" and not row["reasons"] for row in rows(tmp_path / "live.csv"))
+
+    with daemon.connect("decisions", zmq.SUB, {zmq.SUBSCRIBE: b"", zmq.RCVHWM: 0}) as beam_client:
+        until(opens)
+        daemon.end()
+        heard = []
+        while ["no_bundle"] not in heard[-1:] or ["replay"] not in heard:
+            decision = json.loads(beam_client.recv())["decision"]
+            assert decision["gate"] is False
+            heard.append(decision["reasons"])
+
+
+def test_a_live_session_takes_nothing_from_a_replay(daemon):
+    with Sender(daemon, replay=True) as sender:
+        until(lambda: send_exposure(sender) and sender.send_markers({"chest": 1}, time.time_ns()))
+        counters = until(lambda: (counters := daemon.status().counters).unexpected >= 3 and counters)
+    assert (counters.frames, counters.markers) == (0, 0)
+
+
+def test_a_live_imager_takes_the_daemon_back_after_a_replay(daemon):
+    assert live.fresh_session(daemon).replay
+    with connected(daemon) as (sender, feed):
+        assert next_published(feed).replay
+        assert not answer(sender, feed).replay
+    assert not daemon.status().loaded.replay
 
 
 def test_a_daemon_that_cannot_start_says_why(tmp_path):

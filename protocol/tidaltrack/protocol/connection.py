@@ -59,8 +59,12 @@ class Daemon:
         return self._ask(m.Load(bundle=str(bundle.absolute())), timeout_s)
 
     def restart(self, timeout_s: float = 120) -> m.Status:
-        """End the session, and begin another with the same bundle."""
+        """End the session, and begin a live one with the same bundle."""
         return self._ask(m.Command(action="restart"), timeout_s)
+
+    def begin_replay(self, timeout_s: float = 120) -> m.Status:
+        """Begin a session that never permits a beam. It is refused once a live session has had any input."""
+        return self._ask(m.Command(action="replay"), timeout_s)
 
     def end(self, timeout_s: float = 120) -> m.Status:
         return self._ask(m.Command(action="end"), timeout_s)
@@ -100,7 +104,8 @@ class _Closing:
 class Sender(_Closing):
     """Sends to the daemon without ever blocking. Each method says whether its message was taken."""
 
-    def __init__(self, daemon: Daemon) -> None:
+    def __init__(self, daemon: Daemon, replay: bool = False) -> None:
+        self._replay = replay
         self._socket = daemon.connect("input", zmq.PUSH, {zmq.SNDHWM: SEND_QUEUE, zmq.IMMEDIATE: 1, zmq.LINGER: 200})
 
     def wait_until_ready(self, timeout_s: float) -> bool:
@@ -113,6 +118,7 @@ class Sender(_Closing):
         time_ns: int,
         gantry_deg: float | None = None,
         isocentre_px: Pixel | None = None,
+        couch_deg: float | None = None,
     ) -> bool:
         """A whole frame, which the caller may overwrite as soon as this returns. A gantry's view needs the angle."""
         if pixels.ndim != 2 or not np.can_cast(pixels.dtype, np.uint16):
@@ -124,17 +130,27 @@ class Sender(_Closing):
             columns=pixels.shape[1],
             gantry_deg=None if gantry_deg is None else float(gantry_deg),
             isocentre_px=None if isocentre_px is None else (float(isocentre_px[0]), float(isocentre_px[1])),
+            couch_deg=None if couch_deg is None else float(couch_deg),
+            replay=self._replay,
         )
         return self._send(m.encode(header, pixels.astype(np.uint16, copy=False)))
 
     def send_markers(self, values: dict[str, float], time_ns: int) -> bool:
-        return self._send(m.encode(m.Markers(time_ns=int(time_ns), values={k: float(v) for k, v in values.items()})))
+        numbers: dict[str, float | None] = {name: float(value) for name, value in values.items()}
+        return self._send(m.encode(m.Markers(time_ns=int(time_ns), values=numbers, replay=self._replay)))
 
-    def send_couch_moved(self, time_ns: int) -> bool:
-        return self._send(m.encode(m.Couch(time_ns=int(time_ns))))
+    def send_couch_moved(self, time_ns: int, moving: bool | None = None, couch_deg: float | None = None) -> bool:
+        """Send it with `moving=True` as a move begins, and with `moving=False` as it ends."""
+        message = m.Couch(
+            time_ns=int(time_ns),
+            moving=None if moving is None else bool(moving),
+            couch_deg=None if couch_deg is None else float(couch_deg),
+            replay=self._replay,
+        )
+        return self._send(m.encode(message))
 
     def send_beam(self, on: bool, time_ns: int) -> bool:
-        return self._send(m.encode(m.Beam(time_ns=int(time_ns), on=bool(on))))
+        return self._send(m.encode(m.Beam(time_ns=int(time_ns), on=bool(on), replay=self._replay)))
 
     def _send(self, data: bytes) -> bool:
         try:

@@ -13,11 +13,13 @@ class Hold(StrEnum):
     """Why the beam is held."""
 
     NO_BUNDLE = auto()
+    REPLAY = auto()
     MISLEADING_VIEW = auto()
     STALE_IMAGE = auto()
     FROZEN_IMAGE = auto()
     BLANK_IMAGE = auto()
     SATURATED_IMAGE = auto()
+    WRONG_FRAME = auto()
     WRONG_ANATOMY = auto()
     WRONG_ANGLE = auto()
     PANEL_MOVED = auto()
@@ -36,11 +38,15 @@ class Hold(StrEnum):
     TIME_BACKWARDS = auto()
     CLOCK_OFF = auto()
     NOT_A_NUMBER = auto()
+    BAD_MESSAGE = auto()
     COUCH_MOVED = auto()
+    WRONG_COUCH_ANGLE = auto()
     MODE_EXPIRED = auto()
     DEPTH_UNKNOWN = auto()
     LEARNING = auto()
     RECOVERING = auto()
+    OFF_PLAN = auto()
+    BREATH_NOT_HELD = auto()
     OUTSIDE_WINDOW = auto()
 
     @property
@@ -50,11 +56,13 @@ class Hold(StrEnum):
 
 _WORDS = {
     Hold.NO_BUNDLE: "No patient is loaded",
+    Hold.REPLAY: "This is a replay, which never permits a beam",
     Hold.MISLEADING_VIEW: "Training found that a view gives wrong positions",
     Hold.STALE_IMAGE: "No recent image shows the tumour",
     Hold.FROZEN_IMAGE: "The imager is repeating an image",
     Hold.BLANK_IMAGE: "The image is blank or the view is blocked",
     Hold.SATURATED_IMAGE: "The image is saturated",
+    Hold.WRONG_FRAME: "A view's frames have another size or name than in training",
     Hold.WRONG_ANATOMY: "The image does not look like this patient from this view",
     Hold.WRONG_ANGLE: "The gantry angle is missing or does not fit the images",
     Hold.PANEL_MOVED: "The panel is not where room.toml has it",
@@ -73,11 +81,15 @@ _WORDS = {
     Hold.TIME_BACKWARDS: "A timestamp went backwards",
     Hold.CLOCK_OFF: "A sender's clock is off",
     Hold.NOT_A_NUMBER: "An input was not a number",
-    Hold.COUCH_MOVED: "The couch has moved",
+    Hold.BAD_MESSAGE: "A message could not be read",
+    Hold.COUCH_MOVED: "The couch is moving, or has just moved",
+    Hold.WRONG_COUCH_ANGLE: "The couch is not at the planned angle",
     Hold.MODE_EXPIRED: "Too long without seeing the tumour from a second direction",
     Hold.DEPTH_UNKNOWN: "The tumour's depth along the X-ray beam is not known well enough",
     Hold.LEARNING: "Still learning today's breathing",
     Hold.RECOVERING: "Waiting for good images after a fault",
+    Hold.OFF_PLAN: "The patient is off the plan: the planned part of the breath lies outside the window",
+    Hold.BREATH_NOT_HELD: "Waiting for the patient to hold their breath",
     Hold.OUTSIDE_WINDOW: "The tumour is forecast outside the window",
 }
 
@@ -115,7 +127,7 @@ class Decision(msgspec.Struct, frozen=True, kw_only=True):
     predicted_mm: Point | None = None  # the lead later
     uncertainty_mm: float | None = None  # radius of the forecast's 95% bound
     margin_mm: float | None = None
-    couch_correction_mm: Point | None = None  # moving the patient by this puts exhalation on the planned position
+    couch_correction_mm: Point | None = None  # the move of the patient that puts the planned breath on the plan
     gate: bool = False
     reasons: tuple[Hold, ...] = ()
 

@@ -8,9 +8,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from tidaltrack.protocol.decision import Decision
+from tidaltrack.protocol.decision import Decision, Hold
 from tidaltrack.protocol.geometry import Point, Pose
-from tidaltrack.protocol.manifest import Identity, TrainedView
+from tidaltrack.protocol.manifest import Breath, Identity, TrainedView
 
 VERSION = 1
 MAX_HEADER_BYTES = 64 * 1024
@@ -48,24 +48,30 @@ class ImageHeader(Message, frozen=True, kw_only=True):
 # To the daemon's `input` socket.
 
 
-class FrameHeader(ImageHeader, frozen=True, tag="frame"):
-    pass
+class FrameHeader(ImageHeader, frozen=True, kw_only=True, tag="frame"):
+    couch_deg: float | None = None
+    replay: bool = False  # on every input: it is from files, and only a replay's session takes it
 
 
 class Markers(Message, frozen=True, kw_only=True, tag="markers"):
     time_ns: Time
     values: Annotated[dict[Name, float | None], msgspec.Meta(min_length=1, max_length=MAX_CHANNELS)]  # None is NaN
+    replay: bool = False
 
 
 class Couch(Message, frozen=True, kw_only=True, tag="couch_moved"):
     time_ns: Time
+    moving: bool | None = None  # True as a move begins and False as it ends; None does not say which
+    couch_deg: float | None = None
+    replay: bool = False
 
 
 class Beam(Message, frozen=True, kw_only=True, tag="beam"):
-    """What the treatment beam really did. It is recorded, and has no part in any decision."""
+    """What the treatment beam really did. It is recorded."""
 
     time_ns: Time
     on: bool
+    replay: bool = False
 
 
 # From its `decisions` and `monitor` sockets.
@@ -87,7 +93,19 @@ class Published(Message, frozen=True, kw_only=True, tag="decision"):
     sent_ns: int
     expires_ns: int
     recording: Recording
-    decision: Decision
+    decision: Decision  # what a beam may act on: in a replay, always a hold
+
+    @property
+    def replay(self) -> bool:
+        return Hold.REPLAY in self.decision.reasons
+
+    @property
+    def tracked(self) -> Decision:
+        """The decision as the tracker made it: in a replay, what the gate would have said. Never for a beam."""
+        if not self.replay:
+            return self.decision
+        reasons = tuple(reason for reason in self.decision.reasons if reason is not Hold.REPLAY)
+        return msgspec.structs.replace(self.decision, gate=not reasons, reasons=reasons)
 
 
 class Loaded(msgspec.Struct, frozen=True, kw_only=True):
@@ -100,6 +118,9 @@ class Loaded(msgspec.Struct, frozen=True, kw_only=True):
     window_mm: float | Point  # a sphere's radius, or a box's half-widths
     lead_ms: float
     views: dict[str, TrainedView]
+    exhale_direction: Point = (0.0, 1.0, -0.3)  # y is positive head first, and z is negative supine
+    planned_breath: Breath = "exhalation"
+    replay: bool = False
 
     def complaint(self, view: str, shape: tuple[int, ...]) -> str:
         """Why this session cannot use such a frame, or nothing."""
@@ -122,7 +143,7 @@ class Counters(msgspec.Struct, kw_only=True):
     mistimed: int = 0  # from the future, or far too old
     malformed: int = 0  # also unknown types and versions
     oversized: int = 0
-    unexpected: int = 0  # a view or a frame size that the bundle lacks, or no bundle
+    unexpected: int = 0  # a view or a frame size that the bundle lacks, or input for no session or another kind
     disconnections: int = 0  # of senders, which is all that a message past the transport's limit leaves
 
 
@@ -152,7 +173,7 @@ class Load(Message, frozen=True, kw_only=True, tag="load"):
 
 
 class Command(Message, frozen=True, kw_only=True, tag="command"):
-    action: Literal["status", "restart", "end"]
+    action: Literal["status", "restart", "replay", "end"]
 
 
 class Refusal(Message, frozen=True, kw_only=True, tag="refusal"):

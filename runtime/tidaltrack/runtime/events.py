@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from tidaltrack.protocol.decision import Hold
 from tidaltrack.protocol.geometry import AS_DESCRIBED, Pose
 
 Pixels = NDArray[np.uint16]
@@ -16,6 +17,8 @@ class Frame:
     view: str
     pixels: Pixels  # only the view's search area: frame[view.area_at(pose).window]
     pose: Pose = AS_DESCRIBED
+    couch_deg: float | None = None
+    late_ns: int = 0  # how long after its exposure a live daemon came to it
 
 
 @dataclass(frozen=True)
@@ -34,13 +37,26 @@ class Tick:
 @dataclass(frozen=True)
 class CouchMoved:
     time_ns: int
+    moving: bool | None = None  # True as a move begins and False as it ends; None does not say which
+    couch_deg: float | None = None
 
 
 @dataclass(frozen=True)
 class ClockOff:
     """A message was refused because its timestamp was far from the present."""
 
-    time_ns: int
+    time_ns: int  # of its arrival
+    message: str = ""  # its type on the wire
+    beam_on: bool | None = None  # what it said, if it was a `beam`
 
 
-Event = Frame | MarkerSample | Tick | CouchMoved | ClockOff
+@dataclass(frozen=True)
+class Unusable:
+    """A message was refused for its content. It may have been the one that would have held the beam."""
+
+    time_ns: int  # of its arrival
+    reason: Hold
+
+
+Notice = Tick | CouchMoved | ClockOff | Unusable
+Event = Frame | MarkerSample | Notice

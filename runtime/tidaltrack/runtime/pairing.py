@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tidaltrack.runtime.events import ClockOff, CouchMoved, Event, Frame, MarkerSample, Tick
+from tidaltrack.runtime.events import Event, Frame, MarkerSample, Notice, Tick
 
 SAME_EXPOSURE_NS = 2_000_000
 WAIT_NS = 15_000_000
@@ -18,7 +18,7 @@ class Exposure:
         return self.frames[0].time_ns
 
 
-Step = Exposure | MarkerSample | Tick | CouchMoved | ClockOff
+Step = Exposure | MarkerSample | Notice
 
 
 class Pairing:

@@ -77,6 +77,7 @@ class Limits(Section, frozen=True):
     recovery_s: Annotated[float, Meta(ge=0.1, le=30)] = 0.5
     ray_gap_mm: Annotated[float, Meta(ge=0.5, le=10)] = 2.5
     speed_mm_per_s: Annotated[float, Meta(ge=20, le=300)] = 80.0
+    couch_deg: Annotated[float, Meta(ge=0.1, le=5)] = 1.0
 
 
 class Settings(Section, frozen=True):

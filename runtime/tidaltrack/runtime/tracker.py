@@ -16,7 +16,8 @@ from tidaltrack.protocol.store import Bundle
 from tidaltrack.runtime.backends import open_backend
 from tidaltrack.runtime.couch import CouchCorrection
 from tidaltrack.runtime.estimate.estimator import Estimator, State
-from tidaltrack.runtime.events import ClockOff, CouchMoved, Event, Frame, MarkerSample, Tick
+from tidaltrack.runtime.events import ClockOff, CouchMoved, Event, Frame, MarkerSample, Tick, Unusable
+from tidaltrack.runtime.evidence.couch import CouchWatch
 from tidaltrack.runtime.evidence.freshness import Freshness
 from tidaltrack.runtime.evidence.images import Fix, ImageWatch
 from tidaltrack.runtime.evidence.markers import MarkerWatch
@@ -50,9 +51,11 @@ class Tracker:
         self._estimator, self._freshness = Estimator(tracking, settings.limits, rehearsal), Freshness(settings.limits)
         self._images = ImageWatch(tracking, self._estimator, self._freshness)
         self._markers = MarkerWatch(settings.limits.marker_age_s)
-        self._couch = CouchCorrection(tracking.planned_mm, tracking.exhale_direction)
+        self._couch = CouchWatch(tracking.identity.couch_deg, settings.limits.couch_deg)
+        self._set_up = CouchCorrection(tracking.planned_mm, tracking.exhale_direction)
         self._answered: deque[tuple[int, float]] = deque(maxlen=64)  # recent exposures, in both kinds of time
         self._mishaps: set[Hold] = set()  # faults that no decision has named yet
+        self._unusable_s: dict[Hold, float] = {}  # when each kind of message last came
         self._new_markers = False
         self._misleading = any(view.verdict.misleading for view in tracking.views.values())
 
@@ -84,14 +87,18 @@ class Tracker:
                 self._take_markers(event, time_s)
                 return self._decide() if self._gate.open and self._mishaps else None
             case CouchMoved():
+                self._couch.moved(self._time.now_s, event.moving)
+                self._couch.stands_at(event.couch_deg)
                 self._restart(Hold.COUCH_MOVED)
             case ClockOff():
                 self._mishaps.add(Hold.CLOCK_OFF)
+            case Unusable():
+                self._unusable_s[event.reason] = self._time.now_s
         return self._decide()
 
     def _restart(self, reason: Hold) -> None:
-        self._images.restart(self._time.now_s, reason)
-        for part in (self._estimator, self._freshness, self._markers, self._forecaster, self._couch):
+        self._images.restart(max(self._time.now_s, self._couch.moving_until_s), reason)
+        for part in (self._estimator, self._freshness, self._markers, self._forecaster, self._set_up):
             part.restart()
 
     def _take_markers(self, sample: MarkerSample, time_s: float) -> None:
@@ -114,6 +121,8 @@ class Tracker:
         if not frames:
             return self._decide()
 
+        for frame in frames:
+            self._couch.stands_at(frame.couch_deg)
         before = self._images.fix
         if before and self._stale(time_s) and not self._gate.faulty:  # a pause in which no tick came
             self._mishaps.add(Hold.STALE_IMAGE)
@@ -137,7 +146,7 @@ class Tracker:
         self._forecaster.add_position(state.time_s, state.position_mm, state.depth95_mm)
         self._markers.compare(as_point(state.position_mm))
         if self._freshness.anchored_s == state.time_s:
-            self._couch.add(state.time_s, as_point(state.position_mm))
+            self._set_up.add(state.time_s, as_point(state.position_mm))
 
     def _stale(self, time_s: float) -> bool:
         return self._freshness.stale(time_s, self._markers.moving)
@@ -145,7 +154,7 @@ class Tracker:
     def _decide(self, measured: bool = False) -> Decision:
         """`measured` says that the latest fix is new."""
         faults, fresh, outlook = self._faults(), measured, None
-        decision = Decision(time_ns=self._time.now_ns, couch_correction_mm=self._couch.move_mm)
+        decision = Decision(time_ns=self._time.now_ns, couch_correction_mm=self._set_up.move_mm)
         if fix := self._usable_fix(measured):
             # The lead already holds the images' delay, so a tick looks no further ahead than an exposure would.
             state = fix.state
@@ -187,7 +196,8 @@ class Tracker:
 
     def _faults(self) -> set[Hold]:
         now_s = self._time.now_s
-        faults = self._mishaps | self._images.faults(now_s) | self._markers.faults(now_s)
+        faults = self._mishaps | self._images.faults(now_s) | self._markers.faults(now_s) | self._couch.faults(now_s)
+        faults |= {reason for reason, at_s in self._unusable_s.items() if self._freshness.fault_stands(at_s, now_s)}
         if self._misleading:
             faults.add(Hold.MISLEADING_VIEW)
         if self._forecaster.markers_disagree:

@@ -108,7 +108,7 @@ def test_malformed_messages_are_counted_and_the_same_socket_goes_on(daemon, raw)
     for data in bad:
         raw.send(data)
     raw.send_multipart([b"frame", b"{}", b"pixels"])
-    raw.send(m.encode(m.Couch(time_ns=time.time_ns())))
+    raw.send(m.encode(m.Couch(time_ns=time.time_ns(), moving=False)))
     assert counted(daemon, "malformed", 8) == 8
     with connected(daemon) as (sender, feed):
         assert answer(sender, feed).decision.position_mm

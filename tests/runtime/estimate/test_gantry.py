@@ -188,7 +188,7 @@ def test_after_a_lock_on_the_wrong_thing_it_starts_again(until_s):
 def test_after_a_couch_move_the_depth_is_learned_again():
     along_the_ray = shifted([8, 0, -1.7])
     frames = s.arc(32.1, 70, along_the_ray, lambda at_s: 192 + 6 * max(0, at_s - 40))
-    decisions = s.play(s.set_up_tracker(), [CouchMoved(s.ns(32))], frames)
+    decisions = s.play(s.set_up_tracker(), [CouchMoved(s.ns(32), moving=False)], frames)
     assert not placed(s.between(decisions, 32, 40))
     assert not any(decision.gate for decision in decisions)
     assert decisions[-1].couch_correction_mm == pytest.approx((-8, 0, 1.7), abs=0.5)

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from tests.runtime.scene import feed, frames, markers, new_tracker, ns, shallow, sighted, warm_tracker
 from tests.spot import PLANNED_MM
 from tidaltrack.protocol.decision import Hold, Sighting
-from tidaltrack.runtime.events import ClockOff, CouchMoved, Frame, MarkerSample, Tick
+from tidaltrack.runtime.events import ClockOff, CouchMoved, Frame, MarkerSample, Tick, Unusable
 from tidaltrack.runtime.forecast.forecaster import Forecast
 from tidaltrack.runtime.settings import Limits
 
@@ -60,7 +60,8 @@ no_evidence = st.sampled_from(
         tick,
         tick_with_markers,
         lambda at_s: [MarkerSample(ns(at_s), {"chest": math.nan})],
-        lambda at_s: [CouchMoved(ns(at_s))],
+        lambda at_s: [CouchMoved(ns(at_s), moving=False)],
+        lambda at_s: [Unusable(ns(at_s), Hold.BAD_MESSAGE)],
         lambda at_s: [ClockOff(ns(at_s))],
         lambda at_s: [Frame(ns(at_s), name, Sighting(pixel=(math.nan, 90.0))) for name in "ab"],
         lambda at_s: [sighted(at_s, "a", PLANNED_MM), sighted(at_s, "b", np.add(PLANNED_MM, [0, 30, 0]))],

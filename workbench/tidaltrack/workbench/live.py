@@ -26,7 +26,6 @@ STOP_S = 30.0
 SILENCE_S = 10.0
 LEAD_IN_NS = 300_000_000  # time to read the first frames
 LAST_ANSWER_NS = 1_000_000_000
-BUSY_NS = 2_000_000_000  # the longest that an imager in use leaves between frames
 
 Sent = WholeFrame | MarkerSample | CouchMoved
 
@@ -82,15 +81,8 @@ def await_loaded(daemon: Daemon) -> Loaded:
 
 
 def fresh_session(daemon: Daemon) -> Loaded:
-    """A session that has seen nothing. An old one would take a second replay's frames for a frozen imager's."""
-    status = daemon.status()
-    if status.loaded and not (status.counters.frames or status.counters.markers):
-        return status.loaded
-    if status.exposures_per_s:
-        time.sleep(BUSY_NS / 1e9)
-        if daemon.status().counters.frames != status.counters.frames:
-            raise InputError(f"The daemon at {daemon} is getting frames from another sender. Stop that one first.")
-    loaded = daemon.restart().loaded
+    """A replay's session, which has seen nothing and never permits a beam."""
+    loaded = daemon.begin_replay().loaded
     assert loaded
     return loaded
 
@@ -102,7 +94,7 @@ def start_time_ns() -> int:
 
 def play(events: Iterable[Sent], daemon: Daemon, loaded: Loaded) -> Iterator[tuple[Decision, int]]:
     """Send each event at its own time. Yields every decision with its time of arrival, up to the last frame's."""
-    with Feed(daemon) as feed, Sender(daemon) as sender:
+    with Feed(daemon) as feed, Sender(daemon, loaded.replay) as sender:
         listener = Listener(feed, daemon, loaded.session, "during the replay")
         while not (sender.wait_until_ready(0) and listener.sent_ns):
             yield from listener.hear(0.01)
@@ -145,11 +137,11 @@ def _send(sender: Sender, event: Sent) -> None:
         case MarkerSample():
             sender.send_markers(event.values, event.time_ns)
         case CouchMoved():
-            sender.send_couch_moved(event.time_ns)
+            sender.send_couch_moved(event.time_ns, event.moving, event.couch_deg)
 
 
 class Listener:
-    """Follows one session's decisions, and gives up if it ends or the daemon goes quiet."""
+    """Follows one session's decisions as the tracker made them, and gives up if it ends or the daemon goes quiet."""
 
     def __init__(self, feed: Feed, daemon: Daemon, session: str, when: str) -> None:
         self._feed, self._daemon, self._session, self._when = feed, daemon, session, when
@@ -166,4 +158,4 @@ class Listener:
             raise InputError(f"The session at {self._daemon} ended {self._when}. Load the bundle, and try again.")
         self._heard_s, self.sent_ns = time.monotonic(), published.sent_ns
         self.answered_ns = published.decision.exposure_ns or self.answered_ns
-        return [(published.decision, time.time_ns())]
+        return [(published.tracked, time.time_ns())]

@@ -75,7 +75,7 @@ def track_recording(
     ):
         for item in recording.items():
             if isinstance(item, Published):
-                recorded.append(item.decision)
+                recorded.append(item.tracked)
                 rerun.recorded += 1
             elif isinstance(item, Closing):
                 rerun.complete = True

@@ -4,7 +4,8 @@ from collections import deque
 from dataclasses import dataclass
 
 from tidaltrack.protocol.decision import LIFETIME_NS
-from tidaltrack.runtime.events import Event, Frame, MarkerSample
+from tidaltrack.runtime.events import Event, Frame, MarkerSample, Unusable
+from tidaltrack.runtime.evidence.freshness import FAULT_LIFETIME_S
 from tidaltrack.runtime.pairing import SAME_EXPOSURE_NS
 
 PARTNER_WAIT_NS = 40_000_000  # from arrival, so an imager's own delay does not use it up
@@ -29,7 +30,8 @@ class Inbox:
 
     def add(self, event: Event, now_ns: int) -> None:
         if not isinstance(event, Frame):
-            self._waiting.append(event)
+            if not self._repeats(event):
+                self._waiting.append(event)
             return
         partners = self._partners(event.view)
         self._latest_ns[event.view] = event.time_ns
@@ -62,6 +64,14 @@ class Inbox:
     def due_ns(self) -> int | None:
         """When the first in line stops waiting for a partner."""
         return self._waiting[0].due_ns if self._waiting and isinstance(self._waiting[0], _Exposure) else None
+
+    def lacks_a_view(self, now_ns: int) -> bool:
+        return any(now_ns - self._latest_ns.get(view, 0) > FAULT_LIFETIME_S * 1e9 for view in self._views)
+
+    def _repeats(self, event: Event) -> bool:
+        """A flood of bad messages needs one decision, not one each."""
+        last = self._waiting[-1] if self._waiting else None
+        return isinstance(event, Unusable) and isinstance(last, Unusable) and last.reason is event.reason
 
     def _partners(self, view: str) -> set[str]:
         """The views that fired with this one last time. One that is off, or takes turns, delays nothing."""

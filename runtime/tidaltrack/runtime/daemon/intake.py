@@ -1,11 +1,13 @@
 """Turn the bytes that senders send into events, and count what is refused."""
 
 import math
+from collections.abc import Sequence
 
 from tidaltrack.protocol import messages as m
+from tidaltrack.protocol.decision import Hold
 from tidaltrack.runtime.daemon.health import Health
 from tidaltrack.runtime.daemon.session import Session
-from tidaltrack.runtime.events import ClockOff, CouchMoved, Event, Frame, MarkerSample
+from tidaltrack.runtime.events import ClockOff, CouchMoved, Event, Frame, MarkerSample, Unusable
 
 MAX_AGE_NS = 500_000_000
 
@@ -13,38 +15,57 @@ Input = m.FrameHeader | m.Markers | m.Couch | m.Beam
 _decoder = m.Decoder[Input](Input)
 
 
-def admit(data: memoryview, now_ns: int, session: Session | None, health: Health) -> list[Event]:
+def admit(parts: Sequence[memoryview], now_ns: int, session: Session | None, health: Health) -> list[Event]:
     """The events that one message gives rise to."""
-    if len(data) > m.MAX_MESSAGE_BYTES:
-        health.refuse("oversized", f"A message had {len(data)} bytes, and the limit is {m.MAX_MESSAGE_BYTES}.")
-        return []
+    unreadable: list[Event] = [Unusable(now_ns, Hold.BAD_MESSAGE)] if session else []
+    if len(parts) > 1:
+        health.refuse("malformed", "A message had several parts. Send each as one.")
+        return unreadable
+    if len(parts[0]) > m.MAX_MESSAGE_BYTES:
+        health.refuse("oversized", f"A message had {len(parts[0])} bytes, and the limit is {m.MAX_MESSAGE_BYTES}.")
+        return unreadable
     try:
-        message, pixels = _decoder.decode(data)
+        message, pixels = _decoder.decode(parts[0])
     except m.WireError as error:
         health.refuse("malformed", f"A message could not be read: {error}.")
-        return []
+        return unreadable
     if session is None:
         health.refuse("unexpected", "Messages are arriving, but no bundle is loaded. Run `tidaltrack load BUNDLE`.")
         return []
-    if isinstance(message, m.Beam):
-        session.record(message)
+    if message.replay != session.loaded.replay:
+        session.wanted_live |= isinstance(message, m.FrameHeader) and not message.replay
+        health.refuse("unexpected", "A replay and a live sender are both sending. Their messages are never mixed.")
         return []
+    session.in_use |= not message.replay
     if not -m.MAX_AHEAD_NS <= (age_ns := now_ns - message.time_ns) <= MAX_AGE_NS:
         health.refuse("mistimed", _clock_words(age_ns))
-        # Whatever its sender's clock says, the couch did move.
-        return [CouchMoved(now_ns), ClockOff(now_ns)] if isinstance(message, m.Couch) else [ClockOff(now_ns)]
-    if isinstance(message, m.Couch):
-        return [CouchMoved(message.time_ns)]
-    if isinstance(message, m.Markers):
-        health.counters.markers += 1
-        return [MarkerSample(message.time_ns, {k: math.nan if v is None else v for k, v in message.values.items()})]
+        return _mistimed(message, now_ns)
+    match message:
+        case m.Beam():
+            session.record(message)
+            return []
+        case m.Couch():
+            return [CouchMoved(message.time_ns, message.moving, message.couch_deg)]
+        case m.Markers():
+            health.counters.markers += 1
+            return [MarkerSample(message.time_ns, {k: math.nan if v is None else v for k, v in message.values.items()})]
     assert pixels is not None
     if complaint := session.loaded.complaint(message.view, (message.rows, message.columns)):
         health.refuse("unexpected", complaint)
-        return []
+        # A room may have a view that the bundle does without. It matters if it may be a missing view, misnamed.
+        matters = message.view in session.loaded.views or session.inbox.lacks_a_view(now_ns)
+        return [Unusable(now_ns, Hold.WRONG_FRAME)] if matters else []
     if age_ns > session.settings.limits.image_age_s * 1e9:  # still tracked, but the tracker will hold
         health.note("late", _clock_words(age_ns))
-    return [Frame(message.time_ns, message.view, pixels, message.pose)]
+    return [Frame(message.time_ns, message.view, pixels, message.pose, message.couch_deg)]
+
+
+def _mistimed(message: Input, now_ns: int) -> list[Event]:
+    """Whatever its sender's clock says, the couch did move, and the beam did switch."""
+    refusal = ClockOff(now_ns, str(message.__struct_config__.tag), message.on if isinstance(message, m.Beam) else None)
+    if isinstance(message, m.Couch):
+        return [CouchMoved(now_ns, message.moving, message.couch_deg), refusal]
+    return [refusal]
 
 
 def _clock_words(age_ns: int) -> str:

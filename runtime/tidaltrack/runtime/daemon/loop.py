@@ -26,6 +26,10 @@ TICK_S = 0.04  # without a decision for this long, the tracker is asked for one
 RENEW_S = 0.05  # or sooner, once the last decision has only this long to live
 STATUS_S = 0.5
 READ_FOR_S = 0.02  # at a stretch, so that a flood cannot starve the decisions
+IN_USE = (
+    "The daemon is in a live session, which a replay would end. Replay to a `tidaltrack serve` on another --address, "
+    "or, if that session is over, begin a new one with `tidaltrack load BUNDLE`."
+)
 
 log = logging.getLogger(__name__)
 _commands = m.Decoder[m.Load | m.Command](m.Load | m.Command)
@@ -71,16 +75,14 @@ class Loop:
         socket, until_s = self._sockets.input, time.monotonic() + READ_FOR_S
         with suppress(zmq.Again):
             while time.monotonic() < until_s:
-                part = socket.recv(zmq.NOBLOCK, copy=False)
-                if part.more:
-                    while socket.recv(copy=False).more:
-                        pass
-                    self._health.refuse("malformed", "A message had several parts. Send each as one.")
-                    continue
+                parts = [part.buffer for part in socket.recv_multipart(zmq.NOBLOCK, copy=False)]
                 now_ns = time.time_ns()
-                for event in admit(part.buffer, now_ns, self._session, self._health):
+                for event in admit(parts, now_ns, self._session, self._health):
                     assert self._session
                     self._session.inbox.add(event, now_ns)
+        if self._session and self._session.wanted_live:
+            log.info("A live frame has come, so the replay's session ends.")
+            self._begin_change(self._session.bundle.folder, [], self._session.bundle.id)
 
     def _track(self) -> bool:
         """Says whether more may be ready."""
@@ -154,13 +156,17 @@ class Loop:
             self._begin_change(Path(command.bundle), asker)
         elif command.action == "end":
             self._begin_change(None, asker)
-        elif self._session:
-            self._begin_change(self._session.bundle.folder, asker, self._session.bundle.id)
-        else:
+        elif not self._session:
             self._reply(asker, m.Refusal(reason="No bundle is loaded. Run `tidaltrack load BUNDLE`."))
+        elif command.action == "replay" and self._session.in_use:
+            self._reply(asker, m.Refusal(reason=IN_USE))
+        else:
+            self._begin_change(self._session.bundle.folder, asker, self._session.bundle.id, command.action == "replay")
         return None
 
-    def _begin_change(self, folder: Path | None, asker: list[bytes], bundle_id: str | None = None) -> None:
+    def _begin_change(
+        self, folder: Path | None, asker: list[bytes], bundle_id: str | None = None, replay: bool = False
+    ) -> None:
         """The old session ends first, so a load that fails never leaves the last patient in place."""
         old, counters = self._session, self._health.counters
         self._session, self._health = None, Health()
@@ -169,7 +175,7 @@ class Loop:
         def change() -> Session | None:
             if old:
                 old.close(counters)
-            return Session(folder, self._settings, bundle_id) if folder else None
+            return Session(folder, self._settings, bundle_id, replay) if folder else None
 
         self._change = asker, self._worker.submit(change)
 

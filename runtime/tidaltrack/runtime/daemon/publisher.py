@@ -2,8 +2,10 @@
 
 import time
 
+from msgspec.structs import replace
+
 from tidaltrack.protocol import messages as m
-from tidaltrack.protocol.decision import Decision
+from tidaltrack.protocol.decision import Decision, Hold
 from tidaltrack.runtime.daemon.health import Health
 from tidaltrack.runtime.daemon.session import Session
 from tidaltrack.runtime.daemon.sockets import Sockets
@@ -20,6 +22,8 @@ class Publisher:
 
     def decision(self, decision: Decision, session: Session | None) -> m.Published:
         self._sequence += 1
+        if session and session.loaded.replay:
+            decision = replace(decision, gate=False, reasons=(Hold.REPLAY, *decision.reasons))
         published = m.Published(
             sequence=self._sequence,
             session=session.loaded.session if session else None,

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 class Session:
     """Opening and closing one are slow, so the loop leaves both to another thread."""
 
-    def __init__(self, folder: Path, settings: Settings, bundle_id: str | None = None) -> None:
+    def __init__(self, folder: Path, settings: Settings, bundle_id: str | None = None, replay: bool = False) -> None:
         self.bundle, self.settings = open_bundle(folder), settings
         if bundle_id not in (None, self.bundle.id):
             raise InputError(f"{folder} has changed since it was loaded. Load it again with `tidaltrack load`.")
@@ -35,12 +35,15 @@ class Session:
         self._tracker = open_tracker(self.bundle, settings)
         self._unrecorded: list[Item] = []
         self.inbox = Inbox(set(tracking.views))
+        self.in_use = False  # whether live input has come
+        self.wanted_live = False  # whether a live frame has come to a replay
         opening = Opening(
             tidaltrack=version("tidaltrack"),
             session=f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{secrets.token_hex(3)}",
             bundle=self.bundle.id,
             tracking=tracking,
             settings=settings,
+            replay=replay,
         )
         self.loaded = opening.loaded()
         log.info("Session %s began, with bundle %s.", self.loaded.session, self.bundle.id)
@@ -57,6 +60,8 @@ class Session:
         return frame.pixels[self.loaded.views[frame.view].area_at(frame.pose).window]
 
     def handle(self, event: Event) -> list[Decision]:
+        if isinstance(event, Frame):
+            event = replace(event, late_ns=max(0, time.time_ns() - event.time_ns))
         self.record(event)
         return self._tracker.handle(
             replace(event, pixels=self.search_area(event)) if isinstance(event, Frame) else event

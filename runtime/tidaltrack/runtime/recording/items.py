@@ -7,7 +7,7 @@ import numpy as np
 
 from tidaltrack.protocol.manifest import Tracking
 from tidaltrack.protocol.messages import Beam, Counters, Loaded, Published
-from tidaltrack.runtime.events import ClockOff, CouchMoved, Event, Frame, MarkerSample, Tick
+from tidaltrack.runtime.events import ClockOff, CouchMoved, Event, Frame, MarkerSample, Tick, Unusable
 from tidaltrack.runtime.settings import Settings
 
 FORMAT_VERSION = 2
@@ -22,6 +22,7 @@ class Opening(msgspec.Struct, frozen=True, kw_only=True):
     bundle: str
     tracking: Tracking
     settings: Settings
+    replay: bool = False
 
     def loaded(self) -> Loaded:
         return Loaded(
@@ -32,6 +33,9 @@ class Opening(msgspec.Struct, frozen=True, kw_only=True):
             window_mm=self.settings.window.size_mm,
             lead_ms=self.settings.lead_ms,
             views=self.tracking.views,
+            exhale_direction=self.tracking.exhale_direction,
+            planned_breath=self.tracking.planned_breath,
+            replay=self.replay,
         )
 
 
@@ -50,6 +54,7 @@ TOPICS: dict[str, type] = {
     "tick": Tick,
     "couch_moved": CouchMoved,
     "clock_off": ClockOff,
+    "unusable": Unusable,
     "beam": Beam,
     "decision": Published,
     "closing": Closing,
