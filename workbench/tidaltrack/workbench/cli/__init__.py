@@ -2,10 +2,12 @@
 
 import signal
 import sys
+from copy import copy
 from importlib.metadata import version
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup, TyperOption
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.workbench.cli import export, inspect, monitor, motion, qa, report, serve, simulate, track, train, watch
@@ -17,7 +19,27 @@ EXTRAS = {
     **dict.fromkeys(["tensorrt", "pycuda"], "gpu"),
 }
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+class _Commands(TyperGroup):
+    """Of an option that is given twice, typer would keep the last value without a word."""
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        name, command, words = super().resolve_command(ctx, args)
+        assert command is not None
+        singles = [copy(each) for each in command.params if isinstance(each, TyperOption) and not each.multiple]
+        parser = command.make_parser(own := command.context_class(command, ctx, name))
+        for option in singles:
+            option.multiple = True
+            option.add_to_parser(parser, own)
+        given = parser.parse_args(list(words))[0]
+        for option in singles:
+            if len(values := dict.fromkeys(given.get(str(option.name), ()))) > 1:
+                listed = " and as ".join(f'"{value}"' for value in values)
+                raise InputError(f"{option.opts[0]} takes one value, but is given as {listed}. Give it once.")
+        return name, command, words
+
+
+app = typer.Typer(cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(simulate.demo)
 app.command()(inspect.inspect)
 app.command()(train.train)
