@@ -1,9 +1,9 @@
 """How an X-ray view maps the room to pixels. docs/geometry.md defines the coordinates."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import msgspec
 import numpy as np
@@ -13,6 +13,7 @@ Floats = NDArray[np.float64]
 Point = tuple[float, float, float]
 Pixel = tuple[float, float]
 MatrixRow = tuple[float, float, float, float]
+ByAngle = tuple[tuple[float, float, float], ...]  # rows of a gantry angle, and mm at the isocentre along u and v
 
 
 MAX_ANGLE_DEG = 1e6  # some devices send the largest float for "no reading"
@@ -54,6 +55,8 @@ class View(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=True):
     scale: Literal["raw", "log"] = "raw"
     bright: Literal["air", "dense"] = "air"
     on_gantry: bool = False
+    flex_mm: ByAngle = ()  # how far the isocentre falls from where `matrix` has it
+    offset_error_mm: ByAngle = ()  # likewise, from where a frame's pose has it
 
     @classmethod
     def from_matrix(cls, matrix: ArrayLike, shape: tuple[int, int]) -> Self:
@@ -88,7 +91,17 @@ class View(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=True):
             matrix[:, :3] = matrix[:, :3] @ np.array([[cos, 0, -sin], [0, 1, 0], [sin, 0, cos]])
         if pose.isocentre_px is not None:
             matrix[:2] += np.outer(pose.isocentre_px - matrix[:2, 3] / matrix[2, 3], matrix[2])
-        return msgspec.structs.replace(self, matrix=tuple(map(tuple, matrix.tolist())), on_gantry=False)
+        if table := self.flex_mm if pose.isocentre_px is None else self.offset_error_mm:
+            angles_deg, *columns_mm = zip(*table, strict=True)
+            shift_mm = [np.interp(pose.gantry_deg or 0, angles_deg, column, period=360) for column in columns_mm]
+            matrix[:2] += np.outer(shift_mm, matrix[2]) / self.mm_per_px
+        first, second, third = map(tuple, matrix.tolist())
+        return type(self)((first, second, third), self.shape, self.scale, self.bright)
+
+    def with_matrix(self, matrix: ArrayLike, shape: tuple[int, int] | None = None) -> Self:
+        """The same kind of view, with a projection matrix of any scale and sign."""
+        placed = self.from_matrix(matrix, shape or self.shape)
+        return msgspec.structs.replace(self, matrix=placed.matrix, shape=placed.shape)
 
     def shows(self, point_mm: ArrayLike) -> bool:
         u, v = self.pixel_from_room(point_mm).tolist()
@@ -125,6 +138,19 @@ class View(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=True):
     def mm_per_px(self) -> float:
         """The size of a pixel at the isocentre."""
         return float(self.projection[2, 3] * np.linalg.norm(self._ray_from_pixel[:, :2], axis=0).mean())
+
+
+def resized_from_pixel(shape: tuple[int, ...], resized: tuple[int, ...]) -> Floats:
+    """The 3×3 matrix that takes (u, v, 1) to an image of the same field, from edge to edge, with other pixels."""
+    down, across = np.divide(resized, shape)
+    return np.array([[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2], [0, 0, 1]])
+
+
+def turned_from_pixel(shape: tuple[int, int], turn: Callable[[Any], Any]) -> Floats:
+    """The 3×3 matrix that takes (u, v, 1) to where `turn`, which flips or turns an array, puts that pixel."""
+    v, u = map(turn, np.broadcast_arrays(*np.indices(shape, sparse=True)))
+    back = [[each[0, 1] - each[0, 0], each[1, 0] - each[0, 0], each[0, 0]] for each in (u, v)]
+    return np.linalg.inv([*back, [0, 0, 1]]).astype(float)
 
 
 def triangulate(sightings: Iterable[tuple[View, ArrayLike]]) -> tuple[Floats, float]:

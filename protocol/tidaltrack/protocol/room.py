@@ -1,8 +1,9 @@
-"""Read room.toml, and refuse geometry that no room has. docs/geometry.md describes the file."""
+"""Read and write room.toml, and refuse geometry that no room has. docs/geometry.md describes the file."""
 
 import difflib
+import json
 import re
-import tomllib
+from collections.abc import Iterable, Mapping
 from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -12,16 +13,29 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.protocol.geometry import MatrixRow, Point, View
+from tidaltrack.protocol.geometry import ByAngle, MatrixRow, Point, View, resized_from_pixel
 from tidaltrack.protocol.messages import MAX_SIDE_PX
+from tidaltrack.protocol.store import open_bundle
+from tidaltrack.protocol.toml_file import read_toml
 
-MAX_BYTES = 1_000_000
 MAX_VIEWS = 8
 SOURCE_MM = (400, 8000)  # from the isocentre
 MIN_STEREO_DEG = 10  # here, depth is already eight times less certain than a position in one image
-_VECTORS = ("source_mm", "panel_centre_mm", "u_axis", "v_axis", "pixel_mm")
+MAX_FLEX_MM = 5.0  # at the isocentre; an arm sags by 2 mm at most
+MAX_FLEX_GAP_DEG = 90
 
-_Side = Annotated[int, msgspec.Meta(ge=16, le=MAX_SIDE_PX)]
+# The three ways to place a view: the keys that each needs, and those that it may have.
+_VECTORS = ("source_mm", "panel_centre_mm", "u_axis", "v_axis")
+_DISTANCES = ("source_to_isocentre_mm", "source_to_panel_mm", "source_deg")
+_WAYS = {
+    "the matrix": (("matrix",), ()),
+    "the vectors": (_VECTORS, ()),
+    "the distances and angles": (_DISTANCES, ("source_tilt_deg", "panel_offset_mm", "panel_turn_deg", "mirrored")),
+}
+
+_MIN_SIDE_PX = 16
+_Side = Annotated[int, msgspec.Meta(ge=_MIN_SIDE_PX, le=MAX_SIDE_PX)]
+_Angle = Annotated[float, msgspec.Meta(ge=-360, le=360)]
 
 
 class _Table(msgspec.Struct, frozen=True):
@@ -35,17 +49,40 @@ class _Table(msgspec.Struct, frozen=True):
     scale: Literal["raw", "log"] = "raw"
     bright: Literal["air", "dense"] = "air"
     on_gantry: bool = False
+    binning: Annotated[int, msgspec.Meta(ge=1, le=16)] = 1
+    source_to_isocentre_mm: Annotated[float, msgspec.Meta(gt=0)] = 0
+    source_to_panel_mm: float = 0
+    source_deg: _Angle = 0
+    source_tilt_deg: Annotated[float, msgspec.Meta(ge=-80, le=80)] = 0
+    panel_offset_mm: tuple[float, float] = (0, 0)
+    panel_turn_deg: _Angle = 0
+    mirrored: bool = False
+    flex_mm: ByAngle = ()
+    offset_error_mm: ByAngle = ()
 
 
 _FORMS = {
     "shape": f"[rows, columns], whole numbers from 16 to {MAX_SIDE_PX}",
-    **dict.fromkeys(_VECTORS[:4], "[x, y, z], with decimal points and no quotes"),
+    **dict.fromkeys(_VECTORS, "[x, y, z], with decimal points and no quotes"),
     "pixel_mm": "one number from 0.02 to 10, with no quotes: the pitch on the panel in millimetres",
     "matrix": "three rows of four numbers, [[...], [...], [...]]",
     "scale": '"raw" or "log"',
     "bright": '"air" or "dense"',
-    "on_gantry": "true or false, with no quotes",
+    **dict.fromkeys(["on_gantry", "mirrored"], "true or false, with no quotes"),
+    "binning": "one whole number from 1 to 16, such as 2 for 2 × 2",
+    **dict.fromkeys(_DISTANCES[:2], "one number above 0, in millimetres, with no quotes"),
+    **dict.fromkeys(["source_deg", "panel_turn_deg"], "one number from -360 to 360, with no quotes"),
+    "source_tilt_deg": "one number from -80 to 80, with no quotes",
+    "panel_offset_mm": "[sideways, towards the gantry], with decimal points and no quotes",
+    **dict.fromkeys(["flex_mm", "offset_error_mm"], "rows of [gantry angle, mm along u, mm along v]"),
 }
+
+
+def open_room(path: Path) -> dict[str, View]:
+    """Of a room file, or of a bundle."""
+    if path.is_dir():
+        return {name: view.geometry for name, view in open_bundle(path).manifest.tracking.views.items()}
+    return read_room(path)
 
 
 def read_room(path: Path) -> dict[str, View]:
@@ -67,16 +104,20 @@ def read_room(path: Path) -> dict[str, View]:
     return views
 
 
+def room_text(views: Mapping[str, View], remarks: Iterable[str] = ()) -> str:
+    """A room file with these views as matrices, under a comment for each remark."""
+    lines = [f"# {remark}" for remark in remarks]
+    for name, view in views.items():
+        lines += ["", f"[views.{name}]"]
+        lines += [f"{key} = {json.dumps(getattr(view, key))}" for key in ("on_gantry", "shape", "scale", "bright")]
+        for key in ("matrix", "flex_mm", "offset_error_mm"):
+            if rows := getattr(view, key):
+                lines += [f"{key} = [", *(f"    {json.dumps(row)}," for row in rows), "]"]
+    return "\n".join([*lines, ""])
+
+
 def _tables(path: Path) -> dict[str, Any]:
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError("this is over 1 MB, so it is not a room file. docs/geometry.md has examples.")
-    try:
-        # Text pasted from a web page or a PDF has no-break spaces, which look like any other.
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig").replace("\N{NO-BREAK SPACE}", " "))
-    except UnicodeDecodeError:
-        raise InputError("this is not UTF-8 text. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"this is not valid TOML: {error}. docs/geometry.md has examples.") from None
+    document = read_toml(path)
     tables = document.pop("views", {})
     if document:
         raise InputError(f'"{next(iter(document))}" is unknown. Every key belongs under a heading like [views.a].')
@@ -93,11 +134,14 @@ def _named_view(name: str, keys: dict[str, Any]) -> View:
         raise InputError(f'"{name}" cannot name a view. Use up to 24 letters, digits, "_" or "-".')
     try:
         table = _table(keys)
-        view = _from_vectors(table) if table.matrix is None else _from_matrix(table)
+        if table.source_to_isocentre_mm:
+            table = _with_vectors(table)
+        view = _binned(_from_vectors(table) if table.matrix is None else _from_matrix(table), table.binning)
         _check_isocentre_is_seen(view)
+        by_angle = {key: _checked_by_angle(table, key) for key in ("flex_mm", "offset_error_mm") if key in keys}
     except InputError as error:
         raise InputError(f"in [views.{name}], {error}") from None
-    return msgspec.structs.replace(view, scale=table.scale, bright=table.bright, on_gantry=table.on_gantry)
+    return msgspec.structs.replace(view, scale=table.scale, bright=table.bright, on_gantry=table.on_gantry, **by_angle)
 
 
 def _table(keys: dict[str, Any]) -> _Table:
@@ -112,12 +156,56 @@ def _table(keys: dict[str, Any]) -> _Table:
             raise InputError(f"{key} is {value!r}. It must be {_FORMS[key]}.") from None
         if not isinstance(value, str) and not np.all(np.abs(np.array(value, float)) < 1e15):
             raise InputError(f"{key} is {value!r}. Give finite numbers.")
-    needed = ("shape",) if "matrix" in keys else ("shape", *_VECTORS)
+    used = {way: given[0] for way, (must, may) in _WAYS.items() if (given := [k for k in must + may if k in keys])}
+    if len(used) > 1:
+        (way, key), (other_way, other_key), *_ = used.items()
+        raise InputError(f"{key} and {other_key} both give the geometry. Keep {way} or {other_way}.")
+    needed = ["shape", *_WAYS[next(iter(used), "the distances and angles")][0], *["pixel_mm"] * ("matrix" not in keys)]
     if missing := [key for key in needed if key not in keys]:
         raise InputError(f"{missing[0]} is missing. Add it: {_FORMS[missing[0]]}.")
-    if "matrix" in keys and (both := [key for key in _VECTORS[:4] if key in keys]):
-        raise InputError(f"matrix and {both[0]} both give the geometry. Keep the matrix or the vectors.")
     return msgspec.convert(keys, _Table)
+
+
+def _with_vectors(table: _Table) -> _Table:
+    """Unless it is turned or mirrored, the image is as seen from the source, with the gantry's side at the top."""
+    if not 1.02 <= table.source_to_panel_mm / table.source_to_isocentre_mm <= 11:
+        raise InputError(
+            f"source_to_panel_mm is {table.source_to_panel_mm:g} and source_to_isocentre_mm is "
+            f"{table.source_to_isocentre_mm:g}. Give both in millimetres from the source; the panel is the farther."
+        )
+    angle, tilt, turn = np.radians([table.source_deg, table.source_tilt_deg, table.panel_turn_deg])
+    to_source = np.array([np.sin(angle) * np.cos(tilt), np.sin(tilt), np.cos(angle) * np.cos(tilt)])
+    right = np.array([np.cos(angle), 0, -np.sin(angle)])
+    up = np.cross(to_source, right)
+    source = table.source_to_isocentre_mm * to_source
+    centre = source - table.source_to_panel_mm * to_source + np.dot(table.panel_offset_mm, [right, up])
+    u_axis = (np.cos(turn) * right + np.sin(turn) * up) * (-1 if table.mirrored else 1)
+    v_axis = np.sin(turn) * right - np.cos(turn) * up
+    return msgspec.structs.replace(table, **dict(zip(_VECTORS, (source, centre, u_axis, v_axis), strict=True)))
+
+
+def _binned(view: View, binning: int) -> View:
+    shape = view.shape[0] // binning, view.shape[1] // binning
+    if any(side % binning for side in view.shape) or min(shape) < _MIN_SIDE_PX:
+        raise InputError(
+            f"binning is {binning}, which does not divide shape into {_MIN_SIDE_PX} or more whole pixels. "
+            "Give shape as it is before binning."
+        )
+    return view if binning == 1 else view.with_matrix(resized_from_pixel(view.shape, shape) @ view.projection, shape)
+
+
+def _checked_by_angle(table: _Table, key: str) -> ByAngle:
+    rows: ByAngle = getattr(table, key)
+    if not table.on_gantry:
+        raise InputError(f"{key} is for a view with on_gantry = true. Remove it.")
+    if len({angle % 360 for angle, _, _ in rows}) < len({(angle % 360, u, v) for angle, u, v in rows}):
+        raise InputError(f"{key} has two different rows for one angle. Keep one.")
+    angles_deg = sorted(angle % 360 for angle, _, _ in rows)
+    if not rows or np.diff([*angles_deg, angles_deg[0] + 360]).max() > MAX_FLEX_GAP_DEG:
+        raise InputError(f"{key} leaves out part of the turn. Give a row at least every {MAX_FLEX_GAP_DEG}°.")
+    if (most_mm := max(np.hypot(u, v) for _, u, v in rows)) > MAX_FLEX_MM:
+        raise InputError(f"{key} reaches {most_mm:.1f}, over {MAX_FLEX_MM:g}. Give millimetres at the isocentre.")
+    return rows
 
 
 def _from_vectors(table: _Table) -> View:

@@ -8,9 +8,7 @@ import numpy as np
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats, Point, View, triangulate
-from tidaltrack.protocol.room import read_room
-from tidaltrack.protocol.store import open_bundle
-from tidaltrack.runtime.imaging.pose import MAX_FLEX_MM
+from tidaltrack.protocol.room import MAX_FLEX_MM, open_room
 from tidaltrack.workbench.files.arm import UNDECLARED, Declared
 from tidaltrack.workbench.files.options import named_path
 from tidaltrack.workbench.files.poses import geometry_files
@@ -56,10 +54,7 @@ def daily_check(
     declared: Declared = UNDECLARED,
 ) -> tuple[list[Result], list[str]]:
     """The results, and what they leave unchecked. `geometry` is a room file or a bundle, and `images` are VIEW=FILE."""
-    if geometry.is_dir():
-        room = {name: view.geometry for name, view in open_bundle(geometry).manifest.tracking.views.items()}
-    else:
-        room = read_room(geometry)
+    room = open_room(geometry)
     turning = any(view.on_gantry for view in room.values())
     if given_deg is not None and not turning:
         raise InputError("Gantry angles are for a view with on_gantry = true. Leave them out.")
