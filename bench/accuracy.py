@@ -60,7 +60,7 @@ def tracked(case: Path, work: Path, recipe: str) -> Path:
             tidaltrack(
                 "train-motion", model, "--markers", rehearsal / "markers.csv", "--positions", rehearsal / "target.csv"
             )
-        tidaltrack("export", model, "--out", bundle)
+        tidaltrack("export", model, "--out", bundle, "--allow-untrackable")
     if not track.exists():
         frames = [f"--frames={view}={case / view}.tif" for view in read_room(case / "room.toml")]
         session = [*frames, "--frame-times", case / "frame_times.csv", "--markers", case / "markers.csv"]

@@ -2,10 +2,12 @@ import shutil
 
 import msgspec
 import numpy as np
+import onnx
 import pytest
 from typer.testing import CliRunner
 
 from tests import fake_gpu
+from tests.spot import GANTRY_ROOM, GOOD
 from tidaltrack.export.bundle import Build, export_bundle
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.manifest import HELD_OUT_IMAGES, HELD_OUT_PIXELS, MOTION, view_folder
@@ -14,6 +16,7 @@ from tidaltrack.protocol.verdict import Verdict
 from tidaltrack.workbench.cli import app
 
 # In the spot model a pixel is 0.4 mm at the isocentre. The first 20 of its 24 held-out images have a spot.
+WEAK = Verdict(False, 0.7, 0.6, 1.5, 0.0)
 
 
 def rewrite(model, name, change, views="b"):
@@ -108,7 +111,7 @@ def test_a_blind_view_is_named_and_a_wholly_blind_model_is_refused(model, tmp_pa
         export_bundle(model, tmp_path / "none", Build())
 
 
-def test_the_defaults_are_printed_and_a_view_that_is_not_trackable_is_warned_of(model, tmp_path):
+def test_the_defaults_are_printed_and_a_model_that_cannot_gate_must_be_asked_for(model, tmp_path):
     result = run("export", model, "--out", tmp_path / "good")
     assert "in fp32 for the cpu backend" in result.stdout
     assert not result.stderr
@@ -116,9 +119,40 @@ def test_the_defaults_are_printed_and_a_view_that_is_not_trackable_is_warned_of(
     views = manifest.tracking.views
     views["b"] = msgspec.structs.replace(views["b"], verdict=Verdict(False, 0.41, 1.2, 3.0, 0.07))
     seal(model, manifest)
-    warnings = run("export", model, "--out", tmp_path / "poor").stderr
+    assert "view b gives wrong positions" in str(run("export", model, "--out", tmp_path / "poor").exception)
+    assert not (tmp_path / "poor").exists()
+    warnings = run("export", model, "--out", tmp_path / "poor", "--allow-untrackable").stderr
     assert "view b NOT TRACKABLE: it is within 1 mm in 41%" in warnings
     assert "do not gate a beam" in warnings
+
+
+@pytest.mark.parametrize(
+    ("fixed", "gantry", "reason"),
+    [
+        ([GOOD, GOOD, WEAK], [], ""),
+        ([WEAK], [GOOD], ""),
+        ([GOOD, WEAK], [], "did not find view 1 trackable"),
+        ([GOOD], [WEAK], "did not find view 1 trackable"),
+        ([GOOD, GOOD, Verdict(False, 0.9, 0.3, 0.8, 0.5)], [], "view 2 gives wrong positions"),
+    ],
+)
+def test_gating_takes_depth_and_no_misleading_view(clean_model, fixed, gantry, reason):
+    tracking, replace = open_model(clean_model).tracking, msgspec.structs.replace
+    views = [replace(tracking.views["a"], verdict=verdict) for verdict in fixed]
+    views += [replace(tracking.views["a"], verdict=verdict, geometry=GANTRY_ROOM["kv"]) for verdict in gantry]
+    found = replace(tracking, views={str(number): view for number, view in enumerate(views)}).why_it_cannot_gate
+    assert (bool(found), found.endswith(reason)) == (bool(reason), True)
+
+
+@pytest.mark.parametrize("place", ["views/b/segmenter.onnx", "motion/tcn.onnx"])
+def test_a_graph_that_is_not_valid_is_refused(model, tmp_path, place):
+    manifest, graph = open_model(model), onnx.load(model / "views/b/segmenter.onnx")
+    graph.graph.node.reverse()
+    (model / place).parent.mkdir(exist_ok=True)
+    onnx.save(graph, model / place)
+    seal(model, manifest)
+    with pytest.raises(InputError, match=r"onnx is not valid ONNX: .*sorted"):
+        export_bundle(model, tmp_path / "bundle", Build())
 
 
 def test_nothing_but_a_bundle_is_replaced(model, tmp_path):

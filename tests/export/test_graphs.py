@@ -9,6 +9,7 @@ import torch
 from tests import fake_gpu
 from tidaltrack.export.equalise import equalise
 from tidaltrack.export.precision import convert
+from tidaltrack.export.turning import turned_graph
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.runtime.backends.cpu import cpu_session, segment
 from tidaltrack.trainer.motion.examples import Examples
@@ -47,12 +48,30 @@ def build_plan():
 )
 def test_the_weights_have_the_precision_and_the_scores_stay_close(graph, precision, stored, kept, limit, backend):
     converted = convert(graph, precision, backend, IMAGES)
+    onnx.checker.check_model(converted, full_check=True)
     constants = onnx.load_from_string(converted).graph.initializer
     weights = [each for each in constants if len(each.dims) == 4 and each.dims[0] > 1]  # not the map of places
     assert sum(each.data_type == stored for each in weights) == len(weights) - kept > 0
     before, after = (segment(cpu_session(each), IMAGES[0]) for each in (graph, converted))
     assert after.dtype == np.float32
     assert 0 < (after - before).std() / before.std() < limit
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
+def test_a_turned_graph_gives_turned_scores_and_still_reads_the_angle(graph, precision):
+    converted = convert(graph, precision, "cpu", IMAGES)
+    turned = turned_graph(converted, "turned by 90° anticlockwise")
+    onnx.checker.check_model(turned, full_check=True)
+    image = IMAGES[0].copy()
+    today = np.rot90(image).copy()
+    image[0, 0] = today[0, 0] = 2.0  # the angle is in the first cell, whichever way the image is
+    today[-1, 0] = image[0, -1]
+    before, after = segment(cpu_session(converted), image), segment(cpu_session(turned), today)
+    np.testing.assert_allclose(after, np.rot90(before, axes=(1, 2)), atol=1e-5)
+
+
+def test_tensorrt_rtx_builds_a_turned_graph(graph, build_plan):
+    assert len(build_plan(turned_graph(graph.read_bytes(), "transposed"))) > 50_000
 
 
 def test_equalising_changes_the_weights_and_not_the_scores(graph):

@@ -1,14 +1,21 @@
 """Write a BUNDLE from a MODEL, and keep it only if it still tracks."""
 
+import shlex
 import shutil
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+import onnx
+
 from tidaltrack.export.check import Agreement, compare, faults_by_view, load_images
 from tidaltrack.export.precision import convert
+from tidaltrack.export.refit import Refit, refit
+from tidaltrack.export.turning import turned_graph
 from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.geometry import Point, View
 from tidaltrack.protocol.manifest import (
     ANATOMY,
     CALIBRATION_IMAGES,
@@ -31,6 +38,7 @@ from tidaltrack.protocol.store import (
     seal,
 )
 from tidaltrack.runtime.backends import MODEL_PATH, assign_gpus, open_backend
+from tidaltrack.runtime.forecast.rehearsal import read_rehearsal, write_rehearsal
 
 _CURES = {
     "int8": "Export with --precision fp32 or fp16.",
@@ -44,6 +52,9 @@ class Build:
     precision: Precision = "fp32"
     backend: BackendName = "cpu"
     gpus: Mapping[str, int] = field(default_factory=dict)  # by view; the default is 0
+    room: Mapping[str, View] | None = None  # in place of the one that was trained for
+    isocentre_mm: Point | None = None  # likewise, in DICOM patient coordinates
+    allow_untrackable: bool = False
 
 
 def export_bundle(
@@ -51,10 +62,17 @@ def export_bundle(
 ) -> tuple[Bundle, dict[str, Agreement]]:
     manifest = open_model(model)
     _check_target(out, replace)
+    if (reason := manifest.tracking.why_it_cannot_gate) and not build.allow_untrackable:
+        raise InputError(
+            f"{model} cannot gate a beam: {reason}. No bundle was written. Look at its contact sheets, then train for "
+            "longer or choose other imaging angles. To study it all the same, add --allow-untrackable."
+        )
+    fitted = refit(manifest, build.room, build.isocentre_mm)
+    _keep_refit(out, fitted)
     with whole_folder(out, replace=replace) as draft:
         # The check runs the sealed files through the daemon's own backend, so what is checked is what is served.
-        with closing(open_backend(write_bundle(model, manifest, draft, build), build.gpus)) as backend:
-            agreements = compare(model, manifest.tracking, backend)
+        with closing(open_backend(write_bundle(model, manifest, draft, build, fitted), build.gpus)) as backend:
+            agreements = compare(model, manifest.tracking, backend, fitted.turns)
         if faults := faults_by_view(agreements):
             raise InputError(
                 f"The {build.precision} export does not track like the trained model: {'; '.join(faults)}. "
@@ -68,15 +86,16 @@ def export_bundle(
     return open_bundle(out), agreements
 
 
-def write_bundle(model: Path, manifest: ModelManifest, folder: Path, build: Build) -> Bundle:
+def write_bundle(model: Path, manifest: ModelManifest, folder: Path, build: Build, fitted: Refit) -> Bundle:
     """Fill an empty folder and seal it, unchecked."""
-    tracking, engines = manifest.tracking, {}
+    tracking, engines = fitted.tracking, {}
     for view, gpu in assign_gpus(build.backend, tracking.views, build.gpus).items():
         source, target = view_folder(model, view), view_folder(folder, view)
         target.mkdir(parents=True)
-        shutil.copyfile(source / ANATOMY, target / ANATOMY)
+        np.save(target / ANATOMY, fitted.anatomy(view, np.load(source / ANATOMY)))
         graph = convert(source / SEGMENTER, build.precision, build.backend, load_images(source / CALIBRATION_IMAGES))
-        (target / SEGMENTER).write_bytes(graph)
+        (target / SEGMENTER).write_bytes(turned_graph(graph, fitted.turns.get(view, "")))
+        _check_graphs(target, _CURES[build.precision])
         if build.backend == "tensorrt":
             from tidaltrack.export.engines import write_engine
 
@@ -85,9 +104,41 @@ def write_bundle(model: Path, manifest: ModelManifest, folder: Path, build: Buil
         (folder / MODEL_PATH).write_bytes(bytes(model.resolve()))
     refuse_foreign_motion(model, manifest)
     if (model / MOTION).is_dir():
-        shutil.copytree(model / MOTION, folder / MOTION)
-    seal(folder, BundleManifest(tracking=tracking, backend=build.backend, precision=build.precision, engines=engines))
+        if any(fitted.shift_mm):
+            write_rehearsal(folder / MOTION, fitted.rehearsal(read_rehearsal(model / MOTION)))
+        else:
+            shutil.copytree(model / MOTION, folder / MOTION)
+        _check_graphs(folder / MOTION, "Run `tidaltrack train-motion` again.")
+    seal(
+        folder,
+        BundleManifest(
+            tracking=tracking, backend=build.backend, precision=build.precision, engines=engines, refitted=fitted.given
+        ),
+    )
     return open_bundle(folder)
+
+
+def _check_graphs(folder: Path, cure: str) -> None:
+    for graph in folder.glob("*.onnx"):
+        try:
+            onnx.checker.check_model(graph.read_bytes(), full_check=True)
+        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+            name, cause = f"{folder.name}/{graph.name}", " ".join(str(error).split())
+            raise InputError(f"{name} is not valid ONNX: {cause} No bundle was written. {cure}") from error
+
+
+def _keep_refit(out: Path, fitted: Refit) -> None:
+    """A forgotten option would quietly bring back the room or the isocentre of the training."""
+    old = None
+    with suppress(InputError):
+        old = open_bundle(out).manifest
+    if old and (forgotten := [each for each in old.refitted if each not in fitted.given]):
+        values = {"room": out, "isocentre": ",".join(map(str, old.tracking.identity.isocentre_mm or ()))}
+        options = shlex.join(f"--{each}={values[each]}" for each in forgotten)
+        raise InputError(
+            f"{out} was fitted to another {' and '.join(forgotten)} than it was trained for, and replacing it would "
+            f"undo that. To keep the fit, add {options}. To drop it, remove the bundle first."
+        )
 
 
 def _check_target(out: Path, replace: bool) -> None:

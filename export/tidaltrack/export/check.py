@@ -1,11 +1,13 @@
 """Does an exported segmenter still find what the trained one found, on images that neither has seen?"""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from tidaltrack.export.turning import run_as_trained
 from tidaltrack.protocol.geometry import Floats
 from tidaltrack.protocol.manifest import HELD_OUT_IMAGES, HELD_OUT_PIXELS, Tracking, view_folder
 from tidaltrack.runtime.backends import Backend, Image
@@ -62,21 +64,21 @@ def load_images(path: Path) -> Image:
     return images
 
 
-def compare(model: Path, tracking: Tracking, backend: Backend) -> dict[str, Agreement]:
-    """Run the backend on the MODEL's held-out images, by view."""
-    return {view: _compare_view(model, tracking, view, backend) for view in tracking.views}
+def compare(model: Path, tracking: Tracking, backend: Backend, turns: Mapping[str, str]) -> dict[str, Agreement]:
+    """Run the backend on the MODEL's held-out images, by view, each turned as its imager now sends them."""
+    return {view: _compare_view(model, tracking, view, backend, turns.get(view, "")) for view in tracking.views}
 
 
 def faults_by_view(agreements: dict[str, Agreement]) -> list[str]:
     return [f"in view {view}, {fault}" for view, agreement in agreements.items() for fault in agreement.faults]
 
 
-def _compare_view(model: Path, tracking: Tracking, view: str, backend: Backend) -> Agreement:
+def _compare_view(model: Path, tracking: Tracking, view: str, backend: Backend, turn: str) -> Agreement:
     folder, trained = view_folder(model, view), tracking.views[view]
     images, expected_px = load_images(folder / HELD_OUT_IMAGES), np.load(folder / HELD_OUT_PIXELS)
     shifts_mm, changed, invented = [], 0, 0
     for image, pixel in zip(images, expected_px, strict=True):
-        reading = read_scores(backend.run({view: image})[view], tracking.recipe)
+        reading = read_scores(run_as_trained(backend, view, image, turn), tracking.recipe)
         was_found = bool(np.isfinite(pixel).all())
         if was_found and reading.cell is not None:
             shift_px = np.linalg.norm(trained.area.pixel_from_cell(reading.cell) - pixel)

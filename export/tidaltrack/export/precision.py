@@ -6,6 +6,7 @@ from pathlib import Path
 
 import onnx
 from onnxruntime import quantization
+from onnxruntime.quantization.onnx_model import ONNXModel
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from tidaltrack.export.equalise import equalise
@@ -19,6 +20,7 @@ def convert(graph: Path, precision: Precision, backend: BackendName, calibration
     try:
         if precision == "fp16":
             model = convert_float_to_float16(model, keep_io_types=True)
+            ONNXModel(model).topological_sort()  # the converter puts its casts last
         elif precision == "int8":
             model = _quantise(model, backend, calibration)
     finally:

@@ -11,6 +11,7 @@ import numpy as np
 
 from tidaltrack.export.bundle import Build, write_bundle
 from tidaltrack.export.check import Agreement, compare, faults_by_view, load_images
+from tidaltrack.export.refit import Refit
 from tidaltrack.protocol.manifest import HELD_OUT_IMAGES, EngineBuild, view_folder
 from tidaltrack.protocol.store import open_model
 from tidaltrack.runtime.backends import Backend, Image, open_backend
@@ -32,9 +33,9 @@ def run_trial(model: Path, build: Build) -> Trial:
     tracking = manifest.tracking
     images = {view: load_images(view_folder(model, view) / HELD_OUT_IMAGES) for view in tracking.views}
     with tempfile.TemporaryDirectory() as scratch:
-        bundle = write_bundle(model, manifest, Path(scratch), build)
+        bundle = write_bundle(model, manifest, Path(scratch), build, Refit(tracking))
         with closing(open_backend(bundle, build.gpus)) as backend:
-            agreements = compare(model, tracking, backend)
+            agreements = compare(model, tracking, backend, {})
             times_ms, repeatable = _run_together(backend, images)
     faults = faults_by_view(agreements)
     if not any(agreement.shifts_mm.size for agreement in agreements.values()):

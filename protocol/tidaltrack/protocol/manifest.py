@@ -18,6 +18,7 @@ Recipe = Literal["default", "paper"]
 Precision = Literal["int8", "fp16", "fp32"]
 Breath = Literal["exhalation", "inhalation", "breath-hold"]
 BackendName = Literal["cpu", "tensorrt"]
+Refitted = Literal["room", "isocentre"]
 
 # In each view's folder.
 SEGMENTER = "segmenter.onnx"  # input "image" [1, 1, rows, columns], output "scores" [1, channels, rows, columns]
@@ -51,20 +52,31 @@ class SearchArea(Record, frozen=True):
 
     left_px: int
     top_px: int
-    binning: int
+    binning: int | float  # a fraction only after `export --room`; the area is still a whole number of pixels
     shape: tuple[int, int]  # rows and columns of cells
+
+    @property
+    def size_px(self) -> tuple[int, int]:
+        """Across, then down."""
+        return round(self.shape[1] * self.binning), round(self.shape[0] * self.binning)
+
+    @property
+    def centre_px(self) -> Floats:
+        return self.pixel_from_cell((np.array(self.shape[::-1]) - 1) / 2)
 
     @property
     def window(self) -> tuple[slice, slice]:
         """`frame[area.window]` is all that the tracker needs of a frame."""
-        rows, columns = (cells * self.binning for cells in self.shape)
+        columns, rows = self.size_px
         return slice(self.top_px, self.top_px + rows), slice(self.left_px, self.left_px + columns)
 
     def centred_on(self, point_mm: ArrayLike, view: View) -> "SearchArea":
         """As nearly as the panel's edges allow."""
-        size_px = np.array(self.shape[::-1]) * self.binning
-        corner_px = np.round(view.pixel_from_room(point_mm) - size_px / 2)
-        left, top = np.clip(corner_px, 0, view.shape[::-1] - size_px).astype(int).tolist()
+        return self.moved_to(view.pixel_from_room(point_mm) - np.array(self.size_px) / 2, view)
+
+    def moved_to(self, corner_px: Floats, view: View) -> "SearchArea":
+        """As nearly as the panel's edges allow."""
+        left, top = np.clip(corner_px.round(), 0, np.subtract(view.shape[::-1], self.size_px)).astype(int).tolist()
         return SearchArea(left, top, self.binning, self.shape)
 
     def pixel_from_cell(self, cell: ArrayLike) -> Floats:
@@ -113,6 +125,17 @@ class Tracking(Record, frozen=True):
     path_mm: tuple[Point, ...] = ()  # the target's centroid on each phase of the CT where it was found, in their order
     planned_breath: Breath = "exhalation"  # the part of the breath in which the target lies at `planned_mm`
 
+    @property
+    def why_it_cannot_gate(self) -> str:
+        """By training's verdicts. Empty if it can."""
+        if misleading := [name for name, view in self.views.items() if view.verdict.misleading]:
+            return f"view {' and '.join(misleading)} gives wrong positions"
+        trackable = [view for view in self.views.values() if view.verdict.trackable]
+        if len(trackable) >= 2 or any(view.geometry.on_gantry for view in trackable):
+            return ""
+        others = " or ".join(name for name, view in self.views.items() if not view.verdict.trackable)
+        return f"it takes two trackable views or one on the gantry, and training did not find view {others} trackable"
+
 
 class EngineBuild(Record, frozen=True):
     """What one TensorRT engine is tied to."""
@@ -135,4 +158,5 @@ class BundleManifest(Record, frozen=True, kw_only=True, tag_field="format", tag=
     backend: BackendName
     precision: Precision
     engines: dict[str, EngineBuild] = field(default_factory=dict)  # by view
+    refitted: tuple[Refitted, ...] = ()  # what was given to `export` in place of the MODEL's own
     sha256: dict[str, str] = field(default_factory=dict)

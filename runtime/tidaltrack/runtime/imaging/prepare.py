@@ -19,12 +19,12 @@ PAPER_BLUR_CELLS = 1.0
 Images = TypeVar("Images", bound=Any)  # numpy or torch, [..., rows, columns]
 
 
-def cells_from_pixels(pixels: Pixels, binning: int) -> Image:
+def cells_from_pixels(pixels: Pixels, binning: float) -> Image:
     """Mend dead and hot pixels, then average each square of pixels into a cell."""
     mended = np.array(pixels, np.uint16, order="C")
     median = np.asarray(cv2.medianBlur(mended, 3), np.uint16)
     cv2.copyTo(median, cv2.compare(cv2.absdiff(mended, median), median >> 1, cv2.CMP_GT), mended)
-    size = (pixels.shape[1] // binning, pixels.shape[0] // binning)
+    size = (round(pixels.shape[1] / binning), round(pixels.shape[0] / binning))
     return np.asarray(cv2.resize(mended.astype(np.float32), size, interpolation=cv2.INTER_AREA), np.float32)
 
 

@@ -7,6 +7,9 @@ import typer
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.manifest import MOTION, BackendName, EngineBuild, Precision
+from tidaltrack.protocol.room import open_room
+from tidaltrack.protocol.store import open_model
+from tidaltrack.workbench.files.options import typed_point
 
 if TYPE_CHECKING:
     from tidaltrack.export.check import Agreement
@@ -25,16 +28,31 @@ def export(
     backend: Backend = "cpu",
     gpus: Gpus = None,
     replace: Annotated[bool, typer.Option("--replace", help="Replace an earlier bundle at --out.")] = False,
+    room: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Fit to this room.toml, or to a BUNDLE's room, with no training."),
+    ] = None,
+    isocentre: Annotated[
+        str | None, typer.Option(metavar="X,Y,Z", help="Fit to this isocentre on the same CT, in DICOM patient mm.")
+    ] = None,
+    allow_untrackable: Annotated[
+        bool, typer.Option("--allow-untrackable", help="Export a model that cannot gate a beam, to study it.")
+    ] = False,
 ) -> None:
     """Make the bundle that serve and track run, and check that it finds what the trained model found."""
     from tidaltrack.export.bundle import Build, export_bundle
     from tidaltrack.export.cautions import cautions
+    from tidaltrack.export.refit import refit
 
-    build = Build(precision, backend, _parse_gpus(gpus))
+    isocentre_mm = None if isocentre is None else typed_point("--isocentre", isocentre)
+    views = open_room(room) if room else None
+    build = Build(precision, backend, _parse_gpus(gpus), views, isocentre_mm, allow_untrackable)
     print(f"Exporting in {precision} for the {backend} backend.", flush=True)
     if (precision, backend) == ("fp16", "cpu"):
         print("A CPU computes fp16 graphs in fp32: this rounds the weights, and is no faster.")
     bundle, agreements = export_bundle(model, out, build, replace=replace)
+    if bundle.manifest.refitted:
+        print(*refit(open_model(model), views, isocentre_mm).notes, sep="\n")
     _print_views(agreements, bundle.manifest.engines)
     if (out / MOTION).is_dir():
         print("The motion model is included. It runs on the CPU in fp32.")

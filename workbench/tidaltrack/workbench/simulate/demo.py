@@ -11,6 +11,7 @@ from pathlib import Path
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.output import whole_folder
 from tidaltrack.protocol.room import read_room
+from tidaltrack.protocol.store import open_model
 from tidaltrack.trainer.planning.write import write_planning_set
 from tidaltrack.trainer.segmenter.settings import Training
 from tidaltrack.workbench.evaluate.accuracy import Accuracy, accuracy, share
@@ -107,4 +108,6 @@ def _train(shell: _Shell, training: Training) -> None:
 
 
 def _export(shell: _Shell) -> None:
-    shell.run("Make the bundle for the treatment room", "export", "model", "--out", BUNDLE)
+    # A slow computer may not finish learning in the demo's few minutes.
+    options = ["--allow-untrackable"] if open_model(shell.folder / "model").tracking.why_it_cannot_gate else []
+    shell.run("Make the bundle for the treatment room", "export", "model", "--out", BUNDLE, *options)
