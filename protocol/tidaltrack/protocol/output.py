@@ -1,5 +1,6 @@
-"""Write a file or a folder whole, or not at all."""
+"""Write a file or a folder whole, or not at all, and never in place of something else."""
 
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,11 +8,20 @@ from pathlib import Path
 
 from tidaltrack.protocol.errors import InputError
 
+PRIVATE = 0o640  # at most, for what names a patient: the owner and the group
+_CURE = "Choose another name, or remove it first."
+_KIND_BYTES = 8192
+# All that may be replaced, as its first bytes show. Pages are told apart by the first words of their titles.
+_KINDS = {
+    "a track": rb"\A\W*time_s\b.*\bpredicted_x_mm\b.*\bgate\W+reasons\b",
+    'a page titled "{}"': rb"(?is)\A\s*<!doctype html>.*?<title>([a-z]+(?:[ -][a-z]+)*)",
+}
+
 
 def refuse_existing(path: Path) -> None:
     """An empty folder may be filled; anything else that is there would be lost."""
     if path.exists() and (path.is_file() or any(path.iterdir())):
-        raise InputError(f"{path} already exists. Choose another name, or remove it first.")
+        raise InputError(f"{path} already exists. {_CURE}")
 
 
 @contextmanager
@@ -24,13 +34,38 @@ def _beside(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def whole_file(path: Path) -> Iterator[Path]:
-    """Yield a path to write to. It becomes `path` if the block ends without an error."""
+    """Yield a path to write to. It becomes `path` if the block ends without an error, and other users cannot read it.
+
+    A file that is there is replaced only if it is empty, or of the same one of `_KINDS` as the new file.
+    """
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is a {'folder' if path.is_dir() else 'device or a pipe'}. Name a file to write.")
     target = path.resolve()  # a rename would replace a link, and not the file that it names
+    _replaceable_kind(path)  # most slips can be refused before the work begins
     with _beside(target) as scratch:
-        yield scratch / path.name
-        (scratch / path.name).replace(target)
+        yield (draft := scratch / path.name)
+        if (kind := _replaceable_kind(path)) and kind != _kind(draft):
+            raise InputError(f"{path} is {kind}, and this command writes another kind of file. {_CURE}")
+        draft.chmod(draft.stat().st_mode & PRIVATE & (target.stat().st_mode if target.exists() else PRIVATE))
+        draft.replace(target)
+
+
+def _replaceable_kind(path: Path) -> str | None:
+    """None if nothing would be lost."""
+    if not (path.exists() and path.stat().st_size):
+        return None
+    if kind := _kind(path):
+        return kind
+    raise InputError(f"{path} already exists, and is another kind of file than this command writes. {_CURE}")
+
+
+def _kind(path: Path) -> str | None:
+    with path.open("rb") as file:
+        start = file.read(_KIND_BYTES)
+    for words, pattern in _KINDS.items():
+        if found := re.search(pattern, start):
+            return words.format(*map(bytes.decode, found.groups()))
+    return None
 
 
 @contextmanager
