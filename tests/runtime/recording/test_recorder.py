@@ -1,4 +1,7 @@
+import json
+import os
 import resource
+import shutil
 import threading
 import time
 
@@ -50,7 +53,7 @@ def session(bundle, tmp_path_factory):
     (folder / "settings.toml").write_text("lead_ms = 250\n[window]\nhalf_widths_mm = [2, 4, 3]")
     with running_daemon(bundle.folder, folder / "settings.toml", folder) as daemon, connected(daemon) as (sender, feed):
         until(lambda: heard.append(breathe(sender, feed)) or heard[-1].decision.predicted_mm, pause_s=0.05)
-        sender.send_beam(True, 77)
+        sender.send_beam(True, time.time_ns())
         sender.send_markers({"chest": np.nan}, time.time_ns())
         sender.send_markers({"chest": 0}, 0)
         sender.send_couch_moved(time.time_ns())
@@ -63,7 +66,7 @@ def test_it_holds_the_settings_the_decisions_the_beam_and_only_the_search_areas(
     assert recording.opening.settings.window == Window(half_widths_mm=(2, 4, 3))
     recorded = {published.sequence: published for published in recording.decisions()}
     assert [recorded[published.sequence] for published in heard] == heard
-    assert [(beam.time_ns, beam.on) for beam in recording.beam()] == [(77, True)]
+    assert [beam.on for beam in recording.beam()] == [True]
     assert {frame.pixels.shape for frame in recording.items(["frame"])} == {(160, 160)}
 
 
@@ -101,6 +104,7 @@ def test_whole_frames_reach_the_disk_unasked_and_survive_a_kill(bundle, tmp_path
     result = rerun(bundle, recording, tmp_path)
     assert (result.different, result.complete) == (0, False)
     assert result.recorded > 5
+    assert "no ending" in read_recording(recording.path).loss()
 
 
 def test_a_full_disk_stops_the_recording_leaves_it_readable_and_shows_in_every_decision(bundle, tmp_path):
@@ -128,13 +132,65 @@ def opening(bundle):
 
 def test_a_disk_that_hangs_stops_the_recording_without_blocking_or_hoarding(opening, tmp_path, monkeypatch):
     disk_answers = threading.Event()
-    monkeypatch.setattr(GrowingFile, "append", lambda *_: disk_answers.wait())
     recorder = Recorder(tmp_path / "s.mcap", opening)
+    monkeypatch.setattr(GrowingFile, "append", lambda *_: disk_answers.wait())
     for _ in range(150):
         recorder.add(Frame(1, "a", np.zeros((1024, 512), np.uint16)))
     disk_answers.set()
     recorder.close()
     assert "cannot keep up" in recorder.failure
+
+
+@pytest.mark.parametrize(
+    "mishap",
+    [
+        lambda path: shutil.rmtree(path.parent),
+        lambda path: path.parent.rename(path.parent.with_name("trash")),
+        lambda path: path.write_bytes(b""),
+    ],
+    ids=["deleted", "moved", "emptied"],
+)
+def test_a_recording_that_is_taken_away_fails_by_itself(opening, tmp_path, mishap):
+    recorder = Recorder(path := tmp_path / "recordings/s.mcap", opening)
+    mishap(path)
+    until(lambda: recorder.failure)
+    recorder.close()
+    assert "deleted, moved or overwritten" in recorder.failure
+
+
+def test_it_is_synced_while_the_session_runs_by_another_thread(opening, tmp_path, monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda file: synced.append((threading.current_thread(), os.fstat(file).st_size)))
+    recorder = Recorder(path := tmp_path / "s.mcap", opening)
+    until(lambda: synced)
+    recorder.add(Frame(1, "a", np.random.default_rng(0).integers(0, 2**16, (200, 200), np.uint16)))
+    until(lambda: synced[-1][1] == path.stat().st_size > 80_000)
+    recorder.close()
+    assert threading.current_thread() not in {thread for thread, _ in synced}
+
+
+@pytest.mark.parametrize("zeros", [slice(-60_000, None), slice(-60_000, -56_000)], ids=["power cut", "bad block"])
+def test_damage_leaves_all_before_it_and_says_what_is_lost(session, tmp_path, zeros):
+    whole, data = session[0], np.fromfile(session[0].path, np.uint8)
+    data[zeros] = 0
+    data.tofile(tmp_path / "s.mcap")
+    damaged = read_recording(tmp_path / "s.mcap")
+    kept, everything = list(damaged.decisions()), list(whole.decisions())
+    assert len(everything) / 2 < len(kept) < len(everything)
+    assert kept == everything[: len(kept)]
+    assert ("kB are lost: about" in damaged.loss(), whole.loss()) == (True, "")
+
+
+def test_other_tools_find_a_schema_for_each_topic_and_figures_to_plot(session):
+    recording, heard = session
+    with recording.path.open("rb") as file:
+        reader = make_reader(file)
+        summary = reader.get_summary()
+        assert all(json.loads(summary.schemas[channel.schema_id].data) for channel in summary.channels.values())
+        plotted = [json.loads(message.data) for *_, message in reader.iter_messages(["plot/decision"])]
+        assert [json.loads(message.data) for *_, message in reader.iter_messages(["plot/beam"])] == [{"on": 1}]
+    assert len(plotted) == len(list(recording.decisions()))
+    assert dict(zip("xyz", heard[-2].decision.position_mm, strict=True)) in [row.get("position_mm") for row in plotted]
 
 
 def test_a_folder_that_cannot_be_made_is_a_failed_recording(opening, tmp_path):

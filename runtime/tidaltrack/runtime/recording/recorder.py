@@ -10,9 +10,11 @@ from pathlib import Path
 from tidaltrack.protocol.messages import Published
 from tidaltrack.runtime.events import Frame
 from tidaltrack.runtime.recording.container import Entry, GrowingFile
-from tidaltrack.runtime.recording.items import TOPICS, Item, Opening, pack
+from tidaltrack.runtime.recording.items import Item, Opening, pack
+from tidaltrack.runtime.recording.schemas import plotted, topics
 
 WRITE_EVERY_S = 0.25  # at the latest, which bounds what a kill can lose
+SYNC_EVERY_S = 1.0  # which bounds what a power cut can lose
 MAX_WAITING_BYTES = 128 * 2**20
 ITEM_BYTES = 2048  # a generous figure for an item without pixels
 CHUNK_BYTES = 4 * 2**20
@@ -31,7 +33,7 @@ class Recorder:
         self._thread: threading.Thread | None = None
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            file = GrowingFile(path, list(TOPICS), _entry(time.time_ns(), opening))
+            file = GrowingFile(path, topics(), _entries(time.time_ns(), opening)[0])
         except OSError as error:
             self._fail(f"{path.parent}: {error.strerror}")
             return
@@ -59,13 +61,16 @@ class Recorder:
     def _write(self, file: GrowingFile) -> None:
         try:
             with closing(file):
-                last = False
+                last, synced_s = False, -SYNC_EVERY_S
                 while not last:
                     self._wake.wait(WRITE_EVERY_S)
                     self._wake.clear()
                     last = self._closing or bool(self.failure)
                     while self._waiting:
                         file.append(self._take_chunk())
+                    if (now_s := time.monotonic()) - synced_s >= SYNC_EVERY_S:
+                        file.sync()
+                        synced_s = now_s
         except Exception as error:  # whatever ends this thread must show in the decisions
             self._fail(getattr(error, "strerror", None) or repr(error))
             self._waiting.clear()
@@ -74,7 +79,7 @@ class Recorder:
         entries, limit = [], self._taken_bytes + CHUNK_BYTES
         while self._waiting and self._taken_bytes < limit:
             time_ns, item = self._waiting.popleft()
-            entries.append(_entry(time_ns, item))
+            entries += _entries(time_ns, item)
             self._taken_bytes += _size(item)
         return entries
 
@@ -83,9 +88,8 @@ class Recorder:
         log.error(self.failure)
 
 
-def _entry(time_ns: int, item: Item) -> Entry:
-    topic, data = pack(item)
-    return Entry(topic, time_ns, data)
+def _entries(time_ns: int, item: Item) -> list[Entry]:
+    return [Entry(topic, time_ns, data) for topic, data in [pack(item), *plotted(item)]]
 
 
 def _size(item: Item) -> int:
