@@ -1,10 +1,18 @@
 import numpy as np
 import pytest
 
-from tidaltrack.workbench.evaluate.motion import baseline, breath_period_s
+from tidaltrack.workbench.evaluate.motion import Breathing
 from tidaltrack.workbench.pages.charts import Series, line_chart
 
 TIME_S = np.arange(0, 140.01, 0.1)
+
+
+def baseline(time_s, position_mm):
+    return Breathing(time_s, position_mm).baseline()
+
+
+def breath_period_s(time_s, position_mm):
+    return Breathing(time_s, position_mm).period_s
 
 
 def test_a_drift_shows_through_deep_breathing():
@@ -34,3 +42,18 @@ def test_breaths_that_pass_unseen_do_not_lengthen_the_period():
     position_mm = np.outer(np.sin(2 * np.pi * time_s / 4), [0, 5, 0])
     position_mm[(time_s > 14) & (time_s % 8 > 6) | (time_s > 14) & (time_s % 8 < 2)] = np.nan
     assert breath_period_s(time_s, position_mm) == pytest.approx(4, abs=0.11)
+
+
+def test_gaps_that_let_only_the_short_breaths_be_seen_whole_leave_the_period_unknown():
+    periods_s = np.random.default_rng(0).choice([3, 7, 7], 60)
+    time_s = np.arange(0, 300, 0.1)
+    phase = np.interp(time_s, np.cumsum([0, *periods_s]), np.arange(61))
+    position_mm = np.outer(np.sin(2 * np.pi * phase), [0, 5, 0])
+    assert breath_period_s(time_s, position_mm) == pytest.approx(7, abs=1)
+    position_mm[time_s % 8 > 5.5] = np.nan
+    assert np.isnan(breath_period_s(time_s, position_mm))
+
+
+def test_a_baseline_that_shifts_by_more_than_a_breath_does_not_pass_for_one():
+    position_mm = np.outer(2 * np.sin(2 * np.pi * TIME_S / 3.7) + 9 * (TIME_S % 50 > 25), [0, 1, 0])
+    assert breath_period_s(TIME_S, position_mm) == pytest.approx(3.7, abs=0.05)

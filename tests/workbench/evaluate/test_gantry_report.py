@@ -48,7 +48,7 @@ def test_each_sector_says_what_was_seen_held_and_wrong(tmp_path):
     assert rows["300° to 330°"] == ["depth unknown 100.0%", "50", "100.0%", "0.0%", "–", "–", "–"]
     assert rows["30° to 60°"] == ["blind sector 60.0%", "50", "40.0%", "40.0%", "1.00", "0.50", "0.50"]
     assert rows["60° to 90°"] == ["–", "50", "100.0%", "100.0%", "1.00", "0.70", "1.50"]
-    assert rows["Missing or wrong"][:3] == ["stale image 100.0%, wrong angle 100.0%", "20", "0.0%"]
+    assert rows["Missing or wrong"][:3] == ["wrong angle 100.0%", "20", "0.0%"]
     assert rows["90° to 120°"][1] == "30"
     assert "120° to 150°" not in rows
 
@@ -60,7 +60,7 @@ def test_learning_depth_is_named_and_left_out_of_the_figures(tmp_path):
     assert "Within 1 mm of the truth: 70.0% (mean error 0.57 mm in 3D)" in lines
     assert "held for 3.0 s because the gantry was at angles where the tumour is hidden" in lines
     assert rows["Depth unknown"][1:3] == ["10.0 s", "33.3%"]
-    assert rows["Stale image"][1] == "2.0 s"  # with the wrong angle, and not in the blind sector
+    assert "Stale image" not in rows  # the wrong angle and the blind sector are its causes
     page = (tmp_path / "track.html").read_text()
     assert f"Without them, {140 / 170:.1%} are within 1 mm" in page
     assert f"It held for {240 / 250:.1%} of all positions" in page

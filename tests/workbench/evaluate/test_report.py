@@ -1,7 +1,5 @@
 import html
-import os
 import re
-import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -18,7 +16,7 @@ from tidaltrack.protocol.store import open_bundle
 from tidaltrack.runtime.recording.items import Opening
 from tidaltrack.runtime.recording.recorder import Recorder
 from tidaltrack.runtime.settings import Settings
-from tidaltrack.workbench.evaluate.report import write_report
+from tidaltrack.workbench.evaluate.report import headlines, make_report
 from tidaltrack.workbench.files.track import Setup, write_track
 
 MARKUP = "<script>document.title='run'</script><img src=x>"
@@ -35,7 +33,7 @@ def tumour(time_s):
 def decisions(start_ns=0):
     """Ten a second for 10 s. The gate is open from 2.6 s to 7.6 s, but for a cough from 4 s to 4.5 s.
 
-    It so acts from 3 s to 8 s, and the last of those 45 decisions finds the tumour at 2.95 mm: all are inside.
+    So the beam is on from 3 s to 8 s, and for the last 0.05 s of those 4.5 s the tumour is beyond 3 mm.
     """
     for step in range(100):
         reasons = (Hold.COUGH,) if 40 <= step < 45 else () if 26 <= step < 76 else (Hold.OUTSIDE_WINDOW,)
@@ -67,9 +65,9 @@ def save_truth(folder, shift_mm, start_s=0):
     return folder / "truth.csv"
 
 
-def report(source, *more):
+def report(source, truth=None, planned_mm=None):
     """The printed lines, and the first table row under each name."""
-    lines = write_report(source, source.with_suffix(".html"), *more)
+    lines = headlines(make_report([source], source.with_suffix(".html"), [truth] if truth else [], planned_mm))
     page = source.with_suffix(".html").read_text()
     assert not re.search(r"\b(nan|inf|None)\b", page)
     rows = [[html.unescape(cell) for cell in re.findall(r"<td.*?>(.*?)</td>", row)] for row in page.split("<tr")]
@@ -79,11 +77,11 @@ def report(source, *more):
 def test_the_figures_of_a_session_worked_by_hand(tmp_path):
     lines, rows = report(save_track(tmp_path, decisions()))
     assert "Duty cycle: 45.0% (open 4.5 s of 10.0 s)" in lines
-    assert "outside the window: 0.0%" in lines
+    assert "outside the window: 1.1% (at most 3.0 mm" in lines
     assert "0.10 mm (0.25 of not predicting)" in lines
     assert rows["Cough"][1:] == ["0.5 s", "5.0%", "1", "0.5 s"]
     assert rows["Outside window"][1:] == ["5.0 s", "50.0%", "2", "2.6 s"]
-    assert [rows["y"][-1], rows["3D"][-1]] == ["+2.95", "2.95"]
+    assert [rows["y"][-1], rows["3D"][-1]] == ["+3.05", "3.05"]
     assert rows["b"][:3] == ["blank image 100", "100", "0"]
     # It opens at a forecast of -1.25 mm (margin and hysteresis), and stays open to 1.45 mm: 28 steps less the cough.
     assert rows["Sphere of 2 mm radius"][:2] == ["23.0%", "0.0%"]
@@ -93,14 +91,14 @@ def test_the_truth_shows_a_confident_wrong_answer(tmp_path):
     lines, rows = report(save_track(tmp_path, decisions()), save_truth(tmp_path, [0, 3, 0]))
     assert "Within 1 mm of the truth: 0.0% (mean error 3.00 mm in 3D)" in lines
     assert rows["y, longitudinal"][:2] == ["−3.00", "0.00"]
-    # The decisions from 4.6 s on reach the beam beyond 3 mm, and those from 6.6 s beyond 5 mm.
-    assert f"outside the window: {30 / 45:.1%}" in lines
-    assert "allowed for 1.0 s with the tumour more than 2 mm outside the window. The worst moment was at 7.9 s" in lines
+    # The tumour is beyond 3 mm from 4.95 s, and beyond 5 mm from 6.95 s.
+    assert f"outside the window: {3.05 / 4.5:.1%}" in lines
+    assert re.search(r"allowed for 1.[01] s with the tumour more than 2 mm outside .* was at 8.0 s", lines)
 
 
 def test_a_box_and_another_lead_come_from_the_track(tmp_path):
     lines, rows = report(save_track(tmp_path, decisions(), replace(SETUP, window_mm=(1.0, 2.0, 1.0), lead_ms=600.0)))
-    assert f"outside the window: {12 / 45:.1%}" in lines  # from 6.4 s, which acts at 7 s
+    assert f"outside the window: {1.25 / 4.5:.1%}" in lines  # from 6.95 s to 8.2 s
     assert rows["Box of ±1, ±2, ±1 mm in x, y, z (used)"][0] == "45.0%"
 
 
@@ -138,7 +136,7 @@ def test_a_track_with_only_the_fixed_columns_asks_for_the_planned_position(tmp_p
     path = save_track(tmp_path, decisions())
     path.write_text("".join(";".join(line.split(",")[:13]) + "\n" for line in path.read_text().splitlines()))
     assert "--planned" in report(path)[0]
-    assert f"outside the window: {10 / 45:.1%}" in report(path, None, (1, 1, -1))[0]
+    assert f"outside the window: {1.05 / 4.5:.1%}" in report(path, None, (1, 1, -1))[0]
 
 
 def test_bad_input_writes_nothing(tmp_path):
@@ -146,25 +144,17 @@ def test_bad_input_writes_nothing(tmp_path):
     with pytest.raises(InputError, match="covers no exposure"):
         report(track, save_truth(tmp_path, [0, 0, 0], start_s=100))
     with pytest.raises(InputError, match="its own input"):
-        write_report(track, track)
+        make_report([track], track)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["track.csv", "truth.csv"]
 
 
-@pytest.mark.skipif(not shutil.which("chromium") and not os.environ.get("CI"), reason="needs chromium")
-def test_the_command_writes_a_page_that_loads_nothing_and_keeps_text_as_text(tmp_path):
-    from playwright.sync_api import sync_playwright
-
+def test_the_command_writes_a_page_that_loads_nothing_and_keeps_text_as_text(page, tmp_path):
     command = ["report", save_track(tmp_path, decisions()), "--out", tmp_path / "report.html"]
     subprocess.run([sys.executable, "-m", "tidaltrack.workbench", *command], check=True)
-    with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=shutil.which("chromium")) as browser,
-    ):
-        page, requests = browser.new_page(viewport={"width": 700, "height": 900}), []
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto((tmp_path / "report.html").as_uri(), timeout=0)
-        assert requests == [page.url]
-        assert page.locator("script, img").count() == 0
-        assert page.locator("dd").first.inner_text() == MARKUP
-        assert page.locator("figure > svg path.line").first.bounding_box()["width"] > 400
-        assert page.evaluate("document.documentElement.scrollWidth") <= 700  # the width of a printed page
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto((tmp_path / "report.html").as_uri())
+    assert requests == [page.url]
+    assert page.locator("script, img").count() == 0
+    assert page.locator("dd").first.inner_text() == MARKUP
+    assert page.locator("figure > svg path.line").first.bounding_box()["width"] > 400

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tidaltrack.workbench.evaluate.timeline import Timeline, time_outside
+from tidaltrack.workbench.evaluate.timeline import Timeline
 
 
 def timeline(time_s, reasons=None):
@@ -24,9 +24,3 @@ def test_a_pause_in_imaging_is_no_beam_time():
 def test_a_lower_frame_rate_and_views_that_take_turns_are_no_pauses():
     assert timeline([0, 0.1, 0.2, 1.2, 2.2, 3.2]).open_s == pytest.approx(4.2)
     assert timeline([0, 0.005, 0.1, 0.105, 0.2, 0.205]).holds() == {}
-
-
-def test_time_outside_overlapping_spans():
-    allowed = np.array([[1, 3], [2.5, 4], [6, 7]])
-    assert time_outside(np.array([[0, 2], [3.5, 6.5]]), allowed) == pytest.approx(1 + 2)
-    assert time_outside(np.array([[0, 2]]), np.empty((0, 2))) == 2

@@ -66,6 +66,13 @@ def test_a_recording_gives_unix_seconds(tmp_path):
     assert (tmp_path / "track.csv").read_text().splitlines()[1].startswith("1798700000.066700001,")
 
 
+def test_an_exposure_that_another_view_overtook_keeps_its_row(tmp_path):
+    with write_track(tmp_path / "track.csv", ["a"], None, SETUP) as track:
+        for time_ms, exposure_ms in [(100, 100), (100, 60), (100, 101), (2000, 2000)]:
+            track.add(Decision(time_ns=time_ms * 10**6, exposure_ns=exposure_ms * 10**6))
+    assert read_track(tmp_path / "track.csv").time_s.tolist() == [0.06, 0.1, 2]
+
+
 def test_a_failure_leaves_the_earlier_file_as_it_was(path):
     before = path.read_bytes()
     with pytest.raises(KeyboardInterrupt), write_track(path, ["a"], EXPOSURES, SETUP):
@@ -80,7 +87,7 @@ def test_a_failure_leaves_the_earlier_file_as_it_was(path):
         (",gate,", ",beam,", "no gate"),
         (",0,cough", ",2,cough", "line 4: the gate"),
         ("0.1333", "0.0667", "line 4: the time"),
-        ("270.0000,1", "270.0000,2", "later tidaltrack"),
+        ("270.0000,0,1", "270.0000,0,2", "later tidaltrack"),
         ("0012e4", "other", "one patient, bundle"),
         ("2.25.10", "2.25.11", "one patient, bundle"),
         ("270.0000", "", "one patient, bundle"),

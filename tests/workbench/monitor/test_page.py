@@ -1,8 +1,6 @@
 """The page in a real browser."""
 
-import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -14,7 +12,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.spot import PLANNED_MM, ROOM, spot_frame, write_spot_bundle
 from tests.workbench.monitor.feed import TURNING, preview, published, status
@@ -34,26 +32,6 @@ NOTE_BANNERS = """() => new MutationObserver(() => {
     const durations = decision.getAnimations().map((each) => each.effect.getTiming().duration);
     window.longestMs = Math.max(window.longestMs ?? 0, ...durations);
 }).observe(gate, { attributes: true })"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium")
-    if not chromium and not os.environ.get("CI"):
-        pytest.skip("needs chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture
-def page(browser):
-    errors = []
-    with browser.new_context(viewport={"width": 1000, "height": 700}) as context:
-        page = context.new_page()
-        page.set_default_timeout(90_000)
-        page.on("pageerror", lambda error: errors.append(error))
-        yield page
-    assert not errors
 
 
 @contextmanager

@@ -5,22 +5,29 @@ from typing import Annotated
 
 import typer
 
+from tidaltrack.protocol.errors import InputError
 from tidaltrack.workbench.files.options import typed_point
 
 
 def report(
-    source: Annotated[Path, typer.Argument(metavar="TRACK", help="A track.csv, or a recording (.mcap) from serve.")],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The HTML file to write.")],
+    sources: Annotated[
+        list[Path],
+        typer.Argument(metavar="TRACK...", help="A track.csv or a recording (.mcap); or several, as a course."),
+    ],
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="The HTML file to write.")] = None,
     truth: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="True positions: time_s, x_mm, y_mm and z_mm.")
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="True positions: time_s, x_mm, y_mm and z_mm. One for each session."),
     ] = None,
     planned: Annotated[
         str | None, typer.Option(metavar="X,Y,Z", help="The planned position in room mm, for a track that lacks it.")
     ] = None,
+    json: Annotated[bool, typer.Option("--json", help="Print every figure as JSON, and nothing else.")] = False,
 ) -> None:
-    """Turn a track or a recording into one printable page."""
-    from tidaltrack.workbench.evaluate.report import write_report
+    """Turn a session, or one patient's course of them, into one printable page."""
+    from tidaltrack.workbench.evaluate.report import as_json, headlines, make_report
 
-    for line in write_report(source, out, truth, typed_point("--planned", planned) if planned else None):
-        print(line)
-    print(f"Wrote {out}.")
+    if not (out or json):
+        raise InputError("Give --out report.html for the page, or --json for the figures.")
+    result = make_report(sources, out, truth or (), typed_point("--planned", planned) if planned else None)
+    print(as_json(result) if json else "\n".join([*headlines(result), f"Wrote {out}."]))

@@ -9,46 +9,102 @@ from tidaltrack.protocol.decision import Hold
 from tidaltrack.protocol.geometry import Floats, Point, as_point
 from tidaltrack.runtime.settings import Window
 from tidaltrack.workbench.evaluate.accuracy import Spread, share, spread
+from tidaltrack.workbench.evaluate.beam import BeamTime, beam_of_gate
 from tidaltrack.workbench.evaluate.history import History
+from tidaltrack.workbench.evaluate.spans import covers, lengths_s, runs
 
 FAR_OUTSIDE_MM = 2.0
+STEP_S, MAX_STEPS = 0.01, 500_000
 OTHER_RADII_MM = (1.5, 2.0, 3.0, 4.0, 5.0, 7.0)
 OTHER_BOX_SCALES = (0.5, 0.75, 1.0, 1.5, 2.0)
 
 
 @dataclass(frozen=True)
 class Delivery:
-    """A gate, judged by where the tumour was one lead after each decision."""
+    """A beam, judged by where the tumour was at each moment of it."""
 
-    duty_cycle: float
-    outside: float  # share of the beam time with a known position
-    far_outside_s: float
-    unknown: float  # share of the beam time
-    usable_used: float  # of the time that the tumour spent inside the window, the share with the beam on
-    distance_mm: Spread  # from the planned position, while the beam was on
+    beam_s: float  # NaN if a track's rows are too few to tell
+    unknown_s: float  # of that, with no known position. The times and distances below leave it out
+    from_markers_s: float
+    outside_s: float
+    far_outside_s: float  # a breach
+    overrun_s: float  # as far outside, but only between the moments that two decisions were for
+    outside: float  # share of the beam time with a known position; NaN unless that is most of it
+    usable_used: float  # of the time that the tumour was known to be inside the window, the share with the beam on
+    axes_mm: tuple[Spread, ...]  # from the planned position, like the next
+    distance_mm: Spread
     worst_at_s: float
 
 
-def offsets_mm(history: History, planned_mm: Point) -> Floats:
-    """From the planned position, when each stretch of the timeline reached the beam."""
-    return history.tumour_at(history.timeline.start_s + history.lead_s) - planned_mm
+@dataclass(frozen=True)
+class Moments:
+    """Even steps through a session, and the very ends of each stretch of beam, which take no time."""
+
+    time_s: Floats
+    duration_s: Floats
+    on: NDArray[np.bool_]
+    offset_mm: Floats  # from the planned position
+    clearance_mm: Floats  # NaN where the position is not known
+
+
+def moments(history: History, planned_mm: Point, window: Window, beam: BeamTime) -> Moments:
+    first_s, last_s = beam.span_s
+    count = min(round((last_s - first_s) / STEP_S), MAX_STEPS)
+    step_s = (last_s - first_s) / max(count, 1)
+    ends_s = (beam.on + np.array([1e-6, -1e-6])).ravel()
+    time_s = np.concatenate([first_s + step_s * (np.arange(count) + 0.5), ends_s])
+    offset_mm = history.tumour_at(time_s) - planned_mm
+    offset_mm[covers(beam.guessed, time_s)] = np.nan
+    if half_mm := window.half_widths_mm:
+        clearance_mm = (half_mm - abs(offset_mm)).min(axis=1)
+    else:
+        clearance_mm = window.clearance_mm((0, 0, 0)) - np.linalg.norm(offset_mm, axis=1)
+    duration_s = np.repeat([step_s, 0], [count, len(ends_s)])
+    return Moments(time_s, duration_s, covers(beam.on, time_s), offset_mm, clearance_mm)
 
 
 def judge(history: History, planned_mm: Point, window: Window, gate: NDArray[np.bool_]) -> Delivery:
-    offset_mm, duration_s = offsets_mm(history, planned_mm), history.timeline.duration_s
-    distance_mm = np.linalg.norm(offset_mm, axis=1)
-    clearance_mm = np.array([window.clearance_mm(offset) for offset in offset_mm])
-    known, inside = np.isfinite(distance_mm), clearance_mm >= 0
-    on = gate & known
+    return judge_beam(history, planned_mm, window, beam_of_gate(history, gate))
+
+
+def judge_beam(history: History, planned_mm: Point, window: Window, beam: BeamTime) -> Delivery:
+    at = moments(history, planned_mm, window, beam)
+
+    def time_of(flags: NDArray[np.bool_]) -> float:
+        return float(at.duration_s[at.on & flags].sum())
+
+    known, inside = np.isfinite(at.clearance_mm), at.clearance_mm >= 0
+    judged, beam_s = at.on & known, time_of(at.on)
+    guesswork = len(beam.guessed) > 0 and history.timeline.too_sparse
+    mostly_known = time_of(known) > beam_s / 2 and not guesswork
+    distance_mm = np.linalg.norm(at.offset_mm[judged], axis=1)
+    far_s, breach_s = _far_outside_s(at, beam)
     return Delivery(
-        duty_cycle=share(gate, duration_s),
-        outside=share(~inside[on], duration_s[on]),
-        far_outside_s=float(duration_s[on & (clearance_mm < -FAR_OUTSIDE_MM)].sum()),
-        unknown=share(~known[gate], duration_s[gate]),
-        usable_used=share(gate[inside], duration_s[inside]),
-        distance_mm=spread(distance_mm[on]),
-        worst_at_s=history.timeline.start_s[on][distance_mm[on].argmax()] + history.lead_s if on.any() else np.nan,
+        beam_s=np.nan if guesswork else beam_s,
+        unknown_s=np.nan if guesswork else time_of(~known),
+        from_markers_s=time_of(known & np.isnan(history.seen_at(at.time_s)[:, 0])),
+        outside_s=time_of(known & ~inside),
+        far_outside_s=breach_s,
+        overrun_s=far_s - breach_s,
+        outside=time_of(known & ~inside) / time_of(known) if mostly_known else np.nan,
+        usable_used=share(at.on[inside], at.duration_s[inside])
+        if mostly_known or not (beam_s or guesswork)
+        else np.nan,
+        axes_mm=tuple(spread(axis) for axis in at.offset_mm[judged].T),
+        distance_mm=spread(distance_mm),
+        worst_at_s=float(at.time_s[judged][distance_mm.argmax()]) if judged.any() else np.nan,
     )
+
+
+def _far_outside_s(at: Moments, beam: BeamTime) -> tuple[float, float]:
+    """In all, and in those excursions that a decision itself was for. With the machine's beam, that is every one."""
+    steps = at.duration_s > 0
+    time_s, half_s = at.time_s[steps], at.duration_s.max(initial=0) / 2
+    far = runs(np.append(time_s - half_s, time_s[-1:] + half_s), (at.on & (at.clearance_mm < -FAR_OUTSIDE_MM))[steps])
+    decided = np.ones(len(far), bool)
+    if beam.decided_s is not None:
+        decided = np.diff(np.searchsorted(beam.decided_s, far - [half_s, 0]))[:, 0] > 0
+    return float(lengths_s(far).sum()), float(lengths_s(far)[decided].sum())
 
 
 def other_windows(window: Window) -> list[Window]:

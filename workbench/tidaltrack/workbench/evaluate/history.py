@@ -1,7 +1,5 @@
 """What happened in a session, from its track or its recording."""
 
-import io
-from array import array
 from collections.abc import Set
 from dataclasses import dataclass, field, fields, replace
 from datetime import UTC, datetime
@@ -15,17 +13,14 @@ from numpy.typing import NDArray
 from tidaltrack.protocol.decision import LIFETIME_NS, Hold, Mode
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats, Point
-from tidaltrack.protocol.messages import Beam, Counters, Published
-from tidaltrack.runtime.events import CouchMoved
-from tidaltrack.runtime.recording.items import Closing
-from tidaltrack.runtime.recording.reader import read_recording
+from tidaltrack.protocol.messages import Counters
 from tidaltrack.runtime.settings import Settings, Window
 from tidaltrack.workbench.evaluate.accuracy import KNOWN_DEPTH_MM, share
 from tidaltrack.workbench.evaluate.reasons import causes
+from tidaltrack.workbench.evaluate.recorded import Recorded
 from tidaltrack.workbench.evaluate.timeline import Timeline
-from tidaltrack.workbench.files.table import Table
-from tidaltrack.workbench.files.traces import AXES, Trace, read_positions
-from tidaltrack.workbench.files.track import Setup, Track, TrackWriter, read_track, track_from_table
+from tidaltrack.workbench.files.traces import AXES, BRIDGED_S, Trace, read_positions
+from tidaltrack.workbench.files.track import Track, read_track
 
 UNIX_TIME_S = 1e9  # later times are dates, and the report counts from the first exposure instead
 
@@ -38,16 +33,25 @@ class History:
     settings: Settings  # of a track, only the lead and the window are known; the rest are the defaults
     planned_mm: Point | None
     origin_s: float = 0.0  # what was taken off the file's times
+    name: str = ""  # of the file
     truth: Trace | None = None
     notes: tuple[str, ...] = ()
     # Only a recording has these.
+    session: str = ""
+    between: Floats | None = None  # rows of time, x, y and z: the positions that markers gave between sparse images
     beam_spans: Floats | None = None
+    gate_spans: Floats = field(default_factory=lambda: np.empty((0, 2)))  # after the last exposure too
+    mistimed_beams: int = 0
     couch_moves_s: list[float] = field(default_factory=list)
     counters: Counters | None = None
 
     @property
     def lead_s(self) -> float:
         return self.settings.lead_ms / 1000
+
+    @property
+    def replay(self) -> bool:
+        return bool(self.track.setup and self.track.setup.replay)
 
     @property
     def began(self) -> datetime | None:
@@ -81,31 +85,55 @@ class History:
     def learned_depth(self) -> bool:
         return bool(self.depth_known_s > self.track.time_s[0])
 
+    @cached_property
+    def learned(self) -> "History":
+        """From when depth was known."""
+        return self.since(self.depth_known_s) if self.learned_depth else self
+
     def since(self, start_s: float) -> "History":
         first = int(np.searchsorted(self.track.time_s, start_s))
         columns = (each.name for each in fields(Track) if each.name not in ("hints", "setup"))
         track = replace(self.track, **{name: _from_row(getattr(self.track, name), first) for name in columns})
-        return replace(self, track=track, timeline=self.timeline.since(start_s))
+        between = None if self.between is None else self.between[self.between[:, 0] >= start_s]
+        return replace(self, track=track, timeline=self.timeline.since(start_s), between=between)
 
     def held_for(self, reasons: Set[str]) -> NDArray[np.bool_]:
         """Whether each row has any of these."""
         return np.array([not reasons.isdisjoint(each) for each in self.track.reasons])
 
     def tumour_at(self, time_s: Floats) -> Floats:
-        """The truth if there is one, else the tracked position; NaN where it is not known."""
-        known = np.isfinite(self.track.position_mm).all(axis=1)
-        if self.truth is None and not known.any():
-            return np.full((len(time_s), 3), np.nan)
-        return (self.truth or Trace(self.track.time_s[known], self.track.position_mm[known], AXES)).at(time_s)
+        """The truth if there is one, else the tracker's position; NaN where it is not known."""
+        seen_mm = self.seen_at(time_s)
+        return seen_mm if self.truth else np.where(np.isnan(seen_mm), _at(self.path, time_s), seen_mm)
+
+    def seen_at(self, time_s: Floats) -> Floats:
+        """Likewise, but never from the markers."""
+        return self.truth.at(time_s) if self.truth else _at(_located(self.track), time_s)
+
+    @cached_property
+    def path(self) -> Floats:
+        """Rows of time, x, y and z: every position that the tracker gave, from images or from markers."""
+        rows = np.concatenate([_located(self.track), np.empty((0, 4)) if self.between is None else self.between])
+        return rows[np.unique(rows[:, 0], return_index=True)[1]]
 
 
 def read_history(source: Path, truth: Path | None = None, planned_mm: Point | None = None) -> History:
     history = _of_recording(source) if source.suffix.lower() == ".mcap" else _of_track(source)
+    history = replace(history, name=source.name)
     if planned_mm:
         if history.planned_mm:
             raise InputError(f"{source} says what position was planned. Leave out --planned.")
         history = replace(history, planned_mm=planned_mm)
     return _with_truth(history, truth) if truth else history
+
+
+def _located(track: Track) -> Floats:
+    rows = np.column_stack([track.time_s, track.position_mm])
+    return rows[np.isfinite(rows).all(axis=1)]
+
+
+def _at(rows: Floats, time_s: Floats) -> Floats:
+    return Trace(rows[:, 0], rows[:, 1:], AXES).at(time_s) if len(rows) else np.full((len(time_s), 3), np.nan)
 
 
 def _from_row(column: Any, first: int) -> Any:
@@ -132,56 +160,41 @@ def _of_track(path: Path) -> History:
 
 
 def _of_recording(path: Path) -> History:
-    recording = read_recording(path)
-    tracking, settings = recording.opening.tracking, recording.opening.settings
-    rows = io.StringIO()
-    writer = TrackWriter(rows, list(tracking.views), None, Setup.of(recording.opening.loaded()))
-    decided_s, outlooks_mm, gates, reasons = array("d"), array("d"), [], []
-    beams, couch_moves_s, counters = [], [], None
-    for item in recording.items(["decision", "beam", "couch_moved", "closing"]):
-        if isinstance(item, Published):
-            decision = item.decision
-            writer.add(decision, (item.sent_ns - (decision.exposure_ns or 0)) / 1e6)
-            decided_s.append(decision.time_ns / 1e9)
-            outlooks_mm.extend([*(decision.predicted_mm or [np.nan] * 3), decision.margin_mm or 0])
-            gates.append(decision.gate)
-            reasons.append(tuple(map(str, causes(decision.reasons))))
-        elif isinstance(item, Beam):
-            beams.append((item.time_ns / 1e9, item.on))
-        elif isinstance(item, CouchMoved):
-            couch_moves_s.append(item.time_ns / 1e9)
-        elif isinstance(item, Closing):
-            counters = item.counters
-    rows.seek(0)
-    track, origin_s = _as_shown(track_from_table(Table(path, rows)))
+    recorded = Recorded(path)
+    opening, decisions, (track, origin_s) = recorded.opening, recorded.decisions, _as_shown(recorded.track)
 
     # The daemon also holds while it waits for a session to begin and after it ends, which is no part of a duty cycle.
-    time_s = np.maximum.accumulate(decided_s) - origin_s
-    first_s, last_s = Timeline.of_track(track).span_s
-    first = min(int(np.searchsorted(time_s, first_s - 1e-6)), len(time_s) - 1)
-    during = slice(first, max(first + 1, int(np.searchsorted(time_s, last_s - 1e-6))))
-    time_s[first] = first_s  # it came a little after the first exposure, where the session begins
+    first, (first_s, last_s) = decisions.first_answer or 0, Timeline.of_track(track).span_s
+    time_s = np.array(decisions.time_s[first:]) - origin_s
+    time_s[0] = first_s
+    time_s, gates, reasons = np.maximum.accumulate(time_s), decisions.gates[first:], decisions.reasons[first:]
+    every = Timeline.of_decisions(time_s, np.full(len(time_s), LIFETIME_NS / 1e9), gates, reasons)
+    during = slice(max(1, int(np.searchsorted(time_s, last_s - 1e-6))))
     lasts_s = np.clip(last_s - time_s[during], 0, LIFETIME_NS / 1e9)
-    timeline = Timeline.of_decisions(time_s[during], lasts_s, gates[during], reasons[during])
     unclosed = "The recording has no ending: it was cut short, or the session is still running. This is what it holds."
     return History(
         track,
-        timeline,
-        np.reshape(outlooks_mm, (-1, 4))[during],
-        settings,
-        tracking.planned_mm,
+        Timeline.of_decisions(time_s[during], lasts_s, gates[during], reasons[during]),
+        np.reshape(decisions.outlooks_mm, (-1, 4))[first:][during],
+        opening.settings,
+        opening.tracking.planned_mm,
         origin_s,
-        notes=() if counters else (unclosed,),
-        beam_spans=_beam_spans(beams, decided_s[-1]) - origin_s if beams else None,
-        couch_moves_s=[moved_s - origin_s for moved_s in couch_moves_s],
-        counters=counters,
+        notes=() if recorded.counters else (unclosed,),
+        session=opening.session,
+        between=_from_markers(recorded.between - [origin_s, 0, 0, 0, 0], _located(track)[:, 0]),
+        beam_spans=None if recorded.beam_spans is None else recorded.beam_spans - origin_s,
+        gate_spans=every.spans(every.gate),
+        mistimed_beams=recorded.mistimed_beams,
+        couch_moves_s=[moved_s - origin_s for moved_s in recorded.couch_moves_s],
+        counters=recorded.counters,
     )
 
 
-def _beam_spans(beams: list[tuple[float, bool]], end_s: float) -> Floats:
-    time_s, on = np.array(sorted(beams)).T
-    edges = np.flatnonzero(np.diff(np.concatenate([[0], on, [0]])))
-    return np.append(time_s, max(end_s, time_s[-1]))[edges].reshape(-1, 2)
+def _from_markers(between: Floats, seen_s: Floats) -> Floats:
+    """Only in those gaps between images that markers bridged. Elsewhere a line between two images is better."""
+    gap = np.searchsorted(seen_s, between[:, 0])
+    long = np.diff(seen_s, prepend=-np.inf, append=np.inf)[gap] > BRIDGED_S[0]
+    return between[long & np.isin(gap, gap[between[:, 4] == 1]), :4]
 
 
 def _with_truth(history: History, path: Path) -> History:

@@ -7,13 +7,19 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tidaltrack.protocol.decision import Hold
 from tidaltrack.protocol.geometry import Floats
+from tidaltrack.runtime.settings import Limits
+from tidaltrack.workbench.evaluate.accuracy import share
+from tidaltrack.workbench.evaluate.reasons import ROUTINE, present_faults
+from tidaltrack.workbench.evaluate.spans import runs
 from tidaltrack.workbench.files.track import NO_DECISION, Track
 
 PAUSE = "imaging_paused"
 UNNAMED = "unnamed"
 PAUSE_STEPS = 3.5  # a silence this many times longer than the steps around it is a pause, not a lower frame rate
 MAX_STEP_S = 2.5
+MAX_SPARSE = 0.1  # of the time
 
 
 @dataclass(frozen=True)
@@ -78,24 +84,40 @@ class Timeline:
 
     def spans(self, flags: ArrayLike) -> Floats:
         """(start, end) of each unbroken run of flagged stretches."""
-        edges = np.flatnonzero(np.diff(np.concatenate([[0], np.asarray(flags, int), [0]])))
-        return np.append(self.start_s, self.span_s[1])[edges].reshape(-1, 2)
+        return runs(np.append(self.start_s, self.span_s[1]), flags)
+
+    @property
+    def sparse(self) -> NDArray[np.bool_]:
+        """Which stretches are rows of a track that stand for a time in which the markers moved the gate."""
+        decided = np.diff(self.decision, prepend=-1) != 0
+        return np.asarray(decided & (self.duration_s > Limits().image_age_s + 1e-3))
+
+    @property
+    def too_sparse(self) -> bool:
+        """Whether a track's rows are too few to say how long the gate was open."""
+        return share(self.sparse, self.duration_s) > MAX_SPARSE
+
+    def duty_cycle(self, gate: NDArray[np.bool_]) -> float:
+        return np.nan if self.too_sparse else share(gate, self.duration_s)
 
     def holds(self) -> dict[str, Floats]:
-        """The spans of each reason, the longest in total first. Reasons can overlap."""
-        names = sorted({name for names in set(self.reasons) for name in names})
-        spans = {name: self.spans([name in names for names in self.reasons]) for name in names}
+        """The spans of each reason, the longest in total first. Reasons can overlap. A fault's ends as it passes."""
+        reasons = self._without_recovery()
+        names = sorted({name for names in set(reasons) for name in names})
+        spans = {name: self.spans([name in names for names in reasons]) for name in names}
         return dict(sorted(spans.items(), key=lambda pair: -np.diff(pair[1]).sum()))
 
+    def faults(self) -> tuple[Floats, int]:
+        """When any fault was present, and how many events that was. One lasts until the gate has recovered."""
+        faulty = np.array([not ROUTINE.issuperset(set(names) - {UNNAMED}) for names in self._without_recovery()])
+        upsets = self.spans(faulty | [Hold.RECOVERING in names for names in self.reasons])
+        return self.spans(faulty), len(np.unique(np.searchsorted(upsets[:, 0], self.start_s[faulty], "right")))
 
-def time_outside(spans: Floats, allowed: Floats) -> float:
-    """How much of `spans` lies in none of `allowed`. Both are in time order, and `allowed` may overlap."""
-    total = float(np.diff(spans).sum())
-    if not len(allowed):
-        return total
-    ends = np.minimum(allowed[:, 1], np.append(allowed[1:, 0], np.inf))
-    lengths = ends - allowed[:, 0]
-    so_far = np.column_stack([lengths.cumsum() - lengths, lengths.cumsum()])
-    return total - float(
-        np.diff(np.interp(spans, np.column_stack([allowed[:, 0], ends]).ravel(), so_far.ravel())).sum()
-    )
+    def _without_recovery(self) -> list[tuple[str, ...]]:
+        """A fault that came and went between two rows of a track shows only in the recovery, and counts once there."""
+        kept, upset = [], True  # a session begins by recovering from having had no image
+        for names in self.reasons:
+            recovering = Hold.RECOVERING in names
+            kept.append((str(Hold.RECOVERING),) if recovering and upset else names)
+            upset = recovering or bool(present_faults(names))
+        return kept

@@ -21,13 +21,15 @@ from tidaltrack.protocol.manifest import Identity
 from tidaltrack.protocol.messages import Loaded
 from tidaltrack.protocol.output import whole_file
 from tidaltrack.runtime.pairing import SAME_EXPOSURE_NS
+from tidaltrack.workbench.files.clock import SteadyClock
 from tidaltrack.workbench.files.frame_times import seconds_text
 from tidaltrack.workbench.files.session import Exposure
 from tidaltrack.workbench.files.table import Table, column_name, open_table
 
 VERSION = 1
+OVERTAKEN_NS = 1_000_000_000  # twice as late as the daemon takes a frame
 NO_DECISION = "no_decision"  # the reason for an exposure that the daemon never answered
-_NUMERIC = re.compile(r"time_s|gate|version|size_ratio|.*_(px|mm|ms|deg|confidence)")
+_NUMERIC = re.compile(r"time_s|gate|version|size_ratio|clock_added_s|replay|.*_(px|mm|ms|deg|confidence)")
 
 
 def _axes(prefix: str) -> list[str]:
@@ -43,10 +45,11 @@ class Setup:
     planned_mm: Point
     lead_ms: float
     window_mm: float | Point  # a sphere's radius, or a box's half-widths
+    replay: bool = False  # the gate is then what it would have been, and permitted no beam
 
     @classmethod
     def of(cls, loaded: Loaded) -> Self:
-        return cls(loaded.identity, loaded.bundle, loaded.planned_mm, loaded.lead_ms, loaded.window_mm)
+        return cls(loaded.identity, loaded.bundle, loaded.planned_mm, loaded.lead_ms, loaded.window_mm, loaded.replay)
 
 
 class TrackWriter:
@@ -54,25 +57,44 @@ class TrackWriter:
         self._views, self._setup = views, _setup_cells(setup)
         self._exposures = None if exposures is None else iter(exposures)
         self._due = self._next_exposure()
-        self._last_ns: int | None = None
+        self.clock = SteadyClock()  # this and the next two are for rows that come from the decisions alone
+        self._waiting: dict[int, dict[str, str]] = {}
+        self._written_ns = -math.inf
         self._csv = csv.DictWriter(file, list(self._row("", Decision(time_ns=0), None)), lineterminator="\n")
         self._csv.writeheader()
 
     def add(self, decision: Decision, latency_ms: float | None = None) -> None:
         """Take decisions in their order. The first for each exposure makes its row, and the others are passed over."""
+        if self._exposures is None:
+            self.clock.read(decision.time_ns)
         if (time_ns := decision.exposure_ns) is None:
             return
         if self._exposures is None:
-            if self._last_ns is None or time_ns - self._last_ns > SAME_EXPOSURE_NS:
-                self._csv.writerow(self._row(seconds_text(time_ns), decision, latency_ms))
-                self._last_ns = time_ns
+            self.add_in_time(decision, self.clock.place(time_ns), latency_ms)
             return
-        self.pass_over(time_ns - SAME_EXPOSURE_NS)
+        self._pass_over(time_ns - SAME_EXPOSURE_NS)
         if self._due and self._due.time_ns <= time_ns:
             self._csv.writerow(self._row(self._due.time_s, decision, latency_ms))
             self._due = self._next_exposure()
 
-    def pass_over(self, before_ns: float) -> None:
+    def add_in_time(self, decision: Decision, time_ns: int, latency_ms: float | None) -> None:
+        """`time_ns` is its exposure's, on `clock`. The row waits a while, as one view may overtake another."""
+        taken = any(abs(time_ns - other_ns) <= SAME_EXPOSURE_NS for other_ns in self._waiting)
+        if time_ns > self._written_ns + SAME_EXPOSURE_NS and not taken:
+            added = _cells(["clock_added_s"], [self.clock.added_ns / 1e9 or None])
+            self._waiting[time_ns] = self._row(seconds_text(time_ns), decision, latency_ms) | added
+        self._write_waiting(time_ns - OVERTAKEN_NS)
+
+    def finish(self) -> None:
+        self._pass_over(math.inf)
+        self._write_waiting(math.inf)
+
+    def _write_waiting(self, before_ns: float) -> None:
+        while self._waiting and (first_ns := min(self._waiting)) < before_ns:
+            self._csv.writerow(self._waiting.pop(first_ns))
+            self._written_ns = first_ns
+
+    def _pass_over(self, before_ns: float) -> None:
         """Write a held row for each exposure before this time that has no decision."""
         while self._due and self._due.time_ns < before_ns:
             self._csv.writerow(self._row(self._due.time_s, Decision(time_ns=0), None) | {"reasons": NO_DECISION})
@@ -99,7 +121,7 @@ class TrackWriter:
             ["gantry_deg", "position_uncertainty_mm", "size_ratio"],
             [decision.gantry_deg, decision.position_uncertainty_mm, decision.size_ratio],
         )
-        return row | self._setup
+        return row | {"clock_added_s": ""} | self._setup
 
 
 @contextmanager
@@ -110,7 +132,7 @@ def write_track(
     with whole_file(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         writer = TrackWriter(file, views, exposures, setup)
         yield writer
-        writer.pass_over(math.inf)
+        writer.finish()
 
 
 def _cells(names: Sequence[str], values: Sequence[float | None] | None) -> dict[str, str]:
@@ -140,6 +162,7 @@ def _setup_cells(setup: Setup | None) -> dict[str, str]:
         **{name: _as_text(text) for name, text in texts.items()},
         **_cells(_axes("isocentre_"), identity.isocentre_mm),
         **_cells(["couch_deg"], [identity.couch_deg]),
+        "replay": str(int(setup.replay)),
         "version": str(VERSION),
     }
 
@@ -161,6 +184,7 @@ class Track:
     margin_mm: Floats
     couch_correction_mm: Floats
     latency_ms: Floats
+    clock_added_s: Floats  # to the daemon's time, since its clock was set back
     pixels: dict[str, Floats]  # by view, like the next two
     confidence: dict[str, Floats]
     faults: dict[str, list[str]]
@@ -191,6 +215,7 @@ def track_from_table(table: Table) -> Track:
         margin_mm=columns.floats("margin_mm")[:, 0],
         couch_correction_mm=columns.floats(*_axes("couch_")),
         latency_ms=columns.floats("latency_ms")[:, 0],
+        clock_added_s=columns.floats("clock_added_s")[:, 0],
         pixels={view: columns.floats(f"{view}_u_px", f"{view}_v_px") for view in views},
         confidence={view: columns.floats(f"{view}_confidence")[:, 0] for view in views},
         faults={view: columns.words(f"{view}_fault") for view in views},
@@ -251,4 +276,5 @@ def _read_setup(path: Path, columns: _Columns) -> Setup:
     couch_deg = float(placing[0, 3]) if np.isfinite(placing[0, 3]) else None
     identity = Identity(patient_id, plan, target, plan_uid, isocentre_mm, couch_deg)
     window_mm = float(values[0, 4]) if len(window) == 1 else as_point(values[0, 4:])
-    return Setup(identity, bundle, as_point(values[0, :3]), float(values[0, 3]), window_mm)
+    replay = bool((columns.floats("replay") == 1).any())
+    return Setup(identity, bundle, as_point(values[0, :3]), float(values[0, 3]), window_mm, replay)

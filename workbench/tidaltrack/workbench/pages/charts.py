@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from tidaltrack.protocol.geometry import Floats
 
 Colour = Literal["blue", "orange", "green", "red", "purple", "pale", "grey", "black"]
-Style = Literal["line", "dashed", "dots", "area", "bar"]
+Style = Literal["line", "dashed", "dots", "points", "area", "bar"]
 Range = tuple[float, float]
 
 WIDTH, LEFT, RIGHT, TOP = 860, 56, 12, 8
@@ -99,12 +99,13 @@ class Chart:
     def draw(self, series: Series, *, thin: bool = True) -> None:
         x, y = np.asarray(series.x, float), np.asarray(series.y, float)
         shown = (x >= self.x_range[0]) & (x <= self.x_range[1])
-        if series.style == "dots":
+        dotted = series.style in ("dots", "points")
+        if dotted:
             shown &= (y >= self.y_range[0]) & (y <= self.y_range[1])
         points = np.column_stack([self.across(x[shown]), self.down(y[shown])])
         if not np.isfinite(points).all(axis=1).any():
             return
-        if series.style == "dots":
+        if dotted:
             spots = np.unique(points[np.isfinite(points).all(axis=1)].round(), axis=0)
             path = "".join(f"M{x:g} {y:g}h0" for x, y in spots)
         else:
@@ -128,13 +129,15 @@ def line_chart(
     shaded: Spans | None = None,
     x_range: Range | None = None,
     y_range: Range | None = None,
+    width: int = WIDTH,
     height: int = 160,
     legend: bool = True,
+    x_step: float = 0,
 ) -> Chart:
     """Lines whose x rises, or dots."""
     x_range = x_range or extent([each.x for each in series], 0)
     y_range = y_range or extent([each.y for each in series])
-    chart = Chart(x_label, y_label, x_range, y_range, plot_height=height, legend=legend)
+    chart = Chart(x_label, y_label, x_range, y_range, width, height, legend=legend, x_step=x_step)
     if shaded:
         chart.shade(shaded, chart.top, height, "area")
     for each in series:

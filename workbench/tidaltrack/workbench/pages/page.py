@@ -14,6 +14,7 @@ from tidaltrack.workbench.pages.charts import Chart
 
 Tone = Literal["plain", "good", "warn", "bad"]
 UNKNOWN = "–"
+ON_EVERY_SHEET = ("Patient", "Session", "Sessions", "Run")
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ def percent(share: float) -> str:
 def write_page(
     out: Path, title: str, subtitle: str, sections: Sequence[Section], facts: dict[str, str] | None = None
 ) -> None:
-    """`facts` stand under the title, and lines to sign at the foot."""
+    """`facts` stand under the title, and lines to sign at the foot. Printed, every sheet says whose it is."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, ""),
         autoescape=True,
@@ -85,8 +86,10 @@ def write_page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    facts = facts or {}
+    whose = [f"{name} {facts[name]}" for name in ON_EVERY_SHEET if name in facts]
     html = templates.get_template("page.html").render(
-        title=title, subtitle=subtitle, sections=sections, facts=facts or {}, version=version("tidaltrack")
+        title=title, subtitle=subtitle, sections=sections, facts=facts, whose=whose, version=version("tidaltrack")
     )
     with whole_file(out) as draft:
         draft.write_text(html, encoding="utf-8", errors="replace")

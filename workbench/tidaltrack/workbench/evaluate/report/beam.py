@@ -2,83 +2,127 @@
 
 import numpy as np
 
+from tidaltrack.protocol.decision import Hold
 from tidaltrack.runtime.settings import Window
-from tidaltrack.workbench.evaluate.accuracy import spread
-from tidaltrack.workbench.evaluate.gating import FAR_OUTSIDE_MM, Delivery, gate_with, judge, offsets_mm, other_windows
+from tidaltrack.workbench.evaluate.beam import DELAY_TOLERANCE_S, MIN_SWITCHES, real_beam
+from tidaltrack.workbench.evaluate.course import Session
+from tidaltrack.workbench.evaluate.figures import Figures
+from tidaltrack.workbench.evaluate.gating import FAR_OUTSIDE_MM, moments
 from tidaltrack.workbench.evaluate.history import History
-from tidaltrack.workbench.evaluate.report.words import ROUTINE, TIME, duration, reason_words, reference, short_name
+from tidaltrack.workbench.evaluate.reasons import ROUTINE, UNSEEN
+from tidaltrack.workbench.evaluate.words import TIME, duration, reason_words, reference, short_name
 from tidaltrack.workbench.pages.charts import Chart, Colour, Series, Spans, lane_chart, plane_chart
 from tidaltrack.workbench.pages.page import Section, SideBySide, Table, Text, Tone, figure, percent
 
 MAX_REASONS = 30
+OF_A_TRACK = (
+    "A track has no decisions between exposures and does not know the machine's beam, so each row stands until the "
+    "next, although a daemon may close the gate sooner. The session's recording has both, and is the better witness."
+)
+_COLOURS: dict[str, Colour] = {**dict.fromkeys(ROUTINE, "grey"), **dict.fromkeys(UNSEEN, "purple")}
+_COLOURS[Hold.RECOVERING] = "orange"
 
 
-def holds(history: History) -> Section:
-    timeline = history.timeline
-    lanes = [(Spans("Gate open", timeline.spans(timeline.gate)), "The beam may be on")]
-    if history.beam_spans is not None:
-        lanes.append((Spans("Beam on", history.beam_spans, "blue"), "As the treatment machine reported it"))
-    for reason, spans in list(timeline.holds().items())[:MAX_REASONS]:
-        lanes.append((Spans(short_name(reason), spans, ROUTINE.get(reason, "red")), reason_words(reason)))
-    rows = []
-    for lane, words in lanes:
-        lengths_s = np.diff(lane.spans).ravel()
-        part = percent(lengths_s.sum() / timeline.total_s if timeline.total_s else np.nan)
-        rows.append(
-            [
-                lane.label,
-                words,
-                duration(lengths_s.sum()),
-                part,
-                f"{len(lengths_s):,}",
-                duration(lengths_s.max(initial=0)),
-            ]
+def holds(history: History, figures: Figures) -> Section:
+    timeline, spans = history.timeline, history.timeline.holds()
+    opened = "The beam would have been allowed" if figures.replay else "The beam may be on"
+    lanes = [(Spans("Gate open", timeline.spans(timeline.gate)), opened, figures.gate_open)]
+    if history.beam_spans is not None and figures.machine_beam:
+        reported = Spans("Beam on", history.beam_spans, "blue")
+        lanes.append((reported, "As the treatment machine reported it", figures.machine_beam))
+    for reason, held in list(figures.holds.items())[:MAX_REASONS]:
+        lanes.append(
+            (Spans(short_name(reason), spans[reason], _COLOURS.get(reason, "red")), reason_words(reason), held)
         )
+    rows = [
+        [
+            lane.label,
+            words,
+            duration(each.total_s),
+            percent(each.total_s / figures.duration_s if figures.duration_s else np.nan),
+            f"{each.count:,}",
+            duration(each.longest_s),
+        ]
+        for lane, words, each in lanes
+    ]
+    words = (
+        f"Each decision of the {duration(figures.duration_s)}, at the time when it was made. A hold can have several "
+        "reasons, and counts under each. Faults are red, and end where recovery begins."
+    )
+    if timeline.too_sparse:
+        words += " These times are rough: they take each sparse image to stand until the next."
     return Section(
         "Duty cycle and holds",
         [
-            Text("Each decision at the time when it was made. A hold can have several reasons, and counts under each."),
-            lane_chart([lane for lane, _ in lanes], TIME, timeline.span_s),
+            Text(words),
+            lane_chart([lane for lane, *_ in lanes], TIME, timeline.span_s),
             Table(["State", "Meaning", "Time", "Share", "Times", "Longest"], rows, text_columns=2),
         ],
     )
 
 
-def whereabouts(history: History, delivery: Delivery | None) -> Section:
-    title = "Where the tumour was while the beam was on"
+def delays(figures: Figures) -> Section:
+    title = "The beam's delays"
+    if not (figures.beam_on_delay and figures.beam_off_delay):
+        return Section(title, [])
+    both = {"To beam on": figures.beam_on_delay, "To beam off": figures.beam_off_delay}
+    rows = [
+        [
+            name,
+            *(figure(ms, digits=0) for ms in (each.set_ms, each.measured_ms.median, each.measured_ms.sd)),
+            figure(each.measured_ms.worst, digits=0),
+            f"{each.followed} of {each.switches}",
+        ]
+        for name, each in both.items()
+    ]
+    words = (
+        "From the exposure behind a decision that opened or closed the gate, to the switch that the machine reported. "
+        f"A delay is amber if it is over {1000 * DELAY_TOLERANCE_S:g} ms from the setting. It is not known unless most "
+        f"switches of the beam, and at least {MIN_SWITCHES}, follow the gate."
+    )
+    header = ["Delay (ms)", "Set for", "Median", "SD", "Longest", "Switches that followed"]
+    return Section(
+        title, [Text(words), Table(header, rows, ["warn" if each.differs else "plain" for each in both.values()])]
+    )
+
+
+def whereabouts(history: History, session: Session) -> Section:
+    title, figures, delivery = "Where the tumour was while the beam was on", session.figures, session.figures.delivery
     if delivery is None or history.planned_mm is None:
         return Section(title, [])
-    if not np.isfinite(delivery.outside):
-        return Section(title, [Text("The gate was never open at a time for which the tumour's position is known.")])
-    window, gate = history.settings.window, history.timeline.gate
-    offset_mm = offsets_mm(history, history.planned_mm)
-    inside = np.array([window.clearance_mm(offset) >= 0 for offset in offset_mm])
-    reach_mm = max(1.8 * max(window.half_widths_mm or [window.radius_mm or 0]), 1.1 * np.nanmax(abs(offset_mm[gate])))
+    if why := session.unknown.get("outside"):
+        return Section(title, [Text(f"This cannot be judged: {why}.")])
+    window, at = figures.window, moments(history, history.planned_mm, figures.window, real_beam(history))
+    reach_mm = max(1.8 * np.max(window.size_mm), 1.1 * np.nanmax(abs(at.offset_mm[at.on])))
     groups: list[tuple[str, Colour, np.ndarray]] = [
-        ("Held", "pale", ~gate),
-        ("Beam on, inside", "green", gate & inside),
-        ("Beam on, outside", "red", gate & ~inside),
+        ("Beam off", "pale", ~at.on),
+        ("Beam on, inside", "green", at.on & (at.clearance_mm >= 0)),
+        ("Beam on, outside", "red", at.on & (at.clearance_mm < 0)),
     ]
     charts: list[Chart] = []
     for across, up in [(0, 1), (2, 1), (0, 2)]:
         series = [
-            Series(name, offset_mm[rows, across], offset_mm[rows, up], colour, "dots") for name, colour, rows in groups
+            Series(name, at.offset_mm[rows, across], at.offset_mm[rows, up], colour, "dots")
+            for name, colour, rows in groups
         ]
         series.append(_outline(window, across, up))
         charts.append(plane_chart(series, f"{'xyz'[across]} (mm)", f"{'xyz'[up]} (mm)", reach_mm, legend=not charts))
-    spreads = {"x": spread(offset_mm[gate, 0]), "y": spread(offset_mm[gate, 1]), "z": spread(offset_mm[gate, 2])}
     rows = [
         [name, figure(each.mean, signed=name != "3D"), figure(each.sd)]
         + [figure(value, signed=name != "3D") for value in (each.p5, each.p95, each.worst)]
-        for name, each in (spreads | {"3D": delivery.distance_mm}).items()
+        for name, each in zip([*"xyz", "3D"], [*delivery.axes_mm, delivery.distance_mm], strict=True)
     ]
+    beam = "the one that the machine reported" if figures.machine_beam else "the gate, one lead later"
     words = (
         f"The tumour was outside the window for {percent(delivery.outside)} of the beam time. Of the time that it "
-        f"spent inside, the gate used {percent(delivery.usable_used)}. Each decision is judged one lead later, by "
-        f"{reference(history)}."
+        f"spent inside, the beam used {percent(delivery.usable_used)}. The beam is {beam}. Each moment of it is judged "
+        f"by {reference(history)}."
     )
-    if delivery.unknown:
-        words += f" For {percent(delivery.unknown)} of the beam time the position is not known, and that is left out."
+    if delivery.unknown_s:
+        words += f" For {duration(delivery.unknown_s)} of it the position is not known, and that is left out."
+    if delivery.from_markers_s:
+        words += f" For {duration(delivery.from_markers_s)} of it the position comes from the markers, not an image."
+    words += "" if figures.session else f" {OF_A_TRACK}"
     header = ["From the plan (mm)", "Mean", "SD", "5th percentile", "95th percentile", "Farthest"]
     return Section(title, [Text(words), SideBySide(charts), Table(header, rows)])
 
@@ -91,23 +135,18 @@ def _outline(window: Window, across: int, up: int) -> Series:
     return Series("Window", circle.real, circle.imag, "black", "dashed")
 
 
-def windows(history: History) -> Section:
-    title, used, planned_mm = "What other windows would have given", history.settings.window, history.planned_mm
-    if planned_mm is None or np.isnan(history.track.predicted_mm).all():
+def windows(figures: Figures) -> Section:
+    title = "What other windows would have given"
+    if not figures.windows or np.isnan(figures.duty_cycle):
         return Section(title, [])
     rows, tones = [], list[Tone]()
-    for window in other_windows(used):
-        gate = history.timeline.gate if window == used else gate_with(history, planned_mm, window)
-        result = judge(history, planned_mm, window, gate)
-        distances = [
-            figure(value, "mm", 1)
-            for value in (result.distance_mm.mean, result.distance_mm.p95, result.distance_mm.worst)
-        ]
-        name = window.words.removeprefix("a ").capitalize() + (" (used)" if window == used else "")
-        rows.append(
-            [name, percent(result.duty_cycle), percent(result.outside), duration(result.far_outside_s), *distances]
-        )
-        tones.append("good" if window == used else "plain")
+    for trial in figures.windows:
+        result, used = trial.delivery, trial.window == figures.window
+        distances_mm = result.distance_mm.mean, result.distance_mm.p95, result.distance_mm.worst
+        judged = [duration(result.far_outside_s + result.overrun_s), *(figure(each, "mm", 1) for each in distances_mm)]
+        name = trial.window.words.removeprefix("a ").capitalize() + " (used)" * used
+        rows.append([name, percent(trial.duty_cycle), percent(result.outside), *judged])
+        tones.append("good" if used else "plain")
     header = [
         "Window",
         "Duty cycle",
@@ -119,6 +158,6 @@ def windows(history: History) -> Section:
     ]
     words = (
         "The gate run again on the same forecasts and margins, with every other hold kept. "
-        "Distances are from the planned position, while the beam would have been on."
+        "Distances are from the planned position, while a beam that follows the gate would have been on."
     )
     return Section(title, [Text(words), Table(header, rows, tones)])

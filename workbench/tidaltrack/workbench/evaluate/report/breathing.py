@@ -4,12 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from tidaltrack.protocol.geometry import Floats
-from tidaltrack.workbench.evaluate.accuracy import spread
-from tidaltrack.workbench.evaluate.gating import Delivery
+from tidaltrack.workbench.evaluate.beam import real_beam
+from tidaltrack.workbench.evaluate.course import Session
 from tidaltrack.workbench.evaluate.history import History
-from tidaltrack.workbench.evaluate.motion import BASELINE_S, Baseline, breath_period_s
-from tidaltrack.workbench.evaluate.report.words import AXIS_NAMES, TIME
+from tidaltrack.workbench.evaluate.motion import BASELINE_S, Breathing
+from tidaltrack.workbench.evaluate.words import AXIS_NAMES, TIME, by_axis, duration
 from tidaltrack.workbench.pages.charts import Chart, Colour, Range, Series, Spans, broken, extent, line_chart
 from tidaltrack.workbench.pages.page import Part, Section, Table, Text, figure
 
@@ -17,17 +16,17 @@ CLOSE_UP_S = 30.0
 AXIS_COLOURS: tuple[Colour, ...] = ("purple", "blue", "orange")
 
 
-def motion(history: History, delivery: Delivery | None) -> Section:
-    track, span_s = history.track, history.timeline.span_s
-    offset_mm = track.position_mm - (history.planned_mm or (0, 0, 0))
-    if np.isnan(offset_mm).all():
+def motion(history: History, session: Session) -> Section:
+    span_s, figures, delivery = history.timeline.span_s, session.figures.motion, session.figures.delivery
+    if not len(history.path):
         return Section("Motion", [Text("The tumour was never located.")])
-    origin = "planned position" if history.planned_mm else "isocentre"
-    spreads = [spread(axis) for axis in offset_mm.T]
-    period_s = breath_period_s(track.time_s, track.position_mm)
-    words = f"The tumour's centroid from the {origin}, on IEC 61217 axes. "
-    words += "Green is when the beam could be on: each decision, one lead later."
-    words += f" A breath took {figure(period_s, 's', 1)} (median)." if np.isfinite(period_s) else ""
+    origin, spreads = "planned position" if history.planned_mm else "isocentre", figures.axes_mm
+    words = f"The tumour's centroid from the {origin}, on IEC 61217 axes. It was followed for "
+    words += f"{duration(figures.watched_s)}, and the figures are of whole breaths. "
+    if why := session.unknown.get("period"):
+        words += f"The length of a breath is not known: {why}."
+    else:
+        words += f"A breath took {figure(figures.period_s, 's', 1)} (median)."
     parts: list[Part] = [Text(words)]
     # One scale for all axes, so that a still axis looks still.
     charts = [_axis_chart(history, axis, span_s) for axis in range(3)]
@@ -46,9 +45,9 @@ def motion(history: History, delivery: Delivery | None) -> Section:
         ]
         for name, each in zip(AXIS_NAMES, spreads, strict=True)
     ]
-    parts.append(
-        Table(["Position (mm)", "Mean", "5th percentile", "95th percentile", "Farthest", "Range, 5th to 95th"], rows)
-    )
+    header = ["Position (mm)", "Mean", "5th percentile", "95th percentile", "Farthest", "Range, 5th to 95th"]
+    why = session.unknown.get("range")
+    parts.append(Text(f"The range of motion is not known: {why}.") if why else Table(header, rows))
     if span_s[1] - span_s[0] > 3 * CLOSE_UP_S:
         worst_s = delivery.worst_at_s if delivery else np.nan
         middle_s = worst_s if np.isfinite(worst_s) else np.mean(span_s)
@@ -56,7 +55,7 @@ def motion(history: History, delivery: Delivery | None) -> Section:
         around = (
             "the moment when the tumour was farthest off with the beam on" if np.isfinite(worst_s) else "the middle"
         )
-        axis = int(np.argmax([each.p95 - each.p5 for each in spreads]))
+        axis = int(np.argmax(history.path[:, 1:].std(axis=0)))
         parts.append(Text(f"A closer look at the axis that moved most, around {around}:"))
         parts.append(_axis_chart(history, axis, (start_s, start_s + CLOSE_UP_S), forecast=True))
     return Section("Motion", parts)
@@ -71,9 +70,12 @@ def _axis_chart(
     *,
     forecast: bool = False,
 ) -> Chart:
-    track, timeline, window = history.track, history.timeline, history.settings.window
+    track, window = history.track, history.settings.window
     planned_mm = history.planned_mm[axis] if history.planned_mm else 0.0
     series = [Series("Tracked", *broken(track.time_s, track.position_mm[:, axis] - planned_mm))]
+    if history.between is not None and len(history.between):
+        path = broken(history.path[:, 0], history.path[:, 1 + axis] - planned_mm)
+        series = [Series("With the markers", *path, "purple"), replace(series[0], style="dots")]
     if forecast:
         later = broken(track.time_s + history.lead_s, track.predicted_mm[:, axis] - planned_mm)
         series.insert(0, Series("Forecast", *later, "orange"))
@@ -84,52 +86,39 @@ def _axis_chart(
         series += [
             Series(name, span_s, [at, at], "black", "dashed") for name, at in [("Window", half_mm), ("", -half_mm)]
         ]
-    beam = Spans("Beam allowed", timeline.spans(timeline.gate) + history.lead_s)
+    beam = Spans("Beam allowed" if history.beam_spans is None else "Machine's beam on", real_beam(history).on)
     return line_chart(series, TIME, f"{'xyz'[axis]} (mm)", shaded=beam, x_range=span_s, y_range=y_range, height=height)
 
 
-def drift(history: History, line: Baseline | None) -> Section:
+def drift(history: History, session: Session) -> Section:
+    figures, line = session.figures.motion, Breathing(history.path[:, 0], history.path[:, 1:]).baseline()
     parts: list[Part] = []
-    if line is None:
-        parts.append(Text(f"A baseline needs more than {BASELINE_S:g} s of positions, and this session has too few."))
-    else:
+    if line and (found := figures.drift):
         moved_mm = line.position_mm - line.position_mm[0]
         series = [
             Series(name, *broken(line.time_s, along), colour)
             for name, along, colour in zip(AXIS_NAMES, moved_mm.T, AXIS_COLOURS, strict=True)
         ]
-        figures = zip(AXIS_NAMES, line.change_mm, line.slope_mm_per_min, moved_mm.T, strict=True)
-        rows = [
-            [name, *(figure(value, signed=True) for value in (change, spread(along).worst, slope))]
-            for name, change, slope, along in figures
-        ]
+        columns = zip(AXIS_NAMES, found.change_mm, found.farthest_mm, found.slope_mm_per_min, strict=True)
+        rows = [[name, *(figure(value, signed=True) for value in values)] for name, *values in columns]
+        span_s, y_range = history.timeline.span_s, extent([moved_mm, [-1, 1]])
         parts += [
-            Text(f"The mean position over {BASELINE_S:g} s, from its first value. Deeper breaths move it too."),
-            line_chart(
-                series,
-                TIME,
-                "Drift (mm)",
-                x_range=history.timeline.span_s,
-                y_range=extent([moved_mm, [-1, 1]]),
-                height=110,
+            Text(
+                f"The mean of the whole breaths in {BASELINE_S:g} s, from its first value. Deeper breaths move it too."
             ),
+            line_chart(series, TIME, "Drift (mm)", x_range=span_s, y_range=y_range, height=110),
             Table(["Baseline", "Start to end (mm)", "Farthest (mm)", "Trend (mm a minute)"], rows),
         ]
+    else:
+        parts.append(Text(f"The baseline is not known: {session.unknown['drift']}."))
     if history.couch_moves_s:
         moments = ", ".join(figure(moved_s, "s", 1) for moved_s in history.couch_moves_s[:10])
         parts.append(Text(f"The couch moved at {moments}, and the baseline moved with it."))
-    if correction := last_correction(history):
-        parts.append(Text(correction[1]))
+    if figures.set_up_mm and figures.last_correction_mm:
+        words = (
+            f"The set-up offset was {by_axis(figures.set_up_mm)} mm. The last couch correction, at "
+            f"{figure(figures.last_correction_s, 's', 1)}, was to move the patient by "
+            f"{by_axis(figures.last_correction_mm)} mm."
+        )
+        parts.append(Text(words))
     return Section("Baseline drift", parts)
-
-
-def last_correction(history: History) -> tuple[Floats, str] | None:
-    corrections = history.track.couch_correction_mm
-    if not len(known := np.flatnonzero(np.isfinite(corrections).all(axis=1))):
-        return None
-    last_mm = corrections[known[-1]]
-    moves = ", ".join(
-        f"{axis} {figure(along, digits=1, signed=True)}" for axis, along in zip("xyz", last_mm, strict=True)
-    )
-    when = figure(history.track.time_s[known[-1]], "s", 1)
-    return last_mm, f"The last couch correction, at {when}, was to move the patient by {moves} mm."

@@ -1,20 +1,18 @@
 """The report's section on what happened at each gantry angle."""
 
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tidaltrack.protocol.decision import Hold
-from tidaltrack.workbench.evaluate.accuracy import share, spread
+from tidaltrack.workbench.evaluate.exposures import SECTOR_DEG, Sector, believed_angles_deg
+from tidaltrack.workbench.evaluate.figures import Figures
 from tidaltrack.workbench.evaluate.history import History
-from tidaltrack.workbench.evaluate.reasons import UNSEEN
-from tidaltrack.workbench.evaluate.report.words import ROUTINE, TIME, short_name
+from tidaltrack.workbench.evaluate.reasons import UNSEEN, present_faults
+from tidaltrack.workbench.evaluate.words import TIME, short_name
 from tidaltrack.workbench.pages.charts import Colour, Series, Spans, extent, line_chart
 from tidaltrack.workbench.pages.page import UNKNOWN, Part, Section, Table, Text, Tone, figure, percent
 
-SECTOR_DEG = 30
 ANGLE = "Gantry angle (°)"
 TURN = (0, 360)
 NOTABLE_SEEN = 0.8
@@ -22,12 +20,12 @@ NOTABLE_SEEN = 0.8
 Rows = NDArray[np.bool_]
 
 
-def by_angle(history: History) -> Section:
+def by_angle(history: History, figures: Figures) -> Section:
     title, track = "By gantry angle", history.track
-    if np.isnan(track.gantry_deg).all():
+    if not figures.sectors:
         return Section(title, [])
     angle_deg = track.gantry_deg % 360
-    faulty = history.held_for({reason for reasons in track.reasons for reason in reasons} - ROUTINE.keys())
+    faulty = np.array([bool(present_faults(reasons)) for reasons in track.reasons])
     unseen = history.held_for(UNSEEN) & ~faulty
     groups: list[tuple[str, Colour, Rows]] = [
         ("Held", "grey", ~(track.gate | faulty | unseen)),
@@ -42,7 +40,7 @@ def by_angle(history: History) -> Section:
     path = line_chart(series, TIME, ANGLE, shaded=learning, x_range=history.timeline.span_s, y_range=TURN)
     parts: list[Part] = [Text("The treatment gantry's angle, as it was sent."), replace(path, y_step=90)]
 
-    doubted = np.any([np.isnan(angle_deg), *(np.equal(each, Hold.WRONG_ANGLE) for each in track.faults.values())], 0)
+    doubted = np.isnan(believed_angles_deg(track))
     judged = track.time_s >= history.depth_known_s
     error_mm = np.where(judged, history.error_mm, np.nan)
     bound_mm = np.where(judged, track.position_uncertainty_mm, np.nan)
@@ -55,19 +53,8 @@ def by_angle(history: History) -> Section:
         chart = line_chart(series, ANGLE, "3D error (mm)", x_range=TURN, y_range=(0, top), height=120)
         parts.append(replace(chart, x_step=SECTOR_DEG))
 
-    sectors = {
-        f"{start}°\u00a0to\u00a0{start + SECTOR_DEG}°": ~doubted & (angle_deg // SECTOR_DEG == start // SECTOR_DEG)
-        for start in range(*TURN, SECTOR_DEG)
-    } | {"Missing or wrong": doubted}
-    seen = np.any([np.zeros_like(doubted), *(np.isfinite(each).all(axis=1) for each in track.pixels.values())], axis=0)
-    table, tones = [], list[Tone]()
-    for name, rows in sectors.items():
-        if rows.any():
-            error = spread(error_mm[rows])
-            counts = [f"{rows.sum():,}", percent(share(seen[rows])), percent(share(track.gate[rows]))]
-            errors = [figure(error.mean), figure(error.worst)] if history.truth else []
-            table.append([name, _why_held(history, rows), *counts, figure(spread(bound_mm[rows]).median), *errors])
-            tones.append("warn" if track.pixels and share(seen[rows]) < NOTABLE_SEEN else "plain")
+    table = [_row(sector, history.truth is not None) for sector in figures.sectors]
+    tones: list[Tone] = ["warn" if sector.seen < NOTABLE_SEEN else "plain" for sector in figures.sectors]
     header = ["Angle", "Held most for", "Exposures", "Tumour seen", "Gate open", "Median bound (mm)"]
     header += ["Mean error (mm)", "Worst (mm)"] if history.truth else []
     if history.learned_depth:
@@ -75,7 +62,15 @@ def by_angle(history: History) -> Section:
     return Section(title, [*parts, Table(header, table, tones, text_columns=2)])
 
 
-def _why_held(history: History, rows: Rows) -> str:
-    counts = Counter(reason for row in np.flatnonzero(rows) for reason in history.track.reasons[row])
-    most = [f"{short_name(reason).lower()} {percent(count / rows.sum())}" for reason, count in counts.most_common(2)]
-    return ", ".join(most) or UNKNOWN
+def _row(sector: Sector, with_errors: bool) -> list[str]:
+    start = sector.start_deg
+    most = [f"{short_name(reason).lower()} {percent(part)}" for reason, part in list(sector.holds.items())[:2]]
+    return [
+        "Missing or wrong" if start is None else f"{start}°\u00a0to\u00a0{start + SECTOR_DEG}°",
+        ", ".join(most) or UNKNOWN,
+        f"{sector.exposures:,}",
+        percent(sector.seen),
+        percent(sector.gate_open),
+        figure(sector.bound_mm.median),
+        *([figure(sector.error_mm.mean), figure(sector.error_mm.worst)] if with_errors else []),
+    ]

@@ -1,16 +1,14 @@
 """The report's sections on how well the tracker worked."""
 
-from collections import Counter
-
 import msgspec
 import numpy as np
 
 from tidaltrack.protocol.decision import Mode
-from tidaltrack.workbench.evaluate.accuracy import accuracy, spread
+from tidaltrack.workbench.evaluate.course import Session
+from tidaltrack.workbench.evaluate.figures import Figures
 from tidaltrack.workbench.evaluate.history import History
-from tidaltrack.workbench.evaluate.motion import ForecastErrors
-from tidaltrack.workbench.evaluate.reasons import UNSEEN
-from tidaltrack.workbench.evaluate.report.words import AXIS_NAMES, TIME, reference, short_name
+from tidaltrack.workbench.evaluate.motion import forecast_errors
+from tidaltrack.workbench.evaluate.words import AXIS_NAMES, TIME, reference, short_name
 from tidaltrack.workbench.pages.charts import Chart, Series, broken, extent, line_chart
 from tidaltrack.workbench.pages.page import UNKNOWN, Part, Section, Table, Text, Tile, Tiles, figure, percent
 
@@ -22,19 +20,18 @@ MODES = {
 }
 
 
-def forecast(history: History, errors: ForecastErrors) -> Section:
-    track = history.track
-    if np.isnan(errors.forecast_mm).all():
-        return Section("Forecast", [Text("There was no forecast whose outcome is known.")])
-    words = f"{percent(errors.answered)} of exposures had a forecast, {history.settings.lead_ms:g} ms ahead. "
-    if np.isfinite(errors.bound_held):
-        words += f"Its 95% bound held {percent(errors.bound_held)} of the time. "
+def forecast(history: History, session: Session) -> Section:
+    if why := session.unknown.get("forecast"):
+        return Section("Forecast", [Text(f"The forecast cannot be judged: {why}.")])
+    track, found, errors = history.track, session.figures.forecast, forecast_errors(history)
+    words = f"{percent(found.answered)} of exposures had a forecast, {history.settings.lead_ms:g} ms ahead. "
+    if np.isfinite(found.bound_held):
+        words += f"Its 95% bound held {percent(found.bound_held)} of the time. "
     words += f"It is judged by {reference(history)}."
-    rows = []
-    for name, error_mm in {"Forecast": errors.forecast_mm, "Not predicting": errors.unpredicted_mm}.items():
-        distance = spread(np.linalg.norm(error_mm, axis=1))
-        rms_mm = [spread(axis).rms for axis in error_mm.T]
-        rows.append([name, *map(figure, [*rms_mm, distance.rms, distance.p95, distance.worst])])
+    rows = [
+        [name, *map(figure, [*(each.rms for each in spreads), spreads[3].p95, spreads[3].worst])]
+        for name, spreads in {"Forecast": found.error_mm, "Not predicting": found.unpredicted_mm}.items()
+    ]
     series = [
         Series("Not predicting", *broken(track.time_s, np.linalg.norm(errors.unpredicted_mm, axis=1)), "pale"),
         Series("95% bound", *broken(track.time_s, track.uncertainty_mm), "purple"),
@@ -44,12 +41,10 @@ def forecast(history: History, errors: ForecastErrors) -> Section:
     return Section("Forecast", [Text(words), _from_zero(history, series, "3D error (mm)"), Table(header, rows)])
 
 
-def against_truth(history: History) -> Section:
-    title, track = "Accuracy against the truth", history.track
-    if history.truth is None:
+def against_truth(history: History, figures: Figures) -> Section:
+    title, track, found, rest = "Accuracy against the truth", history.track, figures.accuracy, figures.accuracy_in_view
+    if not (found and rest):
         return Section(title, [])
-    true_mm = history.truth.at(track.time_s)
-    found = accuracy(track.position_mm, true_mm)
     tiles = [
         Tile("Coverage", percent(found.coverage), f"of {found.count:,} exposures have a position"),
         Tile("Within 1 mm", percent(found.within_1mm), "in 3D; no position is a miss"),
@@ -66,29 +61,27 @@ def against_truth(history: History) -> Section:
     ]
     header = ["Tracked − true (mm)", "Mean", "SD", "RMS", "5th", "Median", "95th", "99th", "Worst"]
     parts: list[Part] = [Tiles(tiles)]
-    if (unseen := history.held_for(UNSEEN) & np.isnan(track.position_mm[:, 0])).any():
-        rest = accuracy(track.position_mm[~unseen], true_mm[~unseen])
+    if unseen := found.count - rest.count:
         words = (
-            f"{unseen.sum():,} exposures were at angles where the tumour is hidden or off the panel. Without them, "
+            f"{unseen:,} exposures were at angles where the tumour is hidden or off the panel. Without them, "
             f"{percent(rest.within_1mm)} are within 1 mm and {percent(rest.within_2mm)} within 2 mm."
         )
         parts.append(Text(words))
     return Section(title, [*parts, _from_zero(history, series, "3D error (mm)"), Table(header, rows)])
 
 
-def bound(history: History) -> Section:
+def bound(history: History, figures: Figures) -> Section:
     title, track = "The position's bound", history.track
     if np.isnan(track.position_uncertainty_mm).all():
         return Section(title, [])
-    judged = track.time_s >= history.depth_known_s
-    size = spread(track.position_uncertainty_mm[judged])
+    size = figures.bound_mm
     words = (
         "Each position claims to be within this radius of the tumour 95% of the time. With one view it is mostly "
         f"depth. {'Once depth was learned, its' if history.learned_depth else 'Its'} median was "
         f"{figure(size.median, 'mm')}, and its largest {figure(size.worst, 'mm')}."
     )
-    if np.isfinite(history.bound_held):
-        words += f" It held for {percent(history.bound_held)} of all positions."
+    if np.isfinite(figures.bound_held):
+        words += f" It held for {percent(figures.bound_held)} of all positions."
     series = [
         Series("95% bound", *broken(track.time_s, track.position_uncertainty_mm), "purple"),
         Series("Error", *broken(track.time_s, history.error_mm)),
@@ -96,23 +89,18 @@ def bound(history: History) -> Section:
     return Section(title, [Text(words), _from_zero(history, series, "3D (mm)")])
 
 
-def exposures(history: History) -> Section:
-    track = history.track
-    count, total_s = len(track.time_s), history.timeline.total_s
-    located = np.isfinite(track.position_mm).all(axis=1)
-    modes = Counter(track.mode[row] for row in np.flatnonzero(located))
-    kinds = ", ".join(f"{modes[mode]:,} {words}" for mode, words in MODES.items() if modes[mode])
-    rate = f", {figure(count / total_s, digits=1)} a second on average" if total_s else ""
-    words = f"There were {count:,} exposures{rate}. {located.sum():,} gave a position{': ' if kinds else ''}{kinds}."
+def exposures(figures: Figures) -> Section:
+    found, total_s = figures.exposures, figures.duration_s
+    kinds = ", ".join(f"{found.modes[mode]:,} {words}" for mode, words in MODES.items() if mode in found.modes)
+    rate = f", {figure(found.count / total_s, digits=1)} a second on average" if total_s else ""
+    words = (
+        f"There were {found.count:,} exposures{rate}. {found.located:,} gave a position{': ' if kinds else ''}{kinds}."
+    )
     rows = []
-    for view, pixels in track.pixels.items():
-        seen = np.isfinite(pixels).all(axis=1)
-        faults = Counter(filter(None, track.faults[view]))
-        frames = int(seen.sum()) + faults.total()
-        rejected = ", ".join(f"{short_name(fault).lower()} {number:,}" for fault, number in faults.most_common())
-        confidence = spread(track.confidence[view][seen])
-        used = [f"{frames:,}", f"{seen.sum():,}", percent(seen.sum() / count)]
-        rows.append([view, rejected or UNKNOWN, *used, figure(confidence.median), figure(confidence.p5)])
+    for name, view in found.views.items():
+        rejected = ", ".join(f"{short_name(fault).lower()} {number:,}" for fault, number in view.not_used.items())
+        used = [f"{view.frames:,}", f"{view.seen:,}", percent(view.seen / found.count)]
+        rows.append([name, rejected or UNKNOWN, *used, figure(view.confidence.median), figure(view.confidence.p5)])
     header = [
         "View",
         "Frames not used",
@@ -123,16 +111,15 @@ def exposures(history: History) -> Section:
         "5th percentile",
     ]
     parts: list[Part] = [Text(words), *([Table(header, rows, text_columns=2)] if rows else [])]
-    if history.counters:
-        counts = msgspec.structs.asdict(history.counters)
+    if figures.counters:
+        counts = msgspec.structs.asdict(figures.counters)
         counted = ", ".join(f"{short_name(name).lower()} {number:,}" for name, number in counts.items() if number)
         parts.append(Text(f"The daemon counted: {counted or 'nothing'}."))
     return Section("Exposures used", parts)
 
 
-def latency(history: History) -> Section:
-    track = history.track
-    late = spread(track.latency_ms)
+def latency(history: History, figures: Figures) -> Section:
+    track, late = history.track, figures.latency_ms
     if not np.isfinite(late.mean):
         return Section(
             "Latency", [Text("Only a live session has a latency: report on a recording, or on the track of a replay.")]

@@ -1,30 +1,21 @@
-"""The wording that the report's sections share."""
+"""The wording that findings and pages share."""
+
+import math
 
 from tidaltrack.protocol.decision import Hold
+from tidaltrack.protocol.geometry import Point
 from tidaltrack.workbench.evaluate.history import History
-from tidaltrack.workbench.evaluate.reasons import UNSEEN
 from tidaltrack.workbench.evaluate.timeline import PAUSE, UNNAMED
 from tidaltrack.workbench.files.track import NO_DECISION
-from tidaltrack.workbench.pages.charts import Colour
 from tidaltrack.workbench.pages.page import UNKNOWN, figure
 
 TIME = "Time (s)"
 AXIS_NAMES = ("x, lateral", "y, longitudinal", "z, vertical")
 
-# Holds that a sound session has. The others are faults.
-ROUTINE: dict[str, Colour] = {
-    Hold.OUTSIDE_WINDOW: "grey",
-    Hold.LEARNING: "grey",
-    Hold.DEPTH_UNKNOWN: "grey",
-    PAUSE: "grey",
-    Hold.RECOVERING: "orange",
-    **dict.fromkeys(UNSEEN, "purple"),
-}
-
 _REASONS = {
     **{str(hold): hold.words for hold in Hold},
     NO_DECISION: "The tracker gave no decision in time",
-    PAUSE: "No images were taken",
+    PAUSE: "No images came",
     UNNAMED: "The track gives no reason",
 }
 
@@ -38,8 +29,17 @@ def reason_words(reason: str) -> str:
 
 
 def duration(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds), 60)
-    return figure(seconds, "s", 2 if 0 < seconds < 0.1 else 1) if seconds < 120 else f"{minutes} min {rest} s"
+    if not math.isfinite(seconds) or seconds < 120:
+        return figure(seconds, "s", 2 if 0 < seconds < 0.1 else 1)
+    return "{} min {} s".format(*divmod(round(seconds), 60))
+
+
+def by_axis(point_mm: Point) -> str:
+    return ", ".join(f"{axis} {figure(mm, digits=1, signed=True)}" for axis, mm in zip("xyz", point_mm, strict=True))
+
+
+def counted(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'' if number == 1 else 's'}"
 
 
 def reference(history: History) -> str:

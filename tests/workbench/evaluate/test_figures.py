@@ -1,0 +1,196 @@
+"""Faulty sessions with known answers: each figure is right, or unknown with a reason."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+from tests.workbench.evaluate.made import LEAD_S, Made
+from tests.workbench.evaluate.test_report import report
+from tidaltrack.protocol.decision import Hold
+from tidaltrack.protocol.messages import Beam
+from tidaltrack.runtime.events import ClockOff
+from tidaltrack.workbench.evaluate.report import make_report
+from tidaltrack.workbench.files.track import read_track
+
+
+def session(path, *truth):
+    return make_report([path], truths=truth).sessions[0]
+
+
+def said(session):
+    return {finding.kind: finding.text for finding in session.findings}
+
+
+def both(made, folder):
+    return session(made.track(folder / "track.csv")), session(made.recording(folder / "session.mcap"))
+
+
+def every(seconds, lasting_s, hold=Hold.BLANK_IMAGE, first_s=5):
+    return tuple((start_s, start_s + lasting_s, hold) for start_s in np.arange(first_s, 60, seconds))
+
+
+@pytest.mark.parametrize("latency_s", [0.012, 0.1])
+def test_a_clean_session_has_no_finding_and_its_track_and_recording_agree(tmp_path, latency_s):
+    made = Made(latency_s=latency_s)
+    farthest_mm = np.linalg.norm(made.offset_mm(made.gate_s()[:-1, 1] + LEAD_S), axis=1).max()
+    for each in both(made, tmp_path):
+        assert each.findings == []
+        assert each.figures.delivery.distance_mm.worst == pytest.approx(farthest_mm, abs=0.03)
+        assert each.figures.duty_cycle == pytest.approx(np.diff(made.gate_s()).sum() / 60, abs=0.002)
+
+
+def test_a_tumour_that_runs_on_between_two_good_decisions_is_named_but_is_no_breach(tmp_path):
+    found = session(Made(rate_hz=4, breath_mm=40, period_s=3).track(tmp_path / "track.csv"))
+    assert found.figures.delivery.distance_mm.worst > 6  # 1.1 mm at the last open decision, and 6.3 mm at the next
+    assert "overrun" in said(found)
+    assert found.figures.delivery.far_outside_s == 0
+
+
+def test_faults_are_at_a_glance_without_their_recovery(tmp_path):
+    for each in both(Made(faults=((12, 18, Hold.FROZEN_IMAGE), (32, 39, Hold.BLANK_IMAGE))), tmp_path):
+        assert said(each)["faults"] == (
+            "Faults held the beam for 13.0 s, 21.7% of the session, in 2 events: blank image 7.0 s, frozen image 6.0 s."
+        )
+        assert "for 0.9 s with no known position" in said(each)["unknown_position"]  # the beam runs on for one lead
+
+
+@pytest.mark.parametrize("period_s", [3.7, 4])
+def test_breath_and_drift_are_right_with_images_blank_half_the_time(tmp_path, period_s):
+    for each in both(Made(period_s=period_s, faults=every(10, 5), drift_mm_per_min=(0, 0, 1.5)), tmp_path):
+        assert each.figures.motion.period_s == pytest.approx(period_s, abs=0.05)
+        assert each.figures.motion.drift.slope_mm_per_min == pytest.approx((0, 0, 1.5), abs=0.1)
+
+
+def test_gaps_that_hide_every_inhalation_leave_the_breath_unknown(tmp_path):
+    lines, _ = report(Made(faults=every(4, 2, first_s=1)).track(tmp_path / "track.csv"))
+    assert "Breath: – (too few whole breaths were seen between the gaps)" in lines
+    assert "Baseline drift: – (too few whole breaths" in lines
+    assert "The range of motion is not known" in (tmp_path / "track.html").read_text()
+
+
+def test_the_machines_beam_is_judged_and_not_the_gate(tmp_path):
+    lines, _ = report(Made(beam=((20, 40),)).recording(tmp_path / "session.mcap"))
+    # 10 sin⁴ is over 3 mm for 47.0% of a breath, and over 5 mm for 36.4%.
+    assert "Machine's beam outside the window: 47.0% (at most 10.0 mm from the plan)" in lines
+    assert "The beam was on for 7.3 s with the tumour more than 2 mm outside" in lines
+
+
+def test_sparse_images_are_judged_from_a_recording_and_a_track_says_that_it_cannot(tmp_path):
+    made = Made(rate_hz=1)
+    track, recording = both(made, tmp_path)
+    farthest_mm = np.linalg.norm(made.offset_mm(made.gate_s()[:-1, 1] + LEAD_S), axis=1).max()
+    assert recording.figures.delivery.distance_mm.worst == pytest.approx(farthest_mm, abs=0.03)
+    assert list(said(recording)) == ["from_markers"]
+    assert {"duty_cycle", "outside"} <= track.unknown.keys()
+    assert list(said(track)) == ["sparse_track"]
+
+
+def test_a_clock_that_is_set_back_loses_no_exposure_and_is_named(tmp_path):
+    steady = Made(beam=tuple(Made().gate_s()[:-1] + LEAD_S))
+    right = session(steady.recording(tmp_path / "steady.mcap")).figures
+    for each in both(replace(steady, set_back=(30.02, 10)), tmp_path):
+        assert list(said(each)) == ["clock_step"]
+        assert "clock was set back by 10.0 s at 30.1 s" in said(each)["clock_step"]
+        assert each.figures.exposures.count == 900
+        assert each.figures.delivery.distance_mm.worst == pytest.approx(right.delivery.distance_mm.worst, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    "switch",
+    [
+        lambda time_ns, on: Beam(time_ns=time_ns // 10**6, on=on),
+        lambda time_ns, on: ClockOff(time_ns, "beam", on),
+    ],
+    ids=["recorded in milliseconds", "refused by the daemon"],
+)
+def test_a_beam_with_a_wrong_stamp_still_counts(tmp_path, switch):
+    found = session(Made(beam=((30, 32.4),), faults=((28, 35, Hold.COUGH),)).recording(tmp_path / "s.mcap", switch))
+    assert "reported on for 2.4 s with the gate closed" in said(found)["unpermitted_beam"]
+    assert "wrong on 2 of the beam messages" in said(found)["beam_clock"]
+
+
+@pytest.mark.parametrize(
+    ("period_s", "on_ms", "off_ms", "named"),
+    [(4, 1490, 340, ["on", "off"]), (4, 85, 45, ["on", "off"]), (4, 410, 395, []), (2, 700, 400, ["on"])],
+)
+def test_both_delays_are_measured(tmp_path, period_s, on_ms, off_ms, named):
+    made = Made(period_s=period_s)
+    beam = made.gate_s()[1:-1] + np.array([on_ms, off_ms]) / 1000
+    beam += np.random.default_rng(0).normal(0, 0.005, beam.shape)
+    beam[0, 0] += 0.4  # staff start the beam with the gate already open
+    found = session(replace(made, beam=tuple(beam)).recording(tmp_path / "session.mcap"))
+    delays = found.figures.beam_on_delay, found.figures.beam_off_delay
+    assert [each.measured_ms.median for each in delays] == pytest.approx([on_ms, off_ms], abs=5)
+    assert [name for name in ("on", "off") if f"beam_{name}_delay" in said(found)] == named
+    assert "unpermitted_beam" not in said(found)
+
+
+def test_a_beam_that_does_not_follow_the_gate_has_no_delay(tmp_path):
+    beam = np.sort(np.random.default_rng(0).uniform(0, 60, 30)).reshape(-1, 2)
+    figures = session(Made(beam=tuple(beam)).recording(tmp_path / "session.mcap")).figures
+    assert math.isnan(figures.beam_on_delay.measured_ms.median)
+    assert math.isnan(figures.beam_off_delay.measured_ms.median)
+
+
+def test_a_replay_shows_what_the_gate_would_have_said_and_is_marked(tmp_path):
+    live = session(Made().track(tmp_path / "live.csv")).figures
+    for each in both(Made(replay=True), tmp_path):
+        assert each.figures.duty_cycle == pytest.approx(live.duty_cycle, abs=0.002)
+        assert list(said(each)) == ["replay"]
+    assert read_track(tmp_path / "track.csv").setup.replay
+    report(tmp_path / "track.csv")
+    assert "<h1>Session report: a replay" in (tmp_path / "track.html").read_text()
+
+
+@st.composite
+def sessions(draw):
+    between_s = draw(st.floats(3, 30))
+    holds = st.sampled_from([Hold.BLANK_IMAGE, Hold.FROZEN_IMAGE, Hold.STALE_IMAGE])
+    faults = every(between_s, between_s * draw(st.floats(0.2, 0.7)), draw(holds), draw(st.floats(2, 20)))
+    return Made(
+        seconds=50,
+        rate_hz=draw(st.sampled_from([1, 5, 7, 15])),
+        period_s=draw(st.floats(2.5, 6.5)),
+        breath_mm=draw(st.floats(4, 20)),
+        drift_mm_per_min=(draw(st.floats(-2, 2)), draw(st.floats(-1, 1)), 0),
+        faults=tuple(each for each in faults if each[1] < 48) if draw(st.integers(0, 4)) else (),
+        set_back=(draw(st.floats(3, 45)), draw(st.sampled_from([0, 2, 3600]))),
+    )
+
+
+@settings(max_examples=40, phases=[Phase.generate])
+@given(sessions(), st.booleans())
+def test_every_figure_is_right_or_unknown(tmp_path_factory, made, recorded):
+    folder = tmp_path_factory.mktemp("made")
+    found = session(made.recording(folder / "session.mcap") if recorded else made.track(folder / "track.csv"))
+    figures, motion, delivery, step_s = found.figures, found.figures.motion, found.figures.delivery, 1 / made.rate_hz
+
+    def right_or_unknown(name, value, true, within):
+        assert (value != value) == (name in found.unknown)
+        assert name in found.unknown or value == pytest.approx(true, abs=within), name
+
+    assert figures.exposures.count == sum(each.exposure_ns is not None for _, each in made.decisions())
+    right_or_unknown("period", motion.period_s, made.period_s, 0.05 * made.period_s)
+    slope = motion.drift.slope_mm_per_min if motion.drift else math.nan
+    right_or_unknown("drift", slope, made.drift_mm_per_min, 0.5)
+    true_mm = np.percentile(made.offset_mm(np.arange(0, 50, 0.01)), [5, 95], axis=0)
+    right_or_unknown("range", motion.range_mm, np.linalg.norm(np.diff(true_mm, axis=0)), 0.1 * made.breath_mm + 0.3)
+    gate_s = made.gate_s()
+    right_or_unknown("duty_cycle", figures.duty_cycle, np.diff(gate_s).sum() / 50, 0.02)
+    if recorded or made.rate_hz > 1:
+        assert figures.faults.count == len(made.faults)
+        lost_s = sum(end_s - start_s for start_s, end_s, _ in made.faults)
+        assert figures.faults.total_s == pytest.approx(lost_s, abs=len(made.faults) * step_s + 0.05)
+    if "outside" not in found.unknown:
+        time_s = np.concatenate([np.arange(*span, 0.002) for span in gate_s + LEAD_S])
+        distance_mm = np.linalg.norm(made.offset_mm(time_s[time_s < 50 - step_s]), axis=1)
+        outside_s, slack_s = 0.002 * (distance_mm > 3).sum(), 0.02 * len(gate_s)
+        assert delivery.outside_s - slack_s <= outside_s <= delivery.outside_s + delivery.unknown_s + slack_s
+        assert delivery.distance_mm.worst <= distance_mm.max() + 0.5
+        assert delivery.unknown_s or delivery.distance_mm.worst >= distance_mm.max() - 0.5
+    if not made.faults and (recorded or made.rate_hz > 1):
+        assert not found.unknown.keys() & {"period", "drift", "range", "duty_cycle", "outside"}

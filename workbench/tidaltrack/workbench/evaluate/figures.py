@@ -1,0 +1,213 @@
+"""Every figure of one session, as plain data. One that is not known is NaN or None. docs/report.md defines them."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+import numpy as np
+
+from tidaltrack.protocol.geometry import Floats, Point, as_point
+from tidaltrack.protocol.manifest import Identity
+from tidaltrack.protocol.messages import Counters
+from tidaltrack.runtime.settings import Window
+from tidaltrack.workbench.evaluate import beam, gating
+from tidaltrack.workbench.evaluate.accuracy import Accuracy, Spread, accuracy, spread
+from tidaltrack.workbench.evaluate.exposures import Exposures, Sector, exposures, sectors
+from tidaltrack.workbench.evaluate.history import History
+from tidaltrack.workbench.evaluate.motion import Breathing, forecast_errors
+from tidaltrack.workbench.evaluate.reasons import UNSEEN
+from tidaltrack.workbench.evaluate.size import lasting_ratio
+from tidaltrack.workbench.evaluate.spans import lengths_s
+
+SET_UP_S = 5.0  # of the first couch corrections, which give the set-up offset
+
+
+@dataclass(frozen=True)
+class Stretches:
+    total_s: float
+    count: int
+    longest_s: float
+
+
+@dataclass(frozen=True)
+class Drift:
+    """Of the baseline, from its first value."""
+
+    from_s: float
+    to_s: float
+    mean_mm: Point  # the baseline itself, from the planned position
+    change_mm: Point
+    farthest_mm: Point
+    slope_mm_per_min: Point
+
+
+@dataclass(frozen=True)
+class Motion:
+    watched_s: float
+    still: bool
+    sparse: bool  # whether the positions are too far apart to show the peaks of a breath
+    period_s: float
+    axes_mm: tuple[Spread, ...]  # from the planned position, or from the isocentre if that is not known
+    range_mm: float  # in 3D, of each axis from its 5th to its 95th percentile
+    drift: Drift | None
+    set_up_mm: Point | None  # where the planned part of the breath lay at first, from the planned position
+    last_correction_mm: Point | None
+    last_correction_s: float
+
+
+@dataclass(frozen=True)
+class Forecast:
+    answered: float
+    ratio: float
+    bound_held: float
+    error_mm: tuple[Spread, ...]  # in x, y, z and 3D, like the next
+    unpredicted_mm: tuple[Spread, ...]
+
+
+@dataclass(frozen=True)
+class WindowTrial:
+    window: Window
+    duty_cycle: float
+    delivery: gating.Delivery
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Those marked "learned" leave out the time in which a turning view first learned depth."""
+
+    name: str  # the file's
+    session: str
+    began: datetime | None
+    identity: Identity | None
+    bundle: str
+    replay: bool
+    planned_mm: Point | None
+    window: Window
+    lead_ms: float
+    duration_s: float
+    learning_depth_s: float
+    clock_steps: list[tuple[float, float]]  # when it was set back, and by how much, in seconds
+    couch_moves_s: list[float]
+    duty_cycle: float  # learned
+    gate_open: Stretches
+    holds: dict[str, Stretches]
+    faults: Stretches  # counted by event
+    machine_beam: Stretches | None  # None unless the machine reported it
+    unpermitted_beam: Stretches | None
+    beam_on_delay: beam.Delay | None
+    beam_off_delay: beam.Delay | None
+    delivery: gating.Delivery | None  # of the machine's beam if it was reported, else of the gate's, learned
+    windows: list[WindowTrial]  # learned, like the next five
+    motion: Motion
+    size_ratio: float
+    forecast: Forecast
+    accuracy: Accuracy | None  # None without a truth
+    accuracy_in_view: Accuracy | None  # less the angles at which the tumour is hidden or off the panel
+    bound_mm: Spread  # learned
+    bound_held: float
+    exposures: Exposures
+    sectors: list[Sector]
+    latency_ms: Spread
+    counters: Counters | None
+
+
+def session_figures(whole: History) -> Figures:
+    history, setup, window = whole.learned, whole.track.setup, whole.settings.window
+    track, planned_mm, reported = history.track, history.planned_mm, whole.beam_spans
+    true_mm = history.truth.at(track.time_s) if history.truth else None
+    in_view = ~(history.held_for(UNSEEN) & np.isnan(track.position_mm[:, 0]))
+    on_delay, off_delay = beam.measured_delays(whole) or (None, None)
+    faulty, events = whole.timeline.faults()
+    return Figures(
+        name=whole.name,
+        session=whole.session,
+        began=whole.began,
+        identity=setup.identity if setup else None,
+        bundle=setup.bundle if setup else "",
+        replay=whole.replay,
+        planned_mm=planned_mm,
+        window=window,
+        lead_ms=whole.settings.lead_ms,
+        duration_s=whole.timeline.total_s,
+        learning_depth_s=float(whole.depth_known_s - whole.track.time_s[0]),
+        clock_steps=_clock_steps(whole),
+        couch_moves_s=whole.couch_moves_s,
+        duty_cycle=history.timeline.duty_cycle(history.timeline.gate),
+        gate_open=_stretches(whole.timeline.spans(whole.timeline.gate)),
+        holds={reason: _stretches(spans) for reason, spans in whole.timeline.holds().items()},
+        faults=_stretches(faulty, events),
+        machine_beam=None if reported is None else _stretches(reported),
+        unpermitted_beam=None if reported is None else _stretches(beam.unpermitted(whole)),
+        beam_on_delay=on_delay,
+        beam_off_delay=off_delay,
+        delivery=gating.judge_beam(history, planned_mm, window, beam.real_beam(history)) if planned_mm else None,
+        windows=_windows(history),
+        motion=_motion(history),
+        size_ratio=lasting_ratio(track.time_s, track.size_ratio),
+        forecast=_forecast(history),
+        accuracy=None if true_mm is None else accuracy(track.position_mm, true_mm),
+        accuracy_in_view=None if true_mm is None else accuracy(track.position_mm[in_view], true_mm[in_view]),
+        bound_mm=spread(track.position_uncertainty_mm),
+        bound_held=whole.bound_held,
+        exposures=exposures(whole.track),
+        sectors=sectors(whole),
+        latency_ms=spread(whole.track.latency_ms),
+        counters=whole.counters,
+    )
+
+
+def _stretches(spans: Floats, count: int | None = None) -> Stretches:
+    each_s = lengths_s(spans)
+    return Stretches(float(each_s.sum()), len(each_s) if count is None else count, float(each_s.max(initial=0)))
+
+
+def _clock_steps(history: History) -> list[tuple[float, float]]:
+    steps_s = np.diff(np.nan_to_num(history.track.clock_added_s), prepend=0)
+    return [(float(history.track.time_s[row]), float(steps_s[row])) for row in np.flatnonzero(steps_s > 0)]
+
+
+def _windows(history: History) -> list[WindowTrial]:
+    used, planned_mm, trials = history.settings.window, history.planned_mm, []
+    if planned_mm and np.isfinite(history.track.predicted_mm).any():
+        for window in gating.other_windows(used):
+            gate = history.timeline.gate if window == used else gating.gate_with(history, planned_mm, window)
+            delivery = gating.judge(history, planned_mm, window, gate)
+            trials.append(WindowTrial(window, history.timeline.duty_cycle(gate), delivery))
+    return trials
+
+
+def _motion(history: History) -> Motion:
+    track, origin_mm = history.track, history.planned_mm or (0, 0, 0)
+    breathing, drift = Breathing(history.path[:, 0], history.path[:, 1:] - origin_mm), None
+    if line := breathing.baseline():
+        drift = Drift(
+            from_s=float(line.time_s[0]),
+            to_s=float(line.time_s[-1]),
+            mean_mm=as_point(line.position_mm.mean(axis=0)),
+            change_mm=as_point(line.change_mm),
+            farthest_mm=as_point([spread(axis).worst for axis in (line.position_mm - line.position_mm[0]).T]),
+            slope_mm_per_min=as_point(line.slope_mm_per_min),
+        )
+    axes_mm = tuple(spread(axis) for axis in breathing.positions_mm.T)
+    known = np.isfinite(track.couch_correction_mm).all(axis=1)
+    time_s, moves_mm = track.time_s[known], track.couch_correction_mm[known]
+    return Motion(
+        watched_s=breathing.watched_s,
+        still=breathing.still,
+        sparse=breathing.sparse,
+        period_s=breathing.period_s,
+        axes_mm=axes_mm,
+        range_mm=float(np.linalg.norm([each.p95 - each.p5 for each in axes_mm])),
+        drift=drift,
+        set_up_mm=as_point(-np.median(moves_mm[time_s <= time_s[0] + SET_UP_S], axis=0)) if known.any() else None,
+        last_correction_mm=as_point(moves_mm[-1]) if known.any() else None,
+        last_correction_s=float(time_s[-1]) if known.any() else np.nan,
+    )
+
+
+def _forecast(history: History) -> Forecast:
+    errors = forecast_errors(history)
+    error_mm, unpredicted_mm = (
+        tuple(map(spread, [*each.T, np.linalg.norm(each, axis=1)]))
+        for each in (errors.forecast_mm, errors.unpredicted_mm)
+    )
+    return Forecast(errors.answered, errors.ratio, errors.bound_held, error_mm, unpredicted_mm)

@@ -1,0 +1,113 @@
+"""Gather what a report needs from a recording, on a clock that never runs backwards."""
+
+import io
+import math
+import statistics
+from array import array
+from collections import deque
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from tidaltrack.protocol.decision import Mode
+from tidaltrack.protocol.geometry import Floats
+from tidaltrack.protocol.messages import Beam, Counters, Published
+from tidaltrack.runtime.daemon.intake import MAX_AGE_NS
+from tidaltrack.runtime.events import ClockOff, CouchMoved
+from tidaltrack.runtime.recording.items import Closing
+from tidaltrack.runtime.recording.reader import read_recording
+from tidaltrack.workbench.evaluate.reasons import causes
+from tidaltrack.workbench.evaluate.spans import joined, runs
+from tidaltrack.workbench.files.table import Table
+from tidaltrack.workbench.files.track import Setup, TrackWriter, track_from_table
+
+_NOWHERE = (math.nan,) * 3
+
+
+@dataclass
+class _Switch:
+    """A `beam` message."""
+
+    on: bool
+    arrived_ns: int
+    stamp_ns: int | None  # None if the daemon refused its time
+
+
+@dataclass
+class _Decisions:
+    """Every one, between exposures too."""
+
+    time_s: "array[float]" = field(default_factory=lambda: array("d"))
+    outlooks_mm: "array[float]" = field(default_factory=lambda: array("d"))
+    between: "array[float]" = field(default_factory=lambda: array("d"))
+    first_answer: int | None = None  # the number of the first that answers an exposure
+    gates: list[bool] = field(default_factory=list)
+    reasons: list[tuple[str, ...]] = field(default_factory=list)
+
+
+class Recorded:
+    """Times are in Unix seconds."""
+
+    def __init__(self, path: Path) -> None:
+        recording, rows = read_recording(path), io.StringIO()
+        self.opening, self.decisions = recording.opening, _Decisions()
+        self._writer = TrackWriter(rows, list(self.opening.tracking.views), None, Setup.of(self.opening.loaded()))
+        self._clock, self._latencies_ns = self._writer.clock, deque[int](maxlen=15)
+        self.couch_moves_s: list[float] = []
+        self.counters: Counters | None = None
+        switches = []
+        for item in recording.items(["decision", "beam", "clock_off", "couch_moved", "closing"]):
+            if isinstance(item, Published):
+                self._add(item)
+            elif isinstance(item, Beam):
+                switches.append(_Switch(item.on, self._clock.now_ns, item.time_ns))
+            elif isinstance(item, ClockOff) and item.beam_on is not None:
+                switches.append(_Switch(item.beam_on, self._clock.place(item.time_ns), None))
+            elif isinstance(item, CouchMoved):
+                self.couch_moves_s.append(self._clock.place(item.time_ns) / 1e9)
+            elif isinstance(item, Closing):
+                self.counters = item.counters
+        self._writer.finish()
+        rows.seek(0)
+        self.track = track_from_table(Table(path, rows))
+        self.beam_spans, self.mistimed_beams = self._beam(switches)
+
+    @property
+    def between(self) -> Floats:
+        """Of each position that was published between exposures: its time, x, y, z, and 1 if markers gave it."""
+        return np.reshape(self.decisions.between, (-1, 5))
+
+    def _add(self, published: Published) -> None:
+        decision, kept = published.tracked, self.decisions
+        self._clock.read(published.sent_ns)
+        if decision.exposure_ns is not None:
+            time_ns = self._clock.place(decision.exposure_ns)
+            self._latencies_ns.append(self._clock.now_ns - time_ns)
+            self._writer.add_in_time(decision, time_ns, self._latencies_ns[-1] / 1e6)
+            kept.first_answer = len(kept.gates) if kept.first_answer is None else kept.first_answer
+        else:
+            # The lead counts from an exposure, so one between them stands for the exposure that would be answered now.
+            time_ns = self._clock.now_ns - statistics.median_low(self._latencies_ns or [0])
+            if decision.position_mm:
+                kept.between.extend([time_ns / 1e9, *decision.position_mm, decision.mode is Mode.MARKERS])
+        kept.time_s.append(time_ns / 1e9)
+        kept.outlooks_mm.extend([*(decision.predicted_mm or _NOWHERE), decision.margin_mm or 0])
+        kept.gates.append(decision.gate)
+        kept.reasons.append(tuple(map(str, causes(decision.reasons))))
+
+    def _beam(self, switches: list[_Switch]) -> tuple[Floats | None, int]:
+        """A switch that is stamped outside the session still happened, at about the time when it arrived."""
+        if not switches:
+            return None, 0
+        first_s, last_s, slack_s = self.decisions.time_s[0], self._clock.now_ns / 1e9, MAX_AGE_NS / 1e9
+        placed, mistimed = [], 0
+        for switch in switches:
+            time_s = (
+                math.nan if switch.stamp_ns is None else self._clock.place(switch.stamp_ns, switch.arrived_ns) / 1e9
+            )
+            if not first_s - slack_s <= time_s <= last_s + slack_s:
+                time_s, mistimed = max(first_s, switch.arrived_ns / 1e9), mistimed + 1
+            placed.append((time_s, switch.on))
+        times_s, on = np.array(sorted(placed, key=lambda each: each[0])).T
+        return joined(runs(np.append(times_s, max(last_s, times_s[-1])), on)), mistimed
