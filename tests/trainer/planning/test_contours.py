@@ -26,6 +26,9 @@ KEYHOLE = [*OUTER, OUTER[0], HOLE[0], *HOLE[::-1]]
         pytest.param([HOLE, box(-44, x=(3, 7))], 54, (4, 24.5, -44), id="overlap"),
         pytest.param([HOLE, HOLE], 36, (3, 24.5, -44), id="repeated"),
         pytest.param([HOLE, HOLE[1:] + HOLE[:1]], 36, (3, 24.5, -44), id="repeated from another corner"),
+        pytest.param([HOLE, box(-44, x=(1.02, 5.02))], 36.18, (3.01, 24.5, -44), id="repeated a little aside"),
+        pytest.param([HOLE, box(-44, x=(1.1, 4.9), y=(23.1, 25.9))], 36, (3, 24.5, -44), id="repeated just inside"),
+        pytest.param([OUTER, HOLE, box(-44, x=(1.1, 4.9))], 144, (0.5, 25.125, -44), id="a hole repeated"),
         pytest.param([[*HOLE, HOLE[0]]], 36, (3, 24.5, -44), id="closed explicitly"),
         pytest.param([[HOLE[i] for i in (0, 2, 1, 3)]], 18, (3, 24.5, -44), id="bow tie"),
         pytest.param([HOLE, box(-41)[:1], box(-47)[:2]], 36, (3, 24.5, -44), id="one and two points"),
@@ -86,3 +89,40 @@ def test_the_centroid_of_any_small_triangle_is_its_own(x, y, size, z):
     grid = Volume(np.zeros((6, 8, 10), np.float32), np.array([-8.0, 20, -50]), np.array([2, 1.5, 3]))
     shares = solid_from([ring], Z, exclusive=False).shares(grid)
     assert shares.centroid_mm() == pytest.approx([x + size / 3, y + size / 6, z], abs=0.01)
+
+
+def test_a_hole_is_reported(clinic):
+    clinic.whole(rois={"GTV": [OUTER, HOLE, box(-41)]})
+    assert "hole in it at z = -44 mm" in " ".join(clinic.load().notes)
+
+
+@pytest.mark.parametrize(
+    ("slice_mm", "written"),
+    [(2.5, np.round), (2.5, np.trunc), (1.25, np.floor), (0.625, lambda z: z.round(1)), (0.625, lambda z: z.round(2))],
+)
+@pytest.mark.parametrize("stride", [1, 2])
+def test_levels_that_an_exporter_rounded_keep_the_volume(slice_mm, written, stride):
+    levels = slice_mm * np.arange(-12, 12)
+    drawn = levels[3 : 3 + 7 * stride : stride]
+    solid = solid_from([np.array(box(z)) for z in written(drawn)], levels, exclusive=False)
+    assert 1000 * solid.volume_cc == pytest.approx(18 * 7 * stride * slice_mm, rel=0.01)
+    assert solid.centroid_mm[2] == pytest.approx(drawn.mean(), abs=0.01)
+
+
+def test_so_do_a_cts_own_rounded_levels():
+    levels = 0.625 * np.arange(20)
+    solid = solid_from([np.array(box(z)) for z in levels[2:14]], levels.round(1), exclusive=False)
+    assert 1000 * solid.volume_cc == pytest.approx(18 * 12 * 0.625, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [{"ContourData": [0, 23, -44, 4, 23]}, {"ContourData": [0, 23, 1e9] * 4}, {"NumberOfContourPoints": 40}],
+)
+def test_a_damaged_contour_stops_only_its_own_structure(clinic, damage):
+    structures = clinic.structures(clinic.ct(), {"GTV": gtv(), "Body": gtv()})
+    structures.ROIContourSequence[0].ContourSequence[1].update(damage)
+    clinic.plan()
+    assert volume_mm3(clinic.load()) == pytest.approx(108)
+    with pytest.raises(InputError, match=r'"Body" in .* is damaged: its contour 2'):
+        clinic.load("Body")

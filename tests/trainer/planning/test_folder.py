@@ -133,3 +133,28 @@ def test_too_many_files_and_too_large_a_file(clinic, monkeypatch):
     monkeypatch.setattr(files, "MAX_FILES", 7)
     with pytest.raises(InputError, match="over 7 files"):
         clinic.load()
+
+
+@pytest.mark.parametrize(("keyword", "name"), [("SeriesInstanceUID", "series"), ("FrameOfReferenceUID", "frame of")])
+def test_an_anonymiser_that_gave_each_slice_its_own_uid_is_named(clinic, keyword, name):
+    for number, image in enumerate(clinic.whole()):
+        setattr(image, keyword, f"1.7.{number}")
+    with pytest.raises(InputError, match=f"Each of 6 CT slices has its own {name}"):
+        clinic.load()
+
+
+@pytest.mark.parametrize(
+    ("tags", "unit"),
+    [
+        ({"RescaleType": "Z_EFF"}, "Z_EFF"),
+        ({"RescaleType": "edw"}, "EDW"),
+        ({"RescaleType": "US", "RescaleIntercept": 0}, "US"),
+        ({"ImageType": ["DERIVED", "PRIMARY", "AXIAL", "ELECTRON_DENSITY"]}, "ELECTRON_DENSITY"),
+    ],
+)
+def test_a_series_that_is_not_in_hu_is_refused_or_gives_way_to_one_that_is(clinic, tags, unit):
+    clinic.whole(clinic.ct(hu=lambda x, y, z: 0 * x + 7, **tags))
+    with pytest.raises(InputError, match=f"6 CT in {unit} rather than HU"):
+        clinic.load()
+    clinic.ct(RescaleType="HU")
+    assert clinic.load().phases[0].hu.values[0, 0, 4] == -800

@@ -106,3 +106,14 @@ def test_a_phase_that_is_there_twice_is_refused(clinic):
     clinic.whole(clinic.phases(0, 0, 50)[2])
     with pytest.raises(InputError, match="Two series hold one phase"):
         clinic.load()
+
+
+@pytest.mark.parametrize(
+    ("numbers", "percents"),
+    [((0, 1, 2, 3), [0, 25, 50, 75]), ((0, 2), [0, 50]), ((2, 4), [25, 75]), ((0, 10, 20, 30), [0, 25, 50, 75])],
+)
+def test_phases_numbered_from_0_from_1_or_in_tens(clinic, numbers, percents):
+    scans = [clinic.ct(TemporalPositionIdentifier=number, NumberOfTemporalPositions=4) for number in numbers]
+    clinic.whole(scans[1])
+    patient = clinic.load()
+    assert ([phase.percent for phase in patient.phases], patient.planned_phase) == (percents, 1)

@@ -117,3 +117,36 @@ def test_a_pitched_couch_is_refused(contoured):
     contoured.plan(beam(TableTopPitchAngle=358.0))
     with pytest.raises(InputError, match="pitch, roll or eccentric rotation of 2°"):
         contoured.load()
+
+
+def test_each_isocentre_has_its_own_couch_and_patient_position(contoured):
+    other = beam((9, 24.5, -42.5), PatientSupportAngle=90, TableTopRollAngle=0.0)
+    beams = [beam(), other, beam((-9, 24.5, -42.5), TableTopPitchAngle=3.0)]
+    for number, each in enumerate(beams):
+        each.ReferencedPatientSetupNumber = number
+    setups = [item(PatientSetupNumber=n, PatientPosition=each) for n, each in enumerate(["HFS", "HFS", "FFS"])]
+    contoured.plan(*beams, PatientSetupSequence=setups)
+    assert contoured.load(isocentre_mm=tuple(ISOCENTRE)).identity.couch_deg == 0
+    assert in_room(contoured.load(isocentre_mm=(9, 24.5, -42.5), couch_deg=90)) == pytest.approx([0, -8, 0], abs=1e-6)
+    for isocentre, couch_deg in [(tuple(ISOCENTRE), 90), ((9, 24.5, -42.5), 0), ((8, 24.5, -42.5), 0)]:
+        with pytest.raises(InputError, match="beams at that isocentre"):
+            contoured.load(isocentre_mm=isocentre, couch_deg=couch_deg)
+
+
+def test_the_couch_angle_chooses_among_plans_with_one_isocentre(contoured):
+    contoured.plan(label="A")
+    contoured.plan(beam(PatientSupportAngle=20), label="B")
+    assert contoured.load(couch_deg=20).identity.plan == "B"
+
+
+@pytest.mark.parametrize(
+    "tags", [{"RTPlanGeometry": "TREATMENT_DEVICE"}, {"PlanIntent": "VERIFICATION"}, {"PlanIntent": "MACHINE_QA"}]
+)
+def test_a_plan_that_is_not_for_the_patient_counts_only_by_name(contoured, tags):
+    contoured.plan(beam((0, 24.5, -42.5)), label="QA", **tags)
+    with pytest.raises(InputError, match=rf"{next(iter(tags.values()))}.*--plan"):
+        contoured.load()
+    contoured.plan()
+    assert contoured.load().identity.isocentre_mm == tuple(ISOCENTRE)
+    named = contoured.load(plan="QA")
+    assert (named.identity.isocentre_mm, "because --plan" in " ".join(named.notes)) == ((0, 24.5, -42.5), True)

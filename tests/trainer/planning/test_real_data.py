@@ -1,8 +1,11 @@
+import lzma
 import tarfile
 
+import pydicom
 import pytest
 
 from tidaltrack.trainer.planning.load import Choices, load_patient
+from tidaltrack.trainer.planning.plans import read_plan
 from tidaltrack.trainer.planning.survey import survey_folder
 
 
@@ -40,3 +43,15 @@ def test_a_real_4d_ct(unpacked):
     ]
     assert survey.ct_faults == []
     assert "no structure set" in survey.missing[0]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_plans_from_eclipse_and_monaco(shared):
+    for name, opener, isocentres_x in [
+        ("eclipse-vmat.dcm.xz", lzma.open, [85.32, -41.39]),
+        ("monaco-vmat.dcm", open, [-41.5]),
+    ]:
+        with opener(path := shared / "data/plans" / name, "rb") as file:
+            plan = read_plan(path, pydicom.dcmread(file, force=True))
+        assert [x for x, _, _ in plan.isocentres_mm] == pytest.approx(isocentres_x, abs=0.01)
+        assert (plan.couch_deg, plan.unfit) == ({0}, "")

@@ -1,6 +1,7 @@
 """Turn planar contours into a solid, measure it, and lay it on a CT's grid."""
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import shapely
@@ -12,6 +13,8 @@ from tidaltrack.trainer.planning.patient import Volume
 from tidaltrack.trainer.planning.scans import SAME_PLANE_MM
 
 _MAX_STRIDE_MM = 6.5  # contours farther apart than this, and than a slice, are separate islands
+_TWIN_OVERLAP, _THINNEST_WALL_MM = 0.8, 0.5
+_ROUNDINGS_MM = (1.0, 0.1)
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,11 @@ class Solid:
     def centroid_mm(self) -> Floats:
         centres = [(*slab.area.centroid.coords[0], slab.z_mm) for slab in self.slabs]
         return np.asarray(np.average(centres, axis=0, weights=[slab.volume_mm3 for slab in self.slabs]))
+
+    @property
+    def hollow_mm(self) -> list[float]:
+        """The levels that have a hole."""
+        return [s.z_mm for s in self.slabs if shapely.get_num_interior_rings(shapely.get_parts(s.area)).any()]
 
     @property
     def bounds_mm(self) -> Floats:
@@ -73,11 +81,14 @@ def _covered(pixels: NDArray[np.object_], area: shapely.Geometry) -> Floats:
 def enclosed(rings: list[Floats], *, exclusive: bool = False) -> shapely.Geometry:
     """The area that the (x, y) rings of one plane enclose.
 
-    A ring within the area so far is a hole, one that overlaps it adds to it, and a repeated one counts once.
+    A ring within the area so far is a hole, one that overlaps it adds to it, and one drawn twice counts once.
     With `exclusive`, as DICOM's CLOSEDPLANAR_XOR asks, every overlap is cut out.
     """
-    distinct = dict.fromkeys(shapely.Polygon(ring).normalize() for ring in rings)
-    polygons = [shapely.make_valid(polygon).buffer(0) for polygon in distinct]
+    polygons: list[shapely.Geometry] = []
+    for ring in rings:
+        polygon = shapely.make_valid(shapely.Polygon(ring)).buffer(0)
+        twins = [other for other in polygons if _drawn_twice(polygon, other)]
+        polygons = [other for other in polygons if other not in twins] + [shapely.union_all([polygon, *twins])]
     area, *others = sorted(polygons, key=lambda polygon: -polygon.area)
     for polygon in others:
         if exclusive:
@@ -87,6 +98,16 @@ def enclosed(rings: list[Floats], *, exclusive: bool = False) -> shapely.Geometr
         else:
             area = area.union(polygon)
     return area
+
+
+def _drawn_twice(first: shapely.Geometry, second: shapely.Geometry) -> bool:
+    """Taken for a hole, the second would leave only a sliver."""
+    smaller, larger = sorted([first.area, second.area])
+    return bool(
+        smaller > _TWIN_OVERLAP * larger
+        and first.intersection(second).area > _TWIN_OVERLAP * larger
+        and shapely.dwithin(first.boundary, second.boundary, _THINNEST_WALL_MM)
+    )
 
 
 def solid_from(rings: list[Floats], levels_mm: Floats | None, *, exclusive: bool) -> Solid | None:
@@ -99,8 +120,24 @@ def solid_from(rings: list[Floats], levels_mm: Floats | None, *, exclusive: bool
     areas = [(z, area) for z, flat in planes if (area := enclosed(flat, exclusive=exclusive)).area > 1e-6]
     if not areas:
         return None
-    bounds_mm = _slab_bounds_mm(np.array([z for z, _ in areas]), levels_mm)
-    return Solid([Slab(area, z, *bounds) for (z, area), bounds in zip(areas, bounds_mm, strict=True)])
+    planes_mm = _unrounded_mm(np.array([z for z, _ in areas]), levels_mm)
+    slabs = zip(areas, planes_mm, _slab_bounds_mm(planes_mm, levels_mm), strict=True)
+    return Solid([Slab(area, z, *bounds) for (_, area), z, bounds in slabs])
+
+
+def _unrounded_mm(planes_mm: Floats, levels_mm: Floats | None) -> Floats:
+    """The slices' own levels, if each plane is that of a different slice with its last digits left off."""
+    if levels_mm is None:
+        return planes_mm
+    fits, up = [], np.ones_like(planes_mm)
+    # To the nearest, towards zero, down or up: each leaves the true level in another range around the plane.
+    for unit_mm, side in product(_ROUNDINGS_MM, [0 * up, np.sign(planes_mm), up, -up]):
+        off_mm = np.abs((planes_mm + 0.499 * side * unit_mm)[:, None] - levels_mm)
+        whole = np.allclose(planes_mm / unit_mm, np.round(planes_mm / unit_mm), rtol=0, atol=1e-3)
+        slices = off_mm.argmin(axis=1)
+        if whole and off_mm.min(axis=1).max() < 0.5005 * unit_mm and (np.diff(slices) > 0).all():
+            fits.append(slices)
+    return levels_mm[min(fits, key=lambda slices: len(set(np.diff(slices))))] if fits else planes_mm
 
 
 def _slab_bounds_mm(planes_mm: Floats, levels_mm: Floats | None) -> Floats:
@@ -113,9 +150,9 @@ def _slab_bounds_mm(planes_mm: Floats, levels_mm: Floats | None) -> Floats:
     places = np.interp(planes_mm, z_mm, slices)
     # Contours may be drawn more finely than the CT, or on every other slice throughout.
     gaps, stride = np.diff(places), 1.0
-    if (gaps < 1.05).any():
-        stride = gaps[gaps < 1.05].max()
+    if len(adjacent := gaps[gaps < 1.5]):  # either one's levels may be a little off
+        stride = max(min(adjacent.max(), 1), adjacent.mean())
     elif len(places) >= 3 and np.diff(planes_mm).min() <= _MAX_STRIDE_MM:
         stride = gaps.min()
-    halves = np.r_[stride, np.where(gaps < 1.05 * max(stride, 1), gaps, stride), stride] / 2
+    halves = np.r_[stride, np.where(gaps < max(stride, 1) + 0.5, gaps, stride), stride] / 2
     return np.asarray(np.interp(np.column_stack([places - halves[:-1], places + halves[1:]]), slices, z_mm))

@@ -1,5 +1,6 @@
 """Take stock of a folder: one patient's scans, structures and plans, with no pixels read."""
 
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,12 +9,16 @@ from pydicom import Dataset, uid
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.trainer.planning.choices import same_name
-from tidaltrack.trainer.planning.files import is_dicom, list_files, read_header, read_whole, reading, tags, text
+from tidaltrack.trainer.planning.files import is_dicom, list_files, number, read_header, read_whole, reading, tags, text
+from tidaltrack.trainer.planning.patient import AIR_HU
 from tidaltrack.trainer.planning.plans import Plan, read_plan
 from tidaltrack.trainer.planning.scans import IMAGE_TAGS, Image, Scan, read_image, sort_into_scans
 from tidaltrack.trainer.planning.structures import Structure, read_structures
 
-_HEADER_TAGS = IMAGE_TAGS + tags("PatientID", "Modality", "SOPClassUID")
+_HEADER_TAGS = IMAGE_TAGS + tags(
+    "PatientID", "Modality", "SOPClassUID", "RescaleType", "RescaleIntercept", "PixelRepresentation"
+)
+_SPECTRAL_MAP = re.compile(r"EFF_ATOMIC_NUM|ELECTRON_DENSITY|MAT_(SPECIFIC|FRACTIONAL|VALUE_BASED)")
 _RT_CLASSES = {uid.RTStructureSetStorage: "RTSTRUCT", uid.RTPlanStorage: "RTPLAN", uid.RTIonPlanStorage: "RTPLAN"}
 
 
@@ -96,7 +101,20 @@ def _kind(header: Dataset) -> str:
         return "multi-frame (enhanced) CT"
     if sop_class not in (uid.CTImageStorage, ""):
         return "screen capture or report"
+    if unit := _other_unit(header):
+        return f"CT in {unit} rather than HU"
     return "CT" if header.get("ImagePositionPatient") else "CT with no position"
+
+
+def _other_unit(header: Dataset) -> str:
+    """A dual-energy scanner stores its maps of atomic number, density or iodine as CT images."""
+    unit, image_type = text(header, "RescaleType").upper(), text(header, "ImageType").upper()
+    if spectral := _SPECTRAL_MAP.search(image_type):
+        return spectral[0]
+    # Some converters call any CT's unit unspecified. It is believed to be HU if its values can reach down to air.
+    if unit == "US" and (header.get("PixelRepresentation") or (number(header, "RescaleIntercept") or 0) <= AIR_HU):
+        return ""
+    return "" if unit in ("", "HU") or unit.startswith("HOUN") else unit
 
 
 def _damaged(path: Path) -> str:

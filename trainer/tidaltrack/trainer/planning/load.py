@@ -136,6 +136,8 @@ def _describe(contents: Contents, target: Target, solid: Solid) -> list[str]:
     )
     if gaps := [f"{a.z_mm:g} to {b.z_mm:g}" for a, b in pairwise(solid.slabs) if b.bottom_mm - a.top_mm > 0.2]:
         notes.append(f"It is not contoured between z = {' and '.join(gaps)} mm. That part counts as outside it.")
+    if hollow_mm := solid.hollow_mm:
+        notes.append(f"A contour within another makes a hole in it at z = {', '.join(f'{z:g}' for z in hollow_mm)} mm.")
     if others := [scan.bin.label for scan in target.phases if scan.bin and scan in target.elsewhere]:
         notes.append(f"It also has contours of its own on {', '.join(others)}.")
     return notes

@@ -45,7 +45,21 @@ class Blend:
     """An average or an intensity projection over the breath."""
 
 
-def breathing_of(image: Dataset) -> Bin | Blend | None:
+@dataclass(frozen=True)
+class Numbered:
+    """A phase by its number. Only the other numbers show where the counting begins."""
+
+    index: float
+    count: float
+
+    def among(self, indices: set[float]) -> Bin | None:
+        if len(indices) == self.count:
+            return _phase(100 * sorted(indices).index(self.index) / self.count)
+        place = self.index if 0 in indices and self.count not in indices else self.index - 1
+        return _phase(100 * place / self.count) if place >= 0 and max(indices) <= self.count else None
+
+
+def breathing_of(image: Dataset) -> Bin | Blend | Numbered | None:
     descriptions = [text(image, "SeriesDescription"), text(image, "ImageComments")]
     if _BLEND_WORD.search(descriptions[0]):
         return Blend()
@@ -58,8 +72,8 @@ def breathing_of(image: Dataset) -> Bin | Blend | None:
         if found := bin_in(description):
             return found
     index, count = number(image, "TemporalPositionIdentifier"), number(image, "NumberOfTemporalPositions")
-    if index and count and count > 1:
-        return _phase(100 * (index - 1) / count)
+    if index is not None and count and count > 1:
+        return Numbered(index, count)
     if any(map(_RANGE.search, descriptions)) or _BLEND_WORD.search(text(image, "ImageType")):
         return Blend()
     unsigned = _NO_SIGN.search(descriptions[0])

@@ -1,5 +1,7 @@
 """Read RT Plans, and settle how the patient lies in the room."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,6 +21,22 @@ from tidaltrack.trainer.planning.structures import Structure
 SAME_POINT_MM = 0.1
 SAME_ANGLE_DEG = 0.1
 _TABLE_TOP = ("TableTopEccentricAngle", "TableTopPitchAngle", "TableTopRollAngle")
+_UNFIT = {
+    ("ApprovalStatus", "REJECTED"): "was rejected",
+    ("RTPlanGeometry", "TREATMENT_DEVICE"): "is placed on the machine and not on a patient (TREATMENT_DEVICE)",
+    **{
+        ("PlanIntent", intent): f"is for {intent} and not for treatment"
+        for intent in ("VERIFICATION", "MACHINE_QA", "SERVICE")
+    },
+}
+
+
+@dataclass(frozen=True)
+class Beam:
+    isocentres_mm: tuple[Point, ...]
+    couch_deg: frozenset[float]  # from -180 to 180
+    table_top_deg: float  # the largest pitch, roll or eccentric rotation
+    patient_positions: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -27,12 +45,17 @@ class Plan:
     uid: str
     frame: str
     structure_set_uids: frozenset[str]
-    rejected: bool
-    isocentres_mm: tuple[Point, ...]
-    couch_deg: frozenset[float]  # from -180 to 180
-    table_top_deg: float  # the largest pitch, roll or eccentric rotation
-    patient_positions: frozenset[str]
+    unfit: str  # why it counts only if the user names it
+    beams: tuple[Beam, ...]  # at least one, though it may state nothing
     breath: Breath | None
+
+    @property
+    def isocentres_mm(self) -> tuple[Point, ...]:
+        return tuple(_distinct([point for beam in self.beams for point in beam.isocentres_mm]))
+
+    @property
+    def couch_deg(self) -> set[float]:
+        return {angle % 360 for beam in self.beams for angle in beam.couch_deg}
 
 
 @dataclass(frozen=True)
@@ -49,23 +72,31 @@ class Setup:
 def read_plan(path: Path, dataset: Dataset) -> Plan:
     beams = items(dataset, "BeamSequence") + items(dataset, "IonBeamSequence")
     beams = [beam for beam in beams if text(beam, "TreatmentDeliveryType").upper() in ("", "TREATMENT")] or beams
-    points = [p for beam in beams for kind in ("", "Ion") for p in items(beam, f"{kind}ControlPointSequence")]
-    isocentres = [as_point(point.IsocenterPosition) for point in points if point.get("IsocenterPosition")]
-    if not np.isfinite(isocentres).all():
-        raise ValueError("an isocentre is not a number")
     references, uid = items(dataset, "ReferencedStructureSetSequence"), text(dataset, "SOPInstanceUID")
     return Plan(
         document=Document(text(dataset, "RTPlanLabel"), path, uid),
         uid=uid,
         frame=text(dataset, "FrameOfReferenceUID"),
         structure_set_uids=frozenset(text(item, "ReferencedSOPInstanceUID") for item in references),
-        rejected=text(dataset, "ApprovalStatus").upper() == "REJECTED",
+        unfit=next((words for (key, value), words in _UNFIT.items() if text(dataset, key).upper() == value), ""),
+        beams=tuple(_read_beam(beam, items(dataset, "PatientSetupSequence")) for beam in beams or [Dataset()]),
+        breath=breath_of_plan(dataset),
+    )
+
+
+def _read_beam(beam: Dataset, setups: list[Dataset]) -> Beam:
+    points = items(beam, "ControlPointSequence") + items(beam, "IonControlPointSequence")
+    isocentres = [as_point(point.IsocenterPosition) for point in points if point.get("IsocenterPosition")]
+    if not np.isfinite(isocentres).all():
+        raise ValueError("an isocentre is not a number")
+    own = [
+        each for each in setups if number(each, "PatientSetupNumber") == number(beam, "ReferencedPatientSetupNumber")
+    ]
+    return Beam(
         isocentres_mm=tuple(_distinct(isocentres)),
         couch_deg=frozenset(_angles_deg(points, "PatientSupportAngle")),
         table_top_deg=max((abs(angle) for key in _TABLE_TOP for angle in _angles_deg(points, key)), default=0),
-        patient_positions=frozenset(text(s, "PatientPosition").upper() for s in items(dataset, "PatientSetupSequence"))
-        - {""},
-        breath=breath_of_plan(dataset),
+        patient_positions=frozenset(text(setup, "PatientPosition").upper() for setup in own or setups) - {""},
     )
 
 
@@ -96,9 +127,9 @@ def spelled(point_mm: Point | Floats) -> str:
 
 def plans_in_play(plans: list[Plan], choices: Choices) -> list[Plan]:
     if choices.plan is None:
-        return [plan for plan in plans if not plan.rejected]
+        return [plan for plan in plans if not plan.unfit]
     if named := [plan for plan in plans if plan.document.answers_to(choices.plan)]:
-        return named
+        return [plan for plan in named if not plan.unfit] or named
     raise InputError(f'No plan is called "{choices.plan}". The folder has: {_listed(plans) or "none"}. Check --plan.')
 
 
@@ -113,12 +144,18 @@ def settle_setup(plans: list[Plan], structures: list[Structure], scan: Scan, cho
         )
     isocentre_mm = choices.isocentre_mm or _only_isocentre_mm(fitting, plans)
     matching = [plan for plan in fitting if any(_same(isocentre_mm, own) for own in plan.isocentres_mm)]
-    used = matching or fitting
+    beams = _beams_nearest(isocentre_mm, matching or fitting)
+    couch_deg = _couch_deg(beams, choices)
+    beams = [(plan, beam) for plan, beam in beams if not beam.couch_deg or any(_fits(beam.couch_deg, couch_deg))]
+    used = list(dict.fromkeys(plan for plan, _ in beams))
     source = "--isocentre" if choices.isocentre_mm else f"plan {' and '.join(str(plan.document) for plan in used)}"
     notes = [f"Isocentre: {spelled(isocentre_mm)} mm (DICOM patient), from {source}."]
     if not matching and any(plan.isocentres_mm for plan in fitting):
         notes.append(f"That is not the isocentre of a plan here: {_listed(fitting)}.")
-    position, couch_deg = _patient_position(used, scan), _couch_deg(used, choices)
+    notes += [
+        f"The plan {plan.document} {plan.unfit}. It is used because --plan names it." for plan in used if plan.unfit
+    ]
+    position = _patient_position([beam for _, beam in beams], scan)
     notes.append(f"Patient position: {position}, with the couch at {couch_deg:g}°. Valid for that angle only.")
     cos, sin = np.cos(np.radians(couch_deg)), np.sin(np.radians(couch_deg))
     room_axes = np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]]) @ ROOM_AXES[position]
@@ -131,6 +168,18 @@ def settle_setup(plans: list[Plan], structures: list[Structure], scan: Scan, cho
     return Setup(label, uid, np.array(isocentre_mm, float), couch_deg, room_axes, breath, notes)
 
 
+def _beams_nearest(isocentre_mm: Point, plans: list[Plan]) -> list[tuple[Plan, Beam]]:
+    """The beams of another isocentre treat another target, perhaps with the couch and the patient turned."""
+    points = [point for plan in plans for point in plan.isocentres_mm]
+    nearest = min(points, key=lambda point: math.dist(point, isocentre_mm), default=isocentre_mm)
+    return [
+        (plan, beam)
+        for plan in plans
+        for beam in plan.beams
+        if not beam.isocentres_mm or any(_same(nearest, own) for own in beam.isocentres_mm)
+    ]
+
+
 def _listed(plans: list[Plan]) -> str:
     return "; ".join(f"{p.document} at {' and '.join(map(spelled, p.isocentres_mm)) or 'no isocentre'}" for p in plans)
 
@@ -140,15 +189,17 @@ def _only_isocentre_mm(fitting: list[Plan], plans: list[Plan]) -> Point:
     if len(isocentres) == 1:
         return isocentres[0]
     if not isocentres:
-        cause = "The plan has no isocentre" if fitting else "The plan was rejected" if plans else "There is no RTPLAN"
+        cause = "The plan has no isocentre" if fitting else "There is no RTPLAN"
+        if plans and not fitting:
+            cause = f"The plan {plans[0].document} {plans[0].unfit}, so it counts only if --plan names it"
         raise InputError(f"{cause}. Export the treatment plan, or pass --isocentre X,Y,Z in DICOM patient millimetres.")
     cure = "--plan NAME or --isocentre X,Y,Z" if len(fitting) > 1 else "--isocentre X,Y,Z"
     raise InputError(f"There are several isocentres: {_listed(fitting)}. Choose one with {cure}.")
 
 
-def _patient_position(plans: list[Plan], scan: Scan) -> str:
+def _patient_position(beams: list[Beam], scan: Scan) -> str:
     scanned = {image.patient_position for image in scan.images} - {""}
-    planned = {position for plan in plans for position in plan.patient_positions}
+    planned = {position for beam in beams for position in beam.patient_positions}
     positions = sorted(scanned | planned)
     if not positions:
         raise InputError(f"Neither {scan} nor a plan gives the patient position. Export them with that tag.")
@@ -164,18 +215,22 @@ def _patient_position(plans: list[Plan], scan: Scan) -> str:
     return positions[0]
 
 
-def _couch_deg(plans: list[Plan], choices: Choices) -> float:
-    if tipped := [plan for plan in plans if not plan.table_top_deg <= SAME_ANGLE_DEG]:
-        raise InputError(
-            f"The plan {tipped[0].document} has a couch pitch, roll or eccentric rotation of "
-            f"{tipped[0].table_top_deg:g}°, which is not modelled. Use a plan with a level couch."
-        )
-    angles = sorted({angle for plan in plans for angle in plan.couch_deg})
+def _fits(angles_deg: Iterable[float], wanted_deg: float) -> list[bool]:
+    return [abs(_signed_deg(angle - wanted_deg)) <= SAME_ANGLE_DEG for angle in angles_deg]
+
+
+def _couch_deg(beams: list[tuple[Plan, Beam]], choices: Choices) -> float:
+    for plan, beam in beams:
+        if not beam.table_top_deg <= SAME_ANGLE_DEG:
+            raise InputError(
+                f"The plan {plan.document} has a couch pitch, roll or eccentric rotation of "
+                f"{beam.table_top_deg:g}°, which is not modelled. Use a plan with a level couch."
+            )
+    angles = sorted({angle for _, beam in beams for angle in beam.couch_deg})
     wanted = _signed_deg(choices.couch_deg or 0)
-    fits = [abs(_signed_deg(angle - wanted)) <= SAME_ANGLE_DEG for angle in angles]
-    if all(fits) or (choices.couch_deg is not None and any(fits)):
+    if all(fits := _fits(angles, wanted)) or (choices.couch_deg is not None and any(fits)):
         return wanted % 360.0
     raise InputError(
-        f"The plan's beams have a couch rotation of {', '.join(f'{angle % 360:g}°' for angle in angles)}. A model "
-        "sees the patient at one angle only: pass one of these as --couch-angle, and train a model for each."
+        f"The beams at that isocentre have a couch rotation of {', '.join(f'{angle % 360:g}°' for angle in angles)}. "
+        "A model sees the patient at one angle only: pass one of these as --couch-angle, and train a model for each."
     )

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from tidaltrack.protocol.geometry import Floats
 from tidaltrack.protocol.manifest import Breath
 from tidaltrack.trainer.planning.breath import BREATH_TAGS, breath_of_ct
 from tidaltrack.trainer.planning.files import number, require, tags, text
-from tidaltrack.trainer.planning.phases import PHASE_TAGS, Bin, Blend, breathing_of
+from tidaltrack.trainer.planning.phases import PHASE_TAGS, Bin, Blend, Numbered, breathing_of
 
 MAX_PHASES = 40
 SAME_PLANE_MM = 0.05
@@ -43,7 +44,7 @@ class Series:
 
     uid: str
     frame: str  # the frame of reference
-    breathing: Bin | Blend | None
+    breathing: Bin | Blend | Numbered | None  # a scan's is never Numbered
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,8 +136,28 @@ def sort_into_scans(images: list[Image]) -> list[Scan]:
     by_series = defaultdict(list)
     for image in sorted(images, key=lambda image: image.corner_mm[2]):
         by_series[image.series].append(image)
-    scans = [Scan(series, members) for series, members in by_series.items()]
+    scans = [Scan(_in_percent(series, by_series), members) for series, members in by_series.items()]
+    _check_not_split(scans)
     return sorted(scans, key=lambda scan: (scan.bin or Bin(np.inf, ""), scan.images[0].series_number, scan.series.uid))
+
+
+def _in_percent(series: Series, others: Iterable[Series]) -> Series:
+    if not isinstance(own := series.breathing, Numbered):
+        return series
+    numbers = [other.breathing for other in others if other.frame == series.frame]
+    indices = {each.index for each in numbers if isinstance(each, Numbered) and each.count == own.count}
+    return replace(series, breathing=own.among(indices))
+
+
+def _check_not_split(scans: list[Scan]) -> None:
+    lone = [scan for scan in scans if len(scan.slices) == 1]
+    if len({scan.levels_mm[0] for scan in lone}) >= 3 and 2 * len(lone) > sum(len(scan.slices) for scan in scans):
+        uids = {"series": {s.series.uid for s in lone}, "frame of reference": {s.series.frame for s in lone}}
+        if own := " and ".join(f"{name} UID" for name, each in uids.items() if len(each) == len(lone)):
+            raise InputError(
+                f"Each of {len(lone)} CT slices has its own {own}, so they make no scan. Some anonymisers do that. "
+                "Export the set again, or anonymise all of it in one run that keeps equal UIDs equal."
+            )
 
 
 def phases_with(anchor: Scan, scans: list[Scan]) -> list[Scan]:

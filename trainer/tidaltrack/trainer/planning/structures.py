@@ -30,6 +30,11 @@ class Structure:
     set_image_uids: frozenset[str]  # those that its structure set names
     series_uids: frozenset[str]
     contours: list[tuple[str, Floats]]  # the geometric type, and n×3 points
+    damage: str  # why it cannot be used, which harms no other structure
+
+    @property
+    def is_drawn(self) -> bool:
+        return bool(self.contours or self.damage)
 
     @property
     def is_envelope(self) -> bool:
@@ -59,6 +64,8 @@ class Structure:
 
     def solid(self, scan: Scan | None) -> Solid | None:
         """None for points, lines and empty structures."""
+        if self.damage:
+            raise InputError(f'"{self.name}" in {self.document} is damaged: {self.damage}. Export it again.')
         closed = [(kind, ring) for kind, ring in self.contours if kind.startswith("CLOSED") and len(ring) >= 3]
         if any(np.ptp(ring[:, 2]) > 2 * SAME_PLANE_MM for _, ring in closed):
             raise InputError(
@@ -84,12 +91,17 @@ def read_structures(path: Path, dataset: Dataset) -> list[Structure]:
         for item in items(dataset, "RTROIObservationsSequence")
     }
     drawings = [(number(item, "ReferencedROINumber"), item) for item in items(dataset, "ROIContourSequence")]
-    rois = {number(roi, "ROINumber"): roi for roi in dataset.StructureSetROISequence}
-    if len(rois) < len(dataset.StructureSetROISequence):
-        raise ValueError("two structures have one number")
+    keys = [number(roi, "ROINumber") for roi in dataset.StructureSetROISequence]
     structures = []
-    for key, roi in rois.items():
+    for key, roi in zip(keys, dataset.StructureSetROISequence, strict=True):
         drawn = [contour for owner, item in drawings if owner == key for contour in items(item, "ContourSequence")]
+        contours, damage = [], "another structure has its number" if keys.count(key) > 1 else ""
+        for place, contour in enumerate(drawn, 1):
+            try:
+                if len(points := _points_mm(contour)):
+                    contours.append((text(contour, "ContourGeometricType").upper() or "CLOSED_PLANAR", points))
+            except (ValueError, TypeError):
+                damage = f"its contour {place} has impossible or missing points"
         structures.append(
             Structure(
                 name=text(roi, "ROIName"),
@@ -99,11 +111,8 @@ def read_structures(path: Path, dataset: Dataset) -> list[Structure]:
                 image_uids=_image_uids(drawn),
                 set_image_uids=set_image_uids,
                 series_uids=series_uids,
-                contours=[
-                    (text(contour, "ContourGeometricType").upper() or "CLOSED_PLANAR", points)
-                    for contour in drawn
-                    if len(points := _points_mm(contour))
-                ],
+                contours=contours,
+                damage=damage,
             )
         )
     return structures
@@ -119,5 +128,5 @@ def _points_mm(contour: Dataset) -> Floats:
     raw = contour.get_item("ContourData").value if "ContourData" in contour else None
     points = np.array(raw.strip(b" \0").split(b"\\") if raw else [], float).reshape(-1, 3)
     if not (np.abs(points) < 1e5).all() or len(points) < (number(contour, "NumberOfContourPoints") or 0) - 1:
-        raise ValueError("a contour has impossible or missing points")
+        raise ValueError("impossible or missing points")
     return points

@@ -93,7 +93,7 @@ def survey_folder(folder: Path, target_name: str | None, choices: Choices) -> Su
         scans=[_scan_row(scan, scan in used) for scan in contents.scans],
         structures=[_structure_row(structure, contents.scans) for structure in contents.structures],
         plans=[
-            PlanRow(p.document.label, str(p.document.path), p.isocentres_mm, sorted(deg % 360 for deg in p.couch_deg))
+            PlanRow(p.document.label, str(p.document.path), p.isocentres_mm, sorted(p.couch_deg))
             for p in contents.plans
         ],
         passed_over=contents.passed_over,
@@ -115,7 +115,7 @@ def _noted_in(messages: list[str]) -> Iterator[None]:
 
 
 def _likely_target(contents: Contents, choices: Choices) -> str:
-    drawn = [each for each in structures_in_play(contents, choices) if each.contours]
+    drawn = [each for each in structures_in_play(contents, choices) if each.is_drawn]
     names = {each.name.casefold(): each.name for each in [s for s in drawn if s.looks_like_a_tumour] or drawn}
     if len(names) != 1:
         raise InputError("The target is not chosen. Pass the tumour's structure with --target.")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.trainer.planning.choices import Choices, same_name
-from tidaltrack.trainer.planning.folder import Contents
+from tidaltrack.trainer.planning.folder import Contents, counted
 from tidaltrack.trainer.planning.phases import Bin, bin_in, named_bin
 from tidaltrack.trainer.planning.plans import plans_in_play
 from tidaltrack.trainer.planning.scans import Scan, phases_with
@@ -27,9 +27,11 @@ def choose_target(contents: Contents, name: str, choices: Choices) -> Target:
     scans = [scan for scan in contents.scans if scan.series.frame == structure.frame]
     if not scans:
         cause = "its frame of reference matches no CT here" if contents.scans else "the folder has no CT slices"
+        if contents.passed_over:
+            cause += f" (files passed over: {counted(contents.passed_over)})"
         raise InputError(
             f'"{structure.name}" cannot be placed: {cause}. '
-            "Export the CT that it was drawn on, with one file a slice rather than as multi-frame CT."
+            "Export the CT that it was drawn on, in HU, with one file a slice rather than as multi-frame CT."
         )
     drawn_on = structure.drawn_on(scans)
     doubt = _doubt(structure, drawn_on, scans)
@@ -79,7 +81,7 @@ def _choose_structure(contents: Contents, name: str, wanted: Bin | None, choices
     for preferred in (
         [each for each, home in homes.items() if wanted and home and home.bin == wanted],
         [each for each in found if each.document.uid in planned_on],
-        [each for each in found if each.contours and each.frame in frames],
+        [each for each in found if each.is_drawn and each.frame in frames],
     ):
         found = [each for each in found if each in preferred] or found
     if len({(each.digest, homes[each]) for each in found}) == 1:
@@ -147,7 +149,7 @@ def _elsewhere(structure: Structure, planned: Scan, phases: list[Scan], contents
     drawings: dict[Scan, dict[bytes, Structure]] = {}
     for other in contents.structures:
         scan = other.drawn_on(contents.scans)
-        if scan and scan in phases and scan is not planned and other.contours and not _doubt(other, scan, phases):
+        if scan and scan in phases and scan is not planned and other.is_drawn and not _doubt(other, scan, phases):
             numbered = _unnumbered(other.name, scan) == _unnumbered(structure.name, planned)
             if numbered or same_name(other.name, structure.name):
                 drawings.setdefault(scan, {})[other.digest] = other

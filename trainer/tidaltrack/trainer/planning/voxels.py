@@ -8,6 +8,7 @@ from scipy import ndimage
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats
+from tidaltrack.trainer.planning.codecs import add_codecs
 from tidaltrack.trainer.planning.files import number, read_whole, reading, require, tags
 from tidaltrack.trainer.planning.patient import AIR_HU, Volume
 from tidaltrack.trainer.planning.scans import SAME_PLANE_MM, Image, Scan
@@ -114,6 +115,7 @@ def _read_slice(image: Image) -> Pixels:
         if "TransferSyntaxUID" not in dataset.file_meta:
             implicit = dataset.original_encoding[0]
             dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
+        add_codecs()
         stored = pixel_array(dataset).reshape(image.shape)
         hu: Pixels = stored.astype(np.float32)
         hu *= slope
