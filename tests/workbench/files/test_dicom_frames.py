@@ -2,9 +2,12 @@ import lzma
 import shutil
 import tracemalloc
 
+import imagecodecs
 import numpy as np
 import pytest
-from pydicom import Dataset, uid
+from pydicom import Dataset, dcmread, uid
+from pydicom.encaps import encapsulate
+from pydicom.tag import Tag
 
 from tests.spot import write_spot_bundle
 from tidaltrack.protocol.errors import InputError
@@ -109,6 +112,10 @@ def test_two_views_keep_their_offset_and_count_from_the_first_frame(tmp_path):
         (np.uint16(600), -1, 65535, 64935, "65535 - the stored"),
         (np.uint16(600), -0.5, 0, 64935, "65535 - the stored"),
         (np.uint16(600), 1, -32768, 600, "stored values are used"),
+        (np.uint16(16200), 1, -16384, 16200, "stored values are used"),
+        (np.uint16(600), 0.25, -1000, 600, "stored values are used"),
+        (np.int16(600), 1, -4096, 600, "stored values are used"),
+        (np.uint16(600), -1, 16383, 15783, "16383 - the stored"),
     ],
 )
 def test_a_rescale_sets_the_zero_and_the_direction(tmp_path, stored, slope, intercept, read, note):
@@ -177,3 +184,60 @@ def test_the_real_rt_image_without_a_preamble(tmp_path, shared):
     (frame,) = open_frames(tmp_path / "leeds")
     assert frame.shape == (768, 1024)
     assert (frame[96, 128], frame[192, 512]) == (63570, 65519)
+
+
+@pytest.mark.parametrize(
+    ("syntax", "encode", "error"),
+    [
+        (uid.JPEGExtended12Bit, lambda frame: imagecodecs.jpeg8_encode(frame, level=100, bitspersample=12), 2),
+        (uid.JPEGLosslessSV1, lambda frame: imagecodecs.jpeg8_encode(frame, lossless=True, bitspersample=12), 0),
+        (uid.HTJ2KLossless, lambda frame: imagecodecs.htj2k_encode(frame, reversible=True), 0),
+    ],
+)
+def test_compressions_of_twelve_bits(tmp_path, syntax, encode, error):
+    image = dcmread(write(tmp_path / "a", STACK))
+    image.PixelData = encapsulate([bytes(encode(frame)) for frame in STACK])
+    image["PixelData"].VR, image.file_meta.TransferSyntaxUID = "OB", syntax
+    image.save_as(tmp_path / "a")
+    np.testing.assert_allclose(np.array(list(open_frames(tmp_path / "a")), int), STACK, atol=error, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "tags",
+    [
+        lambda time: {"AcquisitionTime": time},
+        lambda time: {"ContentTime": time, "StudyDate": "20260101"},
+        lambda time: {"AcquisitionTime": time, "AcquisitionDate": "20260101"},
+        lambda time: {"AcquisitionDateTime": f"00010101{time}"},
+    ],
+)
+def test_frames_and_views_go_on_over_midnight_though_their_date_does_not(tmp_path, tags):
+    for frame, time in zip(STACK, ["235959.90", "235959.98", "000000.04"], strict=True):
+        write(tmp_path / "a" / time, frame, **tags(time))
+    write(tmp_path / "b", STACK, FrameTime=100, **tags("000000.01"))
+    np.testing.assert_array_equal(list(open_frames(tmp_path / "a")), STACK)
+    exposures = open_session([f"a={tmp_path / 'a'}", f"b={tmp_path / 'b'}"]).exposures(0)
+    assert [each.time_s for each in exposures] == ["0", "0.08", "0.11", "0.14", "0.21", "0.31"]
+
+
+@pytest.mark.parametrize(("clock", "first_ms"), [("AcquisitionTime", 1000), ("ContentTime", 1250)])
+def test_a_frame_delay_counts_from_the_content_time_only(tmp_path, clock, first_ms):
+    path = write(tmp_path / "a", STACK, FrameTime=100, FrameDelay=250, **{clock: "000001"})
+    assert open_frames(path).times_ns[0] == first_ms * 10**6
+
+
+@pytest.mark.parametrize(
+    ("pointer", "vector", "steps"),
+    [("FrameTime", [0, 60, 75], [100, 100]), ("FrameTimeVector", [0, 60, 75], [60, 75]), (None, [60, 75], [60, 75])],
+)
+def test_the_pointer_says_which_times_count(tmp_path, pointer, vector, steps):
+    tags = {"FrameTime": 100, "FrameTimeVector": vector, "FrameIncrementPointer": pointer and Tag(pointer)}
+    frames = open_frames(write(tmp_path / "a", STACK, **tags))
+    assert (steps_ms(frames), bool(frames.notes)) == (steps, len(vector) == 2)
+
+
+@pytest.mark.parametrize("vector", [[0, 60], [0, 60, 75, 80], None])
+def test_a_vector_that_does_not_fit_never_gives_way_to_the_frame_time(tmp_path, vector):
+    tags = {"FrameTime": 100, "FrameTimeVector": vector, "FrameIncrementPointer": Tag("FrameTimeVector")}
+    with pytest.raises(InputError, match=r"3 frames, but \d values in its FrameTimeVector.*--frame-times"):
+        open_session([f"a={write(tmp_path / 'a', STACK, **tags)}"])

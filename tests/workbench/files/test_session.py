@@ -110,3 +110,10 @@ def test_each_frame_carries_its_angle_and_an_empty_cell_is_none(folder, heading)
     (folder / "t.csv").write_text(f"time_s,{heading}\n0,-179.5\n0.1,\n0.2,0\n")
     events = open_session(["a=a.npy"], ["t.csv"]).events(0)
     assert [event.pose.gantry_deg for event in events] == [-179.5, None, 0]
+
+
+def test_the_channels_that_are_used_are_told(tmp_path):
+    np.save(tmp_path / "a.npy", np.ones((2, 4, 4), "u2"))
+    (table := tmp_path / "table.csv").write_text("time_s,chest_mm,beam_on,belt\n0,1,0,5\n0.1,2,1,6\n")
+    for markers, told in (table, "chest_mm, belt"), (f"{table}:belt", "belt"):
+        assert f"Marker channels: {told}." in open_session([f"a={tmp_path / 'a.npy'}"], [table], [markers]).notes

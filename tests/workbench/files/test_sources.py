@@ -141,3 +141,42 @@ def test_an_odd_frame_is_named(tmp_path, odd, message):
     numbered("{}.png", cv2.imwrite)(tmp_path / "a", [STACK[0], np.ascontiguousarray(odd)])
     with pytest.raises(InputError, match=message):
         list(open_frames(tmp_path / "a"))
+
+
+PAIRS = STACK.reshape(6, 2, 5, 7)
+
+
+@pytest.mark.parametrize(
+    ("array", "options", "message"),
+    [
+        (PAIRS, {"imagej": True, "metadata": {"axes": "TCYX"}}, "6 times of 2 channels"),
+        (PAIRS, {"imagej": True, "metadata": {"axes": "TZYX"}, "truncate": True}, "6 times of 2 slices"),
+        (PAIRS, {"ome": True, "metadata": {"axes": "CTYX"}}, "6 channels of 2 times"),
+        (PAIRS, {}, "6 frames or channels of 2"),
+        (PAIRS[0], {"imagej": True, "metadata": {"axes": "CYX"}}, "2 channels"),
+        (np.moveaxis(PAIRS, 1, 3), {"planarconfig": "contig"}, "2 channels in each pixel"),
+    ],
+)
+def test_a_tiff_of_two_views_is_refused(tmp_path, array, options, message):
+    tifffile.imwrite(tmp_path / "a.tif", array, photometric="minisblack", **options)
+    with pytest.raises(InputError, match=message):
+        open_frames(tmp_path / "a.tif")
+
+
+def with_alpha(path, frame, planarconfig):
+    both = np.stack([frame, np.full_like(frame, 65535)], axis=0 if planarconfig == "separate" else -1)
+    tifffile.imwrite(path, both, photometric="minisblack", planarconfig=planarconfig, extrasamples=["unassalpha"])
+
+
+def with_preview(path, frame, first):
+    with tifffile.TiffWriter(path) as tiff:
+        for pixels, kind in [(frame, 0), (frame[::2, ::2], 1)][:: -1 if first else 1]:
+            tiff.write(pixels, subfiletype=kind)
+
+
+@pytest.mark.parametrize(
+    ("write", "form"), [(with_alpha, "contig"), (with_alpha, "separate"), (with_preview, True), (with_preview, False)]
+)
+def test_an_alpha_channel_or_a_preview_is_no_frame(tmp_path, write, form):
+    numbered("{}.tif", lambda path, frame: write(path, frame, form))(tmp_path / "a", STACK[:3])
+    np.testing.assert_array_equal(list(open_frames(tmp_path / "a")), STACK[:3])

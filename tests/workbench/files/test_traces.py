@@ -11,8 +11,9 @@ Patient_ID=Müller
 Scale_factor=10.0
 [Data]
 0.25,3.0,185000,0,1,,0
-0.90,3.1,185040,-2,1,P,0
--0.125,3.2,185080,0,1,,0
+0.90,3.1,185040,-1,1,P,0
+-0.125,3.2,185080,-2,1,,0
+0.5,3.3,185120,1,1,,0
 """
 
 
@@ -38,6 +39,13 @@ FORMS = {
     "centimetres": "time_s,chest_cm\n0,0.15\n0.04,-0.2\n0.08,0.325\n",
     "a row of units": "time,chest\n[ms],[cm]\n0,0.15\n40,-0.2\n80,0.325\n",
     "counters and remarks": ",Frame,chest_mm,time_s,Remarks\n0,0,1.5,0,\n1,6,-2,0.04,cough\n2,12,3.25,0.08,\n",
+    "a stray quote": 'time_s,chest_mm,note\n0,1.5,"cough\n0.04,-2,\n0.08,3.25,\n',
+    "two stray quotes": 'time_s,chest_mm,note\n0,1.5,"cough\n0.04,-2,\n0.08,3.25,"',
+    "a stray quote before the numbers": 'note,time_s,chest_mm\n"cough,0,1.5\n,0.04,-2\nsigh",0.08,3.25\n',
+    "one among quoted cells": '"time_s","chest_mm","note"\n"0","1.5","a""\n"0.04","-2",""\n"0.08","3.25",""\n',
+    "a stray quote in a comment line": 'time_s,chest_mm\n0,1.5\n# moved,"a bit\n0.04,-2\n0.08,3.25\n',
+    "a remark of several lines": 'time_s,note,chest_mm\n0,"one\n\ntwo, or 3",1.5\n0.04,(sigh),-2\n0.08,3 coughs,3.25\n',
+    "flags": "time_s,Beam On,chest_mm,Phase (%),couch_y_mm\n0,0,1.5,1%,2\n0.02,1,,2%,2\n0.04,1,-2,,2\n0.08,0,3.25,,2\n",
     "comments": "# time_s,chest_mm\n0,1.5\n# moved\n0.04,-2\n0.08,3.25\n",
     "no unit, in seconds": "time,chest_mm\n0,1.5\n0.04,-2\n0.08,3.25\n",
     "no unit, in milliseconds": "Timestamp,chest_mm\n0,1.5\n40,-2\n80,3.25\n",
@@ -62,6 +70,8 @@ def test_every_form_gives_the_same_trace(saved, form):
         ("0,1\n1,2\n", "no header"),
         ("time_s,chest\n", "fewer than two"),
         ("time_s\n0\n1\n", "0 columns of markers"),
+        ("time_s,beam_on\n0,1\n1,0\n", "0 columns of markers.*:COLUMN"),
+        ('time_s,chest,note\n0,1,"a\nb"\n0.04,2,"c\n0.08,lost,\n', 'line 5: "lost"'),
         ("time_s,a,A\n0,1,1\n1,2,2\n", 'two columns named "a"'),
         ("time,chest\n0,1\n1,2\n2,3\n", "time_s or time_ms"),
         ("time_s,chest\n0,1\n40,2\n80,3\n", "name the column time_ms"),
@@ -110,11 +120,12 @@ def test_a_file_for_each_marker_is_named_by_what_differs_and_paired_once_both_ha
         read_markers([upper, upper])
 
 
-def test_rpm_is_scaled_and_loses_its_invalid_samples(saved):
+def test_rpm_is_scaled_and_loses_only_the_samples_without_the_block(saved):
     trace = read_markers([saved(RPM.replace("\n", "\r\n"), "export.VXP", "cp1252")])
-    assert trace.time_s.tolist() == [185.0, 185.08]
-    assert trace.values.tolist() == [[2.5], [-1.25]]
-    assert "1 of 3 samples" in trace.notes[0]
+    assert trace.time_s.tolist() == [185.0, 185.08, 185.12]
+    assert trace.values.tolist() == [[2.5], [-1.25], [5]]
+    assert "1 of 4 samples are left out" in trace.notes[0]
+    assert "irregular" in trace.notes[1]
 
 
 @pytest.mark.parametrize(("old", "new", "message"), [("Scale_", "", "Scale_factor"), ("0.25", "0,25", "line 6")])
@@ -146,5 +157,33 @@ def test_the_real_three_marker_recording(shared):
 
 def test_the_real_rpm_export(shared):
     trace = read_markers([shared / "data/rpm/rpm-export.vxp"])
-    assert len(trace.time_s) == 2764
+    assert len(trace.time_s) == 3823 - 5
     assert [trace.time_s[1], trace.values[1, 0]] == pytest.approx([185.698, 2.622])
+
+
+@pytest.fixture
+def mixed(saved):
+    """Two breathing signals and a length that stands still, among columns whose names give nothing away."""
+    t = np.arange(200) / 25
+    columns = [t, np.sin(t) ** 4, 5 * (t % 4 < 1), (t * 90) % 360, np.round(40 * np.cos(t)), t * 25, 0 * t]
+    rows = "".join(",".join(f"{value:g}" for value in row) + "\n" for row in np.transpose(columns))
+    return saved(f"time_s,belt,aux,angle,Strain gauge,n,z_cm\n{rows}", "10:30.csv")
+
+
+def test_what_behaves_as_a_flag_a_phase_or_a_counter_is_left_out_and_told(mixed):
+    trace = read_markers([mixed])
+    assert trace.channels == ("belt", "strain_gauge", "z_mm")
+    assert "not breathing: aux, angle, n." in trace.notes[0]
+
+
+def test_the_user_can_name_the_columns(mixed):
+    trace = read_markers([f"top={mixed}:Strain Gauge, aux,z_cm"])
+    assert (trace.channels, trace.values[0].tolist()) == (("top_aux", "top_strain_gauge", "top_z_mm"), [5, 40, 0])
+    with pytest.raises(InputError, match=r'no column "chest".*belt'):
+        read_markers([f"{mixed}:chest"])
+
+
+def test_an_rpm_export_that_never_saw_the_block_says_so(saved):
+    lost = RPM.partition("[Data]")[0] + "[Data]\n0,0,0,-1,1,,0\n0,0,40,-1,1,,0\n"
+    with pytest.raises(InputError, match="validflag"):
+        read_markers([saved(lost, "export.vxp")])

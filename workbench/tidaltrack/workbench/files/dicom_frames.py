@@ -15,10 +15,11 @@ from pydicom.pixels.utils import as_pixel_options, iter_pixels
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats
+from tidaltrack.trainer.planning.codecs import add_codecs
 from tidaltrack.workbench.files.arm import Arm
 from tidaltrack.workbench.files.dicom_arm import arm_rows
 from tidaltrack.workbench.files.dicom_times import TimedFile, copy_key, in_order, timed_file
-from tidaltrack.workbench.files.frames import Frames, Stored, check_count, reading
+from tidaltrack.workbench.files.frames import NOISE_BELOW_ZERO, Frames, Stored, check_count, reading
 
 SCALES: dict[str, Literal["raw", "log"]] = {"LIN": "raw", "LOG": "log"}
 
@@ -41,12 +42,15 @@ def open_dicom(source: Path, paths: Sequence[Path]) -> Frames:
     kinds: dict[_Kind, Path] = {}
     arms: dict[Path, Floats] = {}
     notes: tuple[str, ...] = ()
+    zero_is_dark = True
     for path in paths:
         with reading(path), path.open("rb") as file, warnings.catch_warnings(action="ignore"):
             header = _header(file)
             if "Rows" in header and header.get("Modality") not in ("CT", "MR", "PT", "RTDOSE"):
-                kinds.setdefault(_kind(header), path)
-                notes = notes if files else tuple(f"{source} {remark}." for remark in _remarks(header))
+                if not files:
+                    zero_is_dark = _zero_is_dark(file, header)
+                    notes = tuple(f"{source} {remark}." for remark in _remarks(header, zero_is_dark))
+                kinds.setdefault(_kind(header, zero_is_dark), path)
                 timed = timed_file(path, header)
                 files.setdefault(str(header.get("SOPInstanceUID") or path) + copy_key(header), timed)
                 arms[path] = arm_rows(header, timed.count)
@@ -66,7 +70,7 @@ def open_dicom(source: Path, paths: Sequence[Path]) -> Frames:
         source,
         count,
         kind.shape,
-        partial(_pixels, [file.path for file in ordered]),
+        partial(_pixels, [file.path for file in ordered], zero_is_dark),
         times_ns,
         clock="local" if any(start is not None for start in ordered[0].starts_ns) else None,
         patient_id=kind.patient_id,
@@ -74,7 +78,7 @@ def open_dicom(source: Path, paths: Sequence[Path]) -> Frames:
         bright=None if not kind.sign else "air" if kind.sign > 0 else "dense",
         full_scale=kind.full_scale,
         arm=Arm(rows[:, 0], rows[:, 1:3], pixel_mm=rows[:, 3]),
-        notes=notes,
+        notes=(*notes, *[file.note for file in ordered if file.note][:1]),
     )
 
 
@@ -92,26 +96,32 @@ def _find(header: pydicom.Dataset, keyword: str) -> Any:
     return header.get(keyword) if keyword in header else next(nested, None)
 
 
-def _rescale(header: pydicom.Dataset) -> tuple[int, int]:
+def _rescale(header: pydicom.Dataset, zero_is_dark: bool) -> tuple[int, int]:
     """The sign and offset that put the rescale's zero at zero. Its gain changes no position and would cost bits."""
     slope = float(_find(header, "RescaleSlope") or 1)
     direction, offset = 1 if slope > 0 else -1, round(float(_find(header, "RescaleIntercept") or 0) / abs(slope))
-    if not header.PixelRepresentation and offset + direction * _highest(header) / 2 < 1:
-        # Half of the range or more would be negative, so that zero is no dark level: the range is kept from 0 up.
-        return direction, 0 if direction > 0 else _highest(header)
-    return direction, offset
+    return (direction, offset) if zero_is_dark else (direction, 0 if direction > 0 else _highest(header))
+
+
+def _zero_is_dark(file: BinaryIO, header: pydicom.FileDataset) -> bool:
+    """Whether the rescale's zero is the level of no X-rays. Only the values show it: few panels use all their bits."""
+    direction, offset = _rescale(header, True)
+    if direction > 0 and offset >= 0:
+        return True
+    values = direction * next(_decoded(file, header)).astype(np.int64) + offset
+    return bool(values.min() >= -NOISE_BELOW_ZERO and values.max() > min(NOISE_BELOW_ZERO, _highest(header) / 16))
 
 
 def _highest(header: pydicom.Dataset) -> int:
     return int(2 ** (header.BitsStored - header.PixelRepresentation) - 1)
 
 
-def _remarks(header: pydicom.Dataset) -> Iterator[str]:
+def _remarks(header: pydicom.Dataset, zero_is_dark: bool) -> Iterator[str]:
     """Whatever else the file says about its values, so that nothing is applied or passed over in silence."""
-    direction, offset = _rescale(header)
+    direction, offset = _rescale(header, zero_is_dark)
     if (direction, offset) != (1, 0):
         yield f"has a rescale, so each value is read as {offset} {'+' if direction > 0 else '-'} the stored one"
-    elif float(_find(header, "RescaleIntercept") or 0) <= -1:
+    elif not zero_is_dark:
         yield "has a rescale that would make its values negative. Its stored values are used"
     if "ModalityLUTSequence" in header:
         yield "has a modality look-up table, which is not applied"
@@ -121,8 +131,8 @@ def _remarks(header: pydicom.Dataset) -> Iterator[str]:
         yield "was processed for display (DISP). Unprocessed frames are closer to those of training"
 
 
-def _kind(header: pydicom.Dataset) -> _Kind:
-    direction, offset = _rescale(header)
+def _kind(header: pydicom.Dataset, zero_is_dark: bool) -> _Kind:
+    direction, offset = _rescale(header, zero_is_dark)
     if header.PhotometricInterpretation == "PALETTE COLOR":
         raise ValueError("it holds indices into a palette, not grey values")
     return _Kind(
@@ -135,18 +145,19 @@ def _kind(header: pydicom.Dataset) -> _Kind:
     )
 
 
-def _pixels(paths: list[Path]) -> Iterator[Stored]:
+def _pixels(paths: list[Path], zero_is_dark: bool) -> Iterator[Stored]:
     for path in paths:
         with path.open("rb") as file:
             with warnings.catch_warnings(action="ignore"):
                 header = _header(file)
-                direction, offset = _rescale(header)
+                direction, offset = _rescale(header, zero_is_dark)
             for frame in _decoded(file, header):
                 yield frame if (direction, offset) == (1, 0) else direction * frame.astype(np.int64) + offset
 
 
 def _decoded(file: BinaryIO, header: pydicom.FileDataset) -> Iterator[Stored]:
     """pydicom's own iterator needs the file meta, so this hands the open file to its decoder."""
+    add_codecs()
     implicit = header.original_encoding[0]
     syntax = header.file_meta.get("TransferSyntaxUID") or (
         uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian

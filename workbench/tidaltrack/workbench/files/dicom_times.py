@@ -4,17 +4,21 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import pydicom
 from numpy.typing import NDArray
+from pydicom.datadict import keyword_for_tag
 from pydicom.valuerep import DT
 
 from tidaltrack.workbench.files.frames import check_count
 
 # Where a file may keep the time of its first frame, best first: the date, and the time of day.
 CLOCKS = [("AcquisitionDateTime", ""), ("AcquisitionDate", "AcquisitionTime"), ("ContentDate", "ContentTime")]
+DAY_NS = 86_400 * 10**9
+_STEPS = ("FrameTimeVector", "FrameTime")
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +27,8 @@ class TimedFile:
     count: int
     instance: int | None
     starts_ns: tuple[int | None, ...]  # by each of CLOCKS
-    offsets_ns: Sequence[int] | None  # of each frame from the start
+    offsets_ns: NDArray[np.int64] | None  # of each frame from the start
+    note: str = ""
 
 
 def copy_key(header: pydicom.Dataset) -> str:
@@ -50,37 +55,66 @@ def _start_ns(header: pydicom.Dataset, date: str, time: str) -> int | None:
 def timed_file(path: Path, header: pydicom.Dataset) -> TimedFile:
     count = int(header.get("NumberOfFrames") or 1)
     check_count(path, count)
-    starts_ns = tuple(_start_ns(header, date, time) for date, time in CLOCKS)
+    instance = header.get("InstanceNumber")
     contents = [
         group.get("FrameContentSequence") or [{}] for group in header.get("PerFrameFunctionalGroupsSequence", [])
     ]
     stamps = [each[0].get("FrameReferenceDateTime") or each[0].get("FrameAcquisitionDateTime") for each in contents]
-    steps_ms = np.atleast_1d(np.array(header.get("FrameTimeVector") or [], float))
-    offsets_ns: Sequence[int] | None = None
     if len(stamps) == count and all(stamps):
-        starts_ns, offsets_ns = (0,) * len(CLOCKS), [_instant_ns(str(stamp)) for stamp in stamps]
-    elif len(steps_ms) == count or header.get("FrameTime") or count == 1:
-        frame_ms = float(header.get("FrameTime") or 0)
-        offsets_ms = np.cumsum(steps_ms) if len(steps_ms) == count else np.arange(count) * frame_ms
-        offsets_ns = np.rint((offsets_ms + float(header.get("FrameDelay") or 0)) * 1e6).astype(int).tolist()
-    return TimedFile(path, count, header.get("InstanceNumber"), starts_ns, offsets_ns)
+        times_ns = over_midnight([_instant_ns(str(stamp)) for stamp in stamps])
+        return TimedFile(path, count, instance, (int(times_ns[0]),) * len(CLOCKS), times_ns - times_ns[0])
+    *starts_ns, content_ns = (_start_ns(header, date, time) for date, time in CLOCKS)
+    delay_ns = round(float(header.get("FrameDelay") or 0) * 1e6)  # it counts from ContentTime alone
+    starts_ns.append(None if content_ns is None else content_ns + delay_ns)
+    steps_ms, note = _steps_ms(header, count)
+    offsets_ns = None if steps_ms is None else np.rint(np.cumsum(steps_ms) * 1e6).astype(np.int64)
+    if offsets_ns is not None and not any(starts_ns):
+        offsets_ns += delay_ns
+    return TimedFile(path, count, instance, tuple(starts_ns), offsets_ns, note and f"{path} {note}.")
+
+
+def _steps_ms(header: pydicom.Dataset, count: int) -> tuple[list[float] | None, str]:
+    """From each frame to the one before, by the attribute that the file points to; and what is amiss with it."""
+    if count == 1:
+        return [0.0], ""
+    pointed = map(keyword_for_tag, np.atleast_1d(header.get("FrameIncrementPointer") or []).tolist())
+    present = (keyword for keyword in _STEPS if header.get(keyword))
+    keyword = next((each for each in chain(pointed, present) if each in _STEPS), None)
+    if keyword is None:
+        return None, ""
+    values = np.atleast_1d(np.array(header.get(keyword) or [], float)).tolist()
+    if keyword == "FrameTime":
+        return ([0.0] + values * (count - 1), "") if len(values) == 1 else (None, "points to a FrameTime that it lacks")
+    if len(values) == count:
+        return values, ""
+    amiss = f"has {count} frames, but {len(values)} values in its FrameTimeVector"
+    if len(values) == count - 1 and values[0] > 0:
+        return [0.0, *values], f"{amiss}. They are read as the steps between the frames"
+    return None, amiss
+
+
+def over_midnight(times_ns: Sequence[int]) -> NDArray[np.int64]:
+    """Files often have one date, or none, for a whole session. No session has a pause of half a day."""
+    times, ordered = np.array(times_ns, np.int64), np.sort(times_ns)
+    pauses = np.flatnonzero(np.diff(ordered) > DAY_NS // 2)
+    if len(pauses) and ordered[0] // DAY_NS == ordered[-1] // DAY_NS:
+        times[times <= ordered[pauses[0]]] += DAY_NS
+    return times
 
 
 def in_order(files: list[TimedFile]) -> tuple[list[TimedFile], NDArray[np.int64] | None]:
     """The files in order of exposure, and each frame's time if some clock tells them all apart."""
     for clock in range(len(CLOCKS)):
-        timed = [
-            (np.add(file.offsets_ns, start), file)
-            for file in files
-            if file.offsets_ns is not None and (start := file.starts_ns[clock]) is not None
-        ]
-        if len(timed) == len(files):
+        starts_ns = [start for file in files if (start := file.starts_ns[clock]) is not None]
+        offsets_ns = [file.offsets_ns for file in files if file.offsets_ns is not None]
+        if len(starts_ns) == len(offsets_ns) == len(files):
+            timed = list(zip(map(np.add, offsets_ns, over_midnight(starts_ns)), files, strict=True))
             timed.sort(key=lambda pair: pair[0][0])
             times_ns = np.concatenate([times for times, _ in timed])
             if (np.diff(times_ns) > 0).all():
                 return [file for _, file in timed], times_ns
     if len(files) == 1 and files[0].offsets_ns is not None and (np.diff(files[0].offsets_ns) > 0).all():
-        return files, np.array(files[0].offsets_ns)
+        return files, files[0].offsets_ns
     if len({file.instance for file in files} - {None, ""}) == len(files):
         files.sort(key=lambda file: int(file.instance or 0))
     return files, None

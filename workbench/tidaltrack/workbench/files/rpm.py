@@ -10,6 +10,7 @@ from tidaltrack.protocol.geometry import Floats
 from tidaltrack.workbench.files.table import check_size
 
 FIELDS = ("timestamp", "amplitude", "validflag")
+IRREGULAR = -2  # a validflag: the block is tracked, but the breath has no phase. Any other below 0 has no block
 
 
 def is_rpm(path: Path) -> bool:
@@ -52,6 +53,13 @@ def read_rpm(path: Path) -> tuple[Floats, list[str]]:
                 )
             numbers.extend([number, *row])
     rows = np.frombuffer(numbers).reshape(-1, 4)
-    valid = rows[:, 3] == 0
-    notes = [f"{path}: left out {(~valid).sum()} of {len(rows)} samples that RPM flags as not valid."]
-    return rows[valid, :3] / [1, 1000, 1] * [1, 1, scale], [] if valid.all() else notes
+    irregular = rows[:, 3] == IRREGULAR
+    valid = (rows[:, 3] >= 0) | irregular
+    if valid.sum() < 2 <= len(rows):
+        raise InputError(f"The validflag of {path} says that the marker block was lost throughout. Record it again.")
+    counts = {
+        "are left out, as RPM had lost the marker block": (~valid).sum(),
+        "are used, though RPM flags them as irregular breathing": irregular.sum(),
+    }
+    notes = [f"{path}: {count} of {len(rows)} samples {words}." for words, count in counts.items() if count]
+    return rows[valid, :3] / [1, 1000, 1] * [1, 1, scale], notes

@@ -16,6 +16,7 @@ from tidaltrack.runtime.events import MarkerSample, Pixels
 from tidaltrack.runtime.pairing import SAME_EXPOSURE_NS
 from tidaltrack.workbench.files.arm import UNDECLARED, Declared
 from tidaltrack.workbench.files.as_trained import as_trained
+from tidaltrack.workbench.files.dicom_times import over_midnight
 from tidaltrack.workbench.files.frame_times import FrameTimes, read_frame_times
 from tidaltrack.workbench.files.frames import Frames
 from tidaltrack.workbench.files.options import paths_by_view, paths_for_views
@@ -118,6 +119,8 @@ def open_session(
     trace = _during(read_markers(markers, marker_offset_s), first_s, last_s, marker_offset_s) if markers else None
     parts: list[Frames | FrameTimes | Trace] = [*sources.values(), *times.values(), *([trace] if trace else [])]
     notes = [note for part in parts for note in part.notes] + remarks
+    if trace:
+        notes.append(f"Marker channels: {', '.join(trace.channels)}.")
     return Session(sources, times, poses, trace, tuple(dict.fromkeys(notes)))
 
 
@@ -173,8 +176,12 @@ def _own_times(sources: dict[str, Frames]) -> dict[str, FrameTimes]:
     times = {}
     for view, source in sources.items():
         if source.times_ns is None:
-            raise InputError(f"{source.path} does not give each frame a time of its own. Give them with --frame-times.")
+            cause = " ".join([f"{source.path} does not give each frame a time of its own.", *source.notes])
+            raise InputError(f"{cause} Give the times with --frame-times.")
         times[view] = source.times_ns
+    if all(source.clock == "local" for source in sources.values()):
+        starts_ns = over_midnight([each[0] for each in times.values()])
+        times = {view: each - each[0] + start for (view, each), start in zip(times.items(), starts_ns, strict=True)}
     first_ns = min(each[0] for each in times.values())
     notes = ("The frames carry their own times, which are counted from the first frame.",)
     return {view: FrameTimes(each - first_ns, notes=notes) for view, each in times.items()}

@@ -13,7 +13,8 @@ from tidaltrack.trainer.planning.files import is_dicom
 from tidaltrack.workbench.files.dicom_frames import open_dicom
 from tidaltrack.workbench.files.elekta import open_his
 from tidaltrack.workbench.files.frames import MAX_FRAMES, Frames, Stored, check_numbering, reading
-from tidaltrack.workbench.files.stacks import open_array, open_picture, open_tiff
+from tidaltrack.workbench.files.stacks import open_array, open_picture
+from tidaltrack.workbench.files.tiff import open_tiff
 from tidaltrack.workbench.files.varian import open_xim
 
 OPENERS: dict[str, Callable[[Path], Frames]] = {

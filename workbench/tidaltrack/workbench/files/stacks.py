@@ -1,4 +1,4 @@
-"""Frames in TIFF stacks, NumPy arrays and single pictures."""
+"""Frames in NumPy arrays and single pictures."""
 
 import math
 import struct
@@ -11,32 +11,9 @@ from typing import IO
 
 import cv2
 import numpy as np
-import tifffile
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.workbench.files.frames import Frames, Stored, check_shape
-
-
-def open_tiff(path: Path) -> Frames:
-    with tifffile.TiffFile(path) as tiff:
-        page, count = tiff.pages.first, len(tiff.pages)
-        shape = (page.imagelength, page.imagewidth)
-        if page.photometric == tifffile.PHOTOMETRIC.PALETTE and not tiff.is_imagej:
-            raise InputError(f"{path} holds indices into a palette. Export the detector's grey values.")
-        claimed = (tiff.imagej_metadata or {}).get("images", 0)
-        if claimed * page.nbytes > path.stat().st_size and page.compression == tifffile.COMPRESSION.NONE:
-            raise InputError(f"{path} is too short for its {claimed} frames. Copy it again.")
-        inverted = page.photometric == tifffile.PHOTOMETRIC.MINISWHITE
-        notes = (f"{path} asks to be shown inverted (WhiteIsZero). Its stored values are used.",) if inverted else ()
-        # A large ImageJ stack has a directory for its first frame only, and so do some stacks of a few frames.
-        if count == 1 and (series := tiff.series[0]).shape[:-2] and series.shape[-2:] == shape:
-            count = math.prod(series.shape[:-2])
-            if series.dataoffset is None:
-                return Frames(path, count, shape, lambda: iter(tifffile.imread(path).reshape(-1, *shape)), notes=notes)
-            dtype = series.dtype.newbyteorder(tiff.byteorder)
-            read = partial(_mapped, path, series.dataoffset, dtype, (count, *shape))
-            return Frames(path, count, shape, read, notes=notes)
-    return Frames(path, count, shape, partial(_pages, path), notes=notes)
 
 
 def open_array(path: Path) -> Frames:
@@ -48,7 +25,7 @@ def open_array(path: Path) -> Frames:
         raise InputError(f"{path} is an array of {dtype} and shape {shape}. Save numbers as [frames, rows, columns].")
     count, rows, columns = math.prod(sides[:-2]), *sides[-2:]
     if path.suffix.lower() == ".npy":
-        read = partial(_mapped, path, offset, dtype, (count, rows, columns), by_column)
+        read = partial(mapped, path, offset, dtype, (count, rows, columns), by_column)
     elif by_column:
         raise InputError(f"{path} is packed column by column, so it cannot be streamed. Save it with numpy.save.")
     else:
@@ -61,14 +38,7 @@ def open_picture(path: Path) -> Frames:
     return Frames(path, 1, (rows, columns), partial(_picture, path))
 
 
-def _pages(path: Path) -> Iterator[Stored]:
-    with tifffile.TiffFile(path) as tiff:
-        for page in tiff.pages:
-            check_shape(path, page.shape)
-            yield page.asarray(maxworkers=1)
-
-
-def _mapped(
+def mapped(
     path: Path, offset: int, dtype: np.dtype[np.generic], shape: tuple[int, int, int], by_column: bool = False
 ) -> Iterator[Stored]:
     for index in range(shape[0]):

@@ -3,15 +3,17 @@
 import csv
 import math
 import re
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from pathlib import Path
 
 from tidaltrack.protocol.errors import InputError
 
 MAX_BYTES = 256 * 2**20
 MAX_TITLE_LINES = 100
+MAX_CELL_LINES = 20
 DELIMITERS = "\t;,"
 
 # The power of ten that takes each unit to seconds.
@@ -24,6 +26,7 @@ TIME_UNITS = {
 MM_PER_UNIT = {"mm": 1.0, "cm": 10.0, "m": 1000.0}
 _TIME = re.compile(rf"(?:t|(?:frame_?|elapsed_?)?time(?:_?stamp)?)(?:_in)?(?:_?({'|'.join(TIME_UNITS)}))?")
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d{1,3})?", re.IGNORECASE | re.ASCII)
+_NEARLY_A_NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,'\s]*(e[-+−]?\d+)?\S{0,3}", re.IGNORECASE)
 _COMMENT = re.compile(r"#(?!#+$|[A-Z/0]+[!?]?$)")  # but not a spreadsheet's #### or #VALUE!
 _NO_VALUE = {"", "nan", "-nan", "na", "n/a", "#n/a", "#nv", "null", "none", "inf", "-inf", "+inf"}
 # Steps of a clock that has no unit in its header. Anything else could be either, or a counter.
@@ -36,7 +39,8 @@ def column_name(text: str) -> str:
 
 
 def is_remark(cell: str) -> bool:
-    return cell[:1].isalpha() and cell.lower() not in _NO_VALUE
+    """A number that is written wrongly, as with a unit, is none."""
+    return not _NEARLY_A_NUMBER.fullmatch(cell) and cell.lower() not in _NO_VALUE
 
 
 def check_size(path: Path) -> None:
@@ -49,11 +53,12 @@ class Table:
 
     def __init__(self, path: Path, lines: Iterator[str]) -> None:
         self.path = path
-        self._above, delimiter, self.headings = _find_header(path, lines)
-        self._reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=False)
+        self.line, self._delimiter, self.headings = _find_header(path, lines)
+        self._named = max(column for column, heading in enumerate(self.headings) if heading) + 1
         self._decimal_marks: dict[str, int] = {}
-        self._rows = self._filled_rows()
         self.names = [column_name(heading) for heading in self.headings]
+        self._first_clock = next(column for column, name in enumerate(self.names) if _TIME.fullmatch(name))
+        self._rows = self._filled_rows(lines)
         if first := next(self._rows, None):
             if any(column_name(cell) in TIME_UNITS for cell in first) and not any(map(_NUMBER.fullmatch, first)):
                 self.names = [self._with_unit(name, unit) for name, unit in zip(self.names, first, strict=True)]
@@ -65,10 +70,6 @@ class Table:
         self.time_columns = set(clocks)
         self.time_column = next((column for column, unit in clocks.items() if unit), min(clocks))
         self._time_unit = clocks[self.time_column]
-
-    @property
-    def line(self) -> int:
-        return self._above + self._reader.line_num
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.path}, line {self.line}: {problem}")
@@ -86,10 +87,30 @@ class Table:
             raise self.error(f'it gives "{cell}" as the unit of {name}. Make the two agree, or remove the row.')
         return f"{name}_{unit}"
 
-    def _filled_rows(self) -> Iterator[list[str]]:
-        width = len(self.headings)
-        named = max(column for column, heading in enumerate(self.headings) if heading) + 1
-        for cells in self._reader:
+    def _split(self, lines: Iterator[str]) -> Iterator[list[str]]:
+        """A quoted cell may go on over several lines, but never over a row: then its quote was a stray one."""
+        ahead: deque[str] = deque()
+        while line := ahead.popleft() if ahead else next(lines, ""):
+            self.line += 1
+            cells = _cells(line, self._delimiter)
+            if _is_open(cells):
+                ahead.extend(islice(lines, MAX_CELL_LINES - len(ahead)))
+                text = line
+                for count, more in enumerate(takewhile(self._is_text, list(ahead)), 1):
+                    if not _is_open(joined := _cells(text := text + more, self._delimiter)):
+                        cells, ahead, self.line = joined, deque(islice(ahead, count, None)), self.line + count
+                        break
+            while _is_open(cells):
+                cells = _cells(line := "".join(line.rsplit('"', 1)), self._delimiter)
+            yield cells
+
+    def _is_text(self, line: str) -> bool:
+        cells = [cell.strip(' "\r\n') for cell in line.replace("−", "-").split(self._delimiter)]
+        return len(cells) <= self._first_clock or not _NUMBER.fullmatch(cells[self._first_clock])
+
+    def _filled_rows(self, lines: Iterator[str]) -> Iterator[list[str]]:
+        width, named = len(self.headings), self._named
+        for cells in self._split(lines):
             cells = [cell.strip() for cell in cells]
             if not any(cells) or _COMMENT.match(cells[0]) or cells == self.headings:
                 continue
@@ -145,10 +166,19 @@ def open_table(path: Path) -> Iterator[Table]:
             raise InputError(f"{path} is not a readable table: {error}. Save it as CSV.") from error
 
 
+def _cells(line: str, delimiter: str) -> list[str]:
+    return next(csv.reader([line.rstrip("\r\n") + "\n"], delimiter=delimiter, skipinitialspace=True), [])
+
+
+def _is_open(cells: list[str]) -> bool:
+    """Whether a quote ran on to the end of the line."""
+    return bool(cells) and cells[-1].endswith("\n")
+
+
 def _find_header(path: Path, lines: Iterator[str]) -> tuple[int, str, list[str]]:
     """The first line that names a time column and holds no data: its number, delimiter and cells."""
     for number, line in enumerate(islice(lines, MAX_TITLE_LINES), 1):
-        splits = {each: next(csv.reader([line], delimiter=each, skipinitialspace=True), []) for each in DELIMITERS}
+        splits = {each: _cells(line, each) for each in DELIMITERS}
         for delimiter in sorted(splits, key=lambda each: -len(splits[each])):
             cells = [cell.strip() for cell in splits[delimiter]]
             is_title = any(re.fullmatch(r"[\d:./ -]*[:/][\d:./ -]*([ap]m)?", cell.lower()) for cell in cells)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats
 from tidaltrack.protocol.messages import MAX_CHANNELS
-from tidaltrack.workbench.files.options import named_path
+from tidaltrack.workbench.files.channels import COUNTERS, behaves_otherwise, is_named_otherwise, marker_option
 from tidaltrack.workbench.files.rpm import is_rpm, read_rpm
 from tidaltrack.workbench.files.table import MM_PER_UNIT, Table, column_name, is_remark, open_table
 
@@ -21,7 +21,6 @@ MAX_MISPLACED_ROWS = 5  # in a row; more is a clock that restarted, not a glitch
 MAX_STEP_S = 2.5
 # A straight line bridges one missing sample, or any gap up to the first of these, but none past the second.
 BRIDGED_S = (0.25, 0.55)
-COUNTERS = {"", "frame", "frame_number", "frame_no", "index", "sample", "sample_number", "row", "no", "unnamed_0"}
 
 
 @dataclass(frozen=True)
@@ -68,11 +67,11 @@ def read_positions(path: Path) -> Trace:
 
 
 def read_markers(files: Sequence[str | Path], offset_s: float = 0.0) -> Trace:
-    """All channels of one or more files, each given as FILE or NAME=FILE, with `offset_s` added to their times."""
+    """The channels of one or more files, each [NAME=]FILE[:COLUMN,...], with `offset_s` added to their times."""
     if not np.isfinite(offset_s):
         raise InputError(f"The marker offset is {offset_s}. Give a number of seconds.")
-    labels, paths = zip(*map(named_path, files), strict=True)
-    traces = [_read_marker_file(path) for path in paths]
+    labels, paths, columns = zip(*map(marker_option, files), strict=True)
+    traces = list(map(_read_marker_file, paths, columns))
     channels = [channel for trace in traces for channel in trace.channels]
     if len(set(channels)) < len(channels):
         labels = tuple(label or own for label, own in zip(labels, _distinct_parts(paths), strict=True))
@@ -91,18 +90,14 @@ def read_markers(files: Sequence[str | Path], offset_s: float = 0.0) -> Trace:
     return Trace(time_s + offset_s, values, tuple(channels), tuple(note for trace in traces for note in trace.notes))
 
 
-def _read_marker_file(path: Path) -> Trace:
+def _read_marker_file(path: Path, wanted: list[str]) -> Trace:
     if is_rpm(path):
+        if wanted:
+            raise InputError(f"{path} is an RPM export, which has one channel. Name no columns after it.")
         rows, notes = read_rpm(path)
         trace = _in_order(path, rows, ("chest_mm",), notes)
     else:
-        with open_table(path) as table:
-            columns = [
-                at for at, name in enumerate(table.names) if at not in table.time_columns and name not in COUNTERS
-            ]
-            if not 0 < len(columns) <= MAX_CHANNELS:
-                raise InputError(f"{path} has {len(columns)} columns of markers. It needs from 1 to {MAX_CHANNELS}.")
-            trace = _read_columns(table, columns)
+        trace = _read_named(path, wanted) if wanted else _read_breathing(path)
     if trace.step_s > MAX_STEP_S:
         raise InputError(
             f"{path} has a sample every {trace.step_s:g} s, too slow to follow breathing. "
@@ -116,6 +111,34 @@ def _read_marker_file(path: Path) -> Trace:
         f"{path}: column {name} has no numbers and is left out." for name in trace.channels if name not in channels
     ]
     return Trace(trace.time_s, trace.values[:, used], channels, (*trace.notes, *notes))
+
+
+def _read_named(path: Path, wanted: Sequence[str]) -> Trace:
+    with open_table(path) as table:
+        own = {name: at for at, name in enumerate(table.names) if name and at not in table.time_columns}
+        own = {_in_millimetres(name)[0]: at for name, at in own.items()} | own
+        names = [column_name(name) for name in wanted]
+        if missing := [name for name in names if name not in own]:
+            raise InputError(f'{path} has no column "{missing[0]}" to follow. Name some of: {", ".join(own)}.')
+        if len(names) > MAX_CHANNELS:
+            raise InputError(f"{path} has {len(names)} columns of markers. It needs from 1 to {MAX_CHANNELS}.")
+        return _read_columns(table, sorted({own[name] for name in names}))
+
+
+def _read_breathing(path: Path) -> Trace:
+    with open_table(path) as table:
+        names = [name for at, name in enumerate(table.names) if at not in table.time_columns and name not in COUNTERS]
+    cure = f"To choose, name the columns: --markers {path}:COLUMN,COLUMN"
+    if not (used := [name for name in names if not is_named_otherwise(name)]):
+        raise InputError(f"{path} has 0 columns of markers among: {', '.join(table.names)}. {cure}")
+    trace = _read_named(path, used)
+    columns = list(zip(used, trace.channels, trace.values.T, strict=True))
+    flags = [name for name, channel, values in columns if behaves_otherwise(channel, values)]
+    if flags and any(name not in flags and np.isfinite(values).any() for name, _, values in columns):
+        trace = _read_named(path, used := [name for name in used if name not in flags])
+    if left_out := ", ".join(name for name in names if name not in used):
+        return replace(trace, notes=(*trace.notes, f"{path}: left out as not breathing: {left_out}. {cure}"))
+    return trace
 
 
 def _in_millimetres(name: str) -> tuple[str, float]:
