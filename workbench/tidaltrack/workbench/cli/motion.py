@@ -7,6 +7,8 @@ import typer
 from rich.console import Console
 from rich.table import Column, Table
 
+from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.store import open_model
 from tidaltrack.workbench.cli.export import Model
 
 if TYPE_CHECKING:
@@ -15,22 +17,37 @@ if TYPE_CHECKING:
 
 def train_motion(
     model: Model,
-    markers: Annotated[list[str], typer.Option(metavar="[NAME=]FILE", help="Breathing markers. Repeat for each file.")],
-    positions: Annotated[Path, typer.Option(metavar="FILE", help="The tumour's trace, or an earlier track.csv.")],
+    recordings: Annotated[
+        list[Path] | None, typer.Argument(metavar="[RECORDING]...", help="Earlier fractions: .mcap files from serve.")
+    ] = None,
+    recording: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="The same, as track takes it.")] = None,
+    markers: Annotated[
+        list[str] | None, typer.Option(metavar="[NAME=]FILE[:COLUMNS]", help="Breathing markers. Repeat for each file.")
+    ] = None,
+    positions: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The tumour's trace, or an earlier track.csv.")
+    ] = None,
     lead_ms: Annotated[int, typer.Option(min=100, max=1000, help="How far ahead to forecast.")] = 400,
     marker_offset_s: Annotated[float, typer.Option(help="Added to the markers' times, if their clock differs.")] = 0,
 ) -> None:
-    """Learn the patient's breathing from a rehearsal, and compare the forecasts on its last quarter. Optional."""
+    """Learn the patient's breathing from earlier fractions or a rehearsal, and compare the forecasts. Optional."""
     from tidaltrack.runtime.forecast.rehearsal import Recording
     from tidaltrack.trainer.motion import train
+    from tidaltrack.workbench.files.fractions import read_fractions
     from tidaltrack.workbench.files.traces import read_markers, read_positions
 
-    chest, tumour = read_markers(markers, marker_offset_s), read_positions(positions)
+    fractions = [*(recordings or []), *(recording or [])]
+    if fractions and not (markers or positions or marker_offset_s):
+        chest, tumour = read_fractions(fractions, open_model(model).tracking)
+    elif markers and positions and not fractions:
+        chest, tumour = read_markers(markers, marker_offset_s), read_positions(positions)
+    else:
+        raise InputError("Give either recordings, which hold their own markers, or both --markers and --positions.")
     for note in (*chest.notes, *tumour.notes):
         print(note)
     print(f"Marker channels: {', '.join(chest.channels)}. A session's channels are matched by these names.")
-    recording = Recording.of(chest.channels, chest.time_s, chest.values, tumour.time_s, tumour.values)
-    comparison = train.train_motion(model, recording, lead_ms / 1000, lambda stage: print(f"{stage}...", flush=True))
+    rehearsal = Recording.of(chest.channels, chest.time_s, chest.values, tumour.time_s, tumour.values)
+    comparison = train.train_motion(model, rehearsal, lead_ms / 1000, lambda stage: print(f"{stage}...", flush=True))
     _print_comparison(comparison, lead_ms)
     print(f"Added the rehearsal to {model}. Run `tidaltrack export` to put it in a bundle.")
 
