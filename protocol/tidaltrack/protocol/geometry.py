@@ -57,6 +57,7 @@ class View(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=True):
     on_gantry: bool = False
     flex_mm: ByAngle = ()  # how far the isocentre falls from where `matrix` has it
     offset_error_mm: ByAngle = ()  # likewise, from where a frame's pose has it
+    nominal_source_deg: float | None = None  # where the machine takes its source to be, if calibration moved it
 
     @classmethod
     def from_matrix(cls, matrix: ArrayLike, shape: tuple[int, int]) -> Self:
@@ -117,7 +118,9 @@ class View(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=True):
 
     @property
     def source_deg(self) -> float:
-        """Where the source is, on the scale of the gantry's angle."""
+        """Where the machine has the source, on the scale of the gantry's angle."""
+        if self.nominal_source_deg is not None:
+            return self.nominal_source_deg
         return math.degrees(math.atan2(self.source_mm[0], self.source_mm[2]))
 
     @cached_property

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.protocol.geometry import ByAngle, MatrixRow, Point, View, resized_from_pixel
+from tidaltrack.protocol.geometry import ByAngle, MatrixRow, Point, View, resized_from_pixel, turn_deg
 from tidaltrack.protocol.messages import MAX_SIDE_PX
 from tidaltrack.protocol.store import open_bundle
 from tidaltrack.protocol.toml_file import read_toml
@@ -23,6 +23,7 @@ SOURCE_MM = (400, 8000)  # from the isocentre
 MIN_STEREO_DEG = 10  # here, depth is already eight times less certain than a position in one image
 MAX_FLEX_MM = 5.0  # at the isocentre; an arm sags by 2 mm at most
 MAX_FLEX_GAP_DEG = 90
+MAX_OFF_NOMINAL_DEG = 10
 
 # The three ways to place a view: the keys that each needs, and those that it may have.
 _VECTORS = ("source_mm", "panel_centre_mm", "u_axis", "v_axis")
@@ -59,6 +60,7 @@ class _Table(msgspec.Struct, frozen=True):
     mirrored: bool = False
     flex_mm: ByAngle = ()
     offset_error_mm: ByAngle = ()
+    nominal_source_deg: _Angle | None = None
 
 
 _FORMS = {
@@ -71,7 +73,9 @@ _FORMS = {
     **dict.fromkeys(["on_gantry", "mirrored"], "true or false, with no quotes"),
     "binning": "one whole number from 1 to 16, such as 2 for 2 × 2",
     **dict.fromkeys(_DISTANCES[:2], "one number above 0, in millimetres, with no quotes"),
-    **dict.fromkeys(["source_deg", "panel_turn_deg"], "one number from -360 to 360, with no quotes"),
+    **dict.fromkeys(
+        ["source_deg", "panel_turn_deg", "nominal_source_deg"], "one number from -360 to 360, with no quotes"
+    ),
     "source_tilt_deg": "one number from -80 to 80, with no quotes",
     "panel_offset_mm": "[sideways, towards the gantry], with decimal points and no quotes",
     **dict.fromkeys(["flex_mm", "offset_error_mm"], "rows of [gantry angle, mm along u, mm along v]"),
@@ -109,7 +113,9 @@ def room_text(views: Mapping[str, View], remarks: Iterable[str] = ()) -> str:
     lines = [f"# {remark}" for remark in remarks]
     for name, view in views.items():
         lines += ["", f"[views.{name}]"]
-        lines += [f"{key} = {json.dumps(getattr(view, key))}" for key in ("on_gantry", "shape", "scale", "bright")]
+        for key in ("on_gantry", "nominal_source_deg", "shape", "scale", "bright"):
+            if (value := getattr(view, key)) is not None:
+                lines.append(f"{key} = {json.dumps(value)}")
         for key in ("matrix", "flex_mm", "offset_error_mm"):
             if rows := getattr(view, key):
                 lines += [f"{key} = [", *(f"    {json.dumps(row)}," for row in rows), "]"]
@@ -138,10 +144,14 @@ def _named_view(name: str, keys: dict[str, Any]) -> View:
             table = _with_vectors(table)
         view = _binned(_from_vectors(table) if table.matrix is None else _from_matrix(table), table.binning)
         _check_isocentre_is_seen(view)
-        by_angle = {key: _checked_by_angle(table, key) for key in ("flex_mm", "offset_error_mm") if key in keys}
+        for key in sorted(keys.keys() & {"flex_mm", "offset_error_mm"}):
+            _check_by_angle(table, key)
+        if not abs(turn_deg(view.source_deg, keys.get("nominal_source_deg", view.source_deg))) <= MAX_OFF_NOMINAL_DEG:
+            raise InputError(f"nominal_source_deg is far from the source, at {view.source_deg:.0f}°. Remove it.")
     except InputError as error:
         raise InputError(f"in [views.{name}], {error}") from None
-    return msgspec.structs.replace(view, scale=table.scale, bright=table.bright, on_gantry=table.on_gantry, **by_angle)
+    as_given = ("scale", "bright", "on_gantry", "flex_mm", "offset_error_mm", "nominal_source_deg")
+    return msgspec.structs.replace(view, **{key: getattr(table, key) for key in as_given})
 
 
 def _table(keys: dict[str, Any]) -> _Table:
@@ -194,7 +204,7 @@ def _binned(view: View, binning: int) -> View:
     return view if binning == 1 else view.with_matrix(resized_from_pixel(view.shape, shape) @ view.projection, shape)
 
 
-def _checked_by_angle(table: _Table, key: str) -> ByAngle:
+def _check_by_angle(table: _Table, key: str) -> None:
     rows: ByAngle = getattr(table, key)
     if not table.on_gantry:
         raise InputError(f"{key} is for a view with on_gantry = true. Remove it.")
@@ -205,7 +215,6 @@ def _checked_by_angle(table: _Table, key: str) -> ByAngle:
         raise InputError(f"{key} leaves out part of the turn. Give a row at least every {MAX_FLEX_GAP_DEG}°.")
     if (most_mm := max(np.hypot(u, v) for _, u, v in rows)) > MAX_FLEX_MM:
         raise InputError(f"{key} reaches {most_mm:.1f}, over {MAX_FLEX_MM:g}. Give millimetres at the isocentre.")
-    return rows
 
 
 def _from_vectors(table: _Table) -> View:

@@ -10,7 +10,20 @@ import typer
 from typer.core import TyperGroup, TyperOption
 
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.workbench.cli import export, inspect, monitor, motion, qa, report, serve, simulate, track, train, watch
+from tidaltrack.workbench.cli import (
+    export,
+    inspect,
+    monitor,
+    motion,
+    qa,
+    report,
+    room,
+    serve,
+    simulate,
+    track,
+    train,
+    watch,
+)
 
 # The extra that installs each optional library.
 EXTRAS = {
@@ -41,6 +54,8 @@ class _Commands(TyperGroup):
 
 app = typer.Typer(cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(simulate.demo)
+app.command()(room.nominal_room)
+app.command()(room.calibrate)
 app.command()(inspect.inspect)
 app.command()(train.train)
 app.command()(train.drr)

@@ -8,6 +8,7 @@ import numpy as np
 import typer
 
 from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.geometry import Floats
 from tidaltrack.protocol.room import read_room
 from tidaltrack.protocol.store import open_bundle
 from tidaltrack.workbench.cli import planning_options as options
@@ -21,6 +22,14 @@ from tidaltrack.workbench.simulate.conditions import turns
 
 if TYPE_CHECKING:
     from tidaltrack.workbench.qa.checks import Result
+
+BallImages = Annotated[list[str], typer.Option(metavar="VIEW=PATH", help="An image, for each view and each place.")]
+GantryDegrees = Annotated[
+    str | None, typer.Option(metavar="A,B,...", help="The angle of each --image, or of each frame of one.")
+]
+FrameTimes = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Each frame's time_s and gantry_deg, as for track.")
+]
 
 
 def qa(
@@ -60,42 +69,41 @@ def qa(
         loaded = load_patient(dicom, opened.manifest.tracking.identity.target, choices)
         with progress_bars() as on_progress:
             results = commission(opened, loaded, scope, on_progress)
-    _conclude(results, out)
+    conclude(results, out)
 
 
 def daily_check(
     room: Annotated[Path, typer.Argument(metavar="ROOM", help="A room.toml, or a BUNDLE for the geometry in it.")],
-    image: Annotated[
-        list[str], typer.Option(metavar="VIEW=PATH", help="An image of the ball, for each view and angle.")
-    ],
+    image: BallImages,
     at: Annotated[str, typer.Option(metavar="X,Y,Z", help="Where the ball is, in room mm.")] = "0,0,0",
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="An HTML report to write.")] = None,
-    gantry_deg: Annotated[
-        str | None, typer.Option(metavar="A,B,...", help="The angle of each --image, or of each frame of one.")
-    ] = None,
-    frame_times: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Each frame's time_s and gantry_deg, as for track.")
-    ] = None,
+    gantry_deg: GantryDegrees = None,
+    frame_times: FrameTimes = None,
     angles: AnglesOption = None,
     offsets: OffsetsOption = None,
     geometry: GeometryOption = None,
 ) -> None:
     """Find a ball bearing at the isocentre in a real image from each view. The exit status is 0 only within 1 mm."""
-    from tidaltrack.workbench.files.frame_times import read_frame_times
     from tidaltrack.workbench.qa import daily
+
+    given_deg, declared = given_angles(gantry_deg, frame_times), Declared(angles, offsets, geometry or ())
+    results, caveats = daily.daily_check(room, image, typed_point("--at", at), out, given_deg, declared)
+    print(*(result.method for result in results), *caveats, sep="\n")
+    conclude(results, out)
+
+
+def given_angles(gantry_deg: str | None, frame_times: Path | None) -> Floats | None:
+    from tidaltrack.workbench.files.frame_times import read_frame_times
 
     if gantry_deg and frame_times:
         raise InputError("Give --gantry-deg or --frame-times, not both.")
     given_deg = np.array(typed_angles("--gantry-deg", gantry_deg)) if gantry_deg else None
     if frame_times and (given_deg := read_frame_times(frame_times).angle_deg) is None:
         raise InputError(f"{frame_times} has no gantry_deg column. Add one, or leave out --frame-times.")
-    declared = Declared(angles, offsets, geometry or ())
-    results, caveats = daily.daily_check(room, image, typed_point("--at", at), out, given_deg, declared)
-    print(*(result.method for result in results), *caveats, sep="\n")
-    _conclude(results, out)
+    return given_deg
 
 
-def _conclude(results: list["Result"], out: Path | None) -> None:
+def conclude(results: list["Result"], out: Path | str | None) -> None:
     from tidaltrack.workbench.qa.checks import summary, verdict
 
     for result in results:

@@ -29,9 +29,9 @@ def attenuation_image(pixels: Pixels, view: View) -> Image:
     return attenuation_from_cells(cv2.medianBlur(np.asarray(pixels, np.uint16), 3).astype(np.float32), view)
 
 
-def find_balls(attenuation: Image, near_px: Floats, mm_per_px: float) -> list[Ball]:
-    """Every dense, round thing of a ball's size within SEARCH_MM of a pixel, the plainest first."""
-    reach_px = (SEARCH_MM + 1.5 * DIAMETERS_MM[1]) / mm_per_px
+def find_balls(attenuation: Image, near_px: Floats, mm_per_px: float, search_mm: float = SEARCH_MM) -> list[Ball]:
+    """Every dense, round thing of a ball's size within `search_mm` of a pixel, the plainest first."""
+    reach_px = (search_mm + 1.5 * DIAMETERS_MM[1]) / mm_per_px
     area, corner = _window(attenuation, near_px, reach_px)
     balls: list[Ball] = []
     for centre, radius_px in _blobs(area, mm_per_px) if area.size else []:
@@ -40,7 +40,7 @@ def find_balls(attenuation: Image, near_px: Floats, mm_per_px: float) -> list[Ba
         if (
             ball
             and DIAMETERS_MM[0] * 0.8 <= ball.diameter_mm <= DIAMETERS_MM[1] * 1.1
-            and np.linalg.norm(ball.pixel - near_px) * mm_per_px <= SEARCH_MM
+            and np.linalg.norm(ball.pixel - near_px) * mm_per_px <= search_mm
         ):
             balls.append(ball)
     balls.sort(key=lambda ball: -ball.contrast)

@@ -1,6 +1,6 @@
 """The daily check: a ball bearing at a known place must appear where the room's geometry says."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,12 +10,11 @@ from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats, Point, View, triangulate
 from tidaltrack.protocol.room import MAX_FLEX_MM, open_room
 from tidaltrack.workbench.files.arm import UNDECLARED, Declared
-from tidaltrack.workbench.files.options import named_path
 from tidaltrack.workbench.files.poses import geometry_files
 from tidaltrack.workbench.pages.charts import Series, line_chart, plane_chart
 from tidaltrack.workbench.pages.page import SideBySide, Table, Text, figure
 from tidaltrack.workbench.qa.ball import DIAMETERS_MM, SEARCH_MM, Ball, find_balls
-from tidaltrack.workbench.qa.ball_shots import Shot, fixed_shot, gantry_shots, open_images
+from tidaltrack.workbench.qa.ball_shots import Shot, fixed_shots, gantry_shots, image_paths, open_images
 from tidaltrack.workbench.qa.checks import Check, Result, at_most, check_report_name, verdict, write_results
 
 TOLERANCE_MM = 1.0
@@ -56,16 +55,14 @@ def daily_check(
     """The results, and what they leave unchecked. `geometry` is a room file or a bundle, and `images` are VIEW=FILE."""
     room = open_room(geometry)
     turning = any(view.on_gantry for view in room.values())
-    if given_deg is not None and not turning:
-        raise InputError("Gantry angles are for a view with on_gantry = true. Leave them out.")
-    paths, rtk = _paths(room, images), geometry_files(declared, room, room)
+    paths, rtk = image_paths(room, images, given_deg), geometry_files(declared, room, room)
     results, seen, caveats = [], [], [AT_ISOCENTRE] if np.linalg.norm(at_mm) < 5 * TOLERANCE_MM else []
     for name, view in room.items():
         sources, notes = [open_images(name, path, view) for path in paths[name]], list[str]()
         if view.on_gantry:
             shots, notes = gantry_shots(view, sources, given_deg, declared, rtk.get(name))
         else:
-            shots = iter([fixed_shot(view, sources[0])])
+            shots = fixed_shots(view, sources[0])
         shown, unseen = _look(name, shots, at_mm)
         result = _by_angle(name, view, shown, notes) if view.on_gantry else _in_view(name, sources[0].path, shown[0])
         results.append(result)
@@ -82,23 +79,11 @@ def daily_check(
     return results, caveats
 
 
-def _paths(room: Mapping[str, View], images: Sequence[str]) -> dict[str, list[Path]]:
-    named = [named_path(image) for image in images]
-    paths = {view: [path for name, path in named if name == view] for view, _ in named}
-    if paths.keys() != room.keys() or any(len(paths[name]) > 1 and not room[name].on_gantry for name in room):
-        raise InputError(
-            f"Give --image VIEW=FILE once for each view, or for each angle of a gantry: the room has {', '.join(room)}."
-        )
-    if len({path.resolve() for _, path in named}) < len(named):
-        raise InputError("--image gives the same file twice. Give each view and angle its own.")
-    return paths
-
-
 def _look(name: str, shots: Iterable[Shot], at_mm: Point) -> tuple[list[_Seen], list[str]]:
     """What each image shows, and a caveat for those in which an offset panel cannot show the ball."""
     seen, outside = [], []
     for shot in shots:
-        gantry_deg, expected_px = shot.gantry_deg or 0, shot.view.pixel_from_room(at_mm)
+        gantry_deg, expected_px = shot.pose.gantry_deg or 0, shot.view.pixel_from_room(at_mm)
         if shot.view.shows(at_mm):
             seen.append(_Seen(gantry_deg, shot.view, _the_ball(shot, expected_px), expected_px))
         else:

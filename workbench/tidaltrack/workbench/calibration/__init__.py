@@ -1,0 +1,1 @@
+"""Measure a room's geometry from images of balls at known places."""
