@@ -70,16 +70,16 @@ def test_a_fixed_view_is_recovered(places):
     assert worst_mm(calibrated.view, TRUE["a"]) < 0.2 < 3 < worst_mm(NOMINAL["a"], TRUE["a"])
 
 
-def test_the_bound_covers_the_least_certain_point():
+def test_the_bound_covers_the_worst_point():
     rng, true, shares = np.random.default_rng(0), TRUE["a"], []
     places = Places(CORNERS_MM, np.zeros(8), np.zeros((8, 2)))
-    for _ in range(60):
+    for _ in range(100):
         result = fit(
             Imager.unchanged(NOMINAL["a"]), places, true.pixel_from_room(CORNERS_MM + rng.normal(0, 0.1, (8, 3)))
         )
         misses_px = result.imager.view.pixel_from_room(AROUND_MM) - true.pixel_from_room(AROUND_MM)
         shares.append(np.hypot(*misses_px.T) * true.mm_per_px / result.bound95_mm)
-    assert 0.5 < np.percentile(shares, 95, axis=0).max() < 1.1
+    assert 0.7 < np.percentile(np.max(shares, axis=1), 95) < 1.1
 
 
 def test_a_gantry_is_recovered_from_one_ball_with_an_arc_and_some_couch_positions():

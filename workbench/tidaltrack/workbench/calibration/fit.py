@@ -19,6 +19,7 @@ _IMAGER_DOUBTS = np.repeat([_SOURCE_MM, _TURN_RAD, _SHIFT_MM, _SCALE], [3, 3, 2,
 _FLEX_DOUBTS = np.repeat(_FLEX_MM, 4)
 _MAX_DOUBTS = 4
 _ROUNDS = 6
+_SIGMAS = 2.5  # two would cover one point 95% of the time, and this must cover the worst of them
 _DIRECTIONS = np.array([each for each in product((-1, 0, 1), repeat=3) if any(each)])
 AROUND_MM = REACH_MM * _DIRECTIONS / np.linalg.norm(_DIRECTIONS, axis=1, keepdims=True)
 
@@ -90,12 +91,12 @@ class Fit:
 
     @cached_property
     def bound95_mm(self) -> float:
-        """On the projection of the least certain point within REACH_MM of the isocentre, at any gantry angle."""
+        """On the projection of every point within REACH_MM of the isocentre, at any gantry angle."""
         angles_deg = np.arange(0.0, 360, 10 if self.imager.start.on_gantry else 360)
         points_mm = np.tile(AROUND_MM, (len(angles_deg), 1))
         places = Places(points_mm, angles_deg.repeat(len(AROUND_MM)), np.zeros((len(points_mm), 2)))
         slopes = self.imager.slopes_mm(places)
-        return 2 * float(np.sqrt(((slopes @ self.covariance) * slopes).sum(axis=(1, 2)).max()))
+        return _SIGMAS * float(np.sqrt(((slopes @ self.covariance) * slopes).sum(axis=(1, 2)).max()))
 
 
 def fit(imager: Imager, places: Places, found_px: Floats) -> Fit:
