@@ -36,7 +36,7 @@ def published(session="first", identity=IDENTITY, time_ns=None, **fields):
     )
 
 
-def status(session="first", problem="", view=VIEW, planned_mm=(0, 0, 0)):
+def status(session="first", problem="", view=VIEW, planned_mm=(0, 0, 0), frames=0):
     loaded = m.Loaded(
         session=session,
         identity=IDENTITY,
@@ -50,7 +50,7 @@ def status(session="first", problem="", view=VIEW, planned_mm=(0, 0, 0)):
         sent_ns=0,
         loaded=loaded,
         recording=m.Recording.ON,
-        counters=m.Counters(),
+        counters=m.Counters(frames=frames),
         exposures_per_s=15,
         latency_ms=12,
         problem=problem,

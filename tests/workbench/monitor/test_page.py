@@ -14,10 +14,14 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from tests.live import free_ports
+from tests.live import serving as serve
 from tests.spot import PLANNED_MM, ROOM, spot_frame, write_spot_bundle
 from tests.workbench.monitor.feed import TURNING, preview, published, status
-from tidaltrack.protocol.connection import Sender
+from tidaltrack.protocol.connection import Daemon, Sender
+from tidaltrack.protocol.decision import Hold, Sighting
 from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.keys import write_keys
 from tidaltrack.protocol.manifest import Identity
 from tidaltrack.workbench.live import running_daemon
 from tidaltrack.workbench.monitor.server import serving
@@ -27,11 +31,14 @@ expect.set_options(timeout=90_000)
 
 # Each banner is noted as it appears, since one may last less than the time between two looks.
 NOTE_BANNERS = """() => new MutationObserver(() => {
-    const shown = `${gate.dataset.state}: ${decision.innerText.replaceAll("\\n", "|")}`;
+    const state = gate.dataset.state, layer = { open: decision, silent: silence }[state] ?? standing;
+    const shown = `${state}: ${layer.innerText.replaceAll("\\n", "|")}`;
     if (!document.body.dataset.seen?.includes(shown)) document.body.dataset.seen += shown;
     const durations = decision.getAnimations().map((each) => each.effect.getTiming().duration);
     window.longestMs = Math.max(window.longestMs ?? 0, ...durations);
 }).observe(gate, { attributes: true })"""
+BOXES = """() => [...document.querySelectorAll("#identity, #gate, .card, .image, #readouts, footer")]
+    .map((each) => each.getBoundingClientRect()).map(({ x, y, right, bottom }) => [x, y, right, bottom])"""
 
 
 @contextmanager
@@ -52,13 +59,19 @@ def repeating(action, every_s):
 
 
 @contextmanager
-def running_monitor(daemon):
-    command = [sys.executable, "-m", "tidaltrack.workbench", "monitor", "--address", daemon.address]
+def running_monitor(daemon, *options):
+    command = [sys.executable, "-m", "tidaltrack.workbench", "monitor", "--address", daemon.address, *options]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             yield process, process.stdout.readline().split()[1]
         finally:
             process.kill()
+
+
+def breathing(*reasons, **fields):
+    """Open, with a hold now and then. Without one, a page that is often late never shows the gate open again."""
+    held = (Hold.OUTSIDE_WINDOW,) * (time.time() % 1 < 0.4)
+    return published(gate=not (reasons or held), reasons=(*reasons, *held), **fields)
 
 
 def visit(page, url):
@@ -107,21 +120,23 @@ def test_a_session_on_a_real_daemon(page, tmp_path):
 
             point_mm = None
             await_banner(page, "fault: BEAM HELD[^:]*The tumour cannot be made out")
-            expect(page.locator("#faults")).to_contain_text("View b: The tumour cannot be made out")
+            expect(page.locator("#faults")).to_contain_text("The tumour cannot be made out (views a, b)")
             expect(page.locator("[data-view=a] .position")).to_have_attribute("d", "")
         daemon.end()
         expect(page.locator("body")).not_to_contain_text("SPOT-1")
         expect(page.locator("figure")).to_have_count(0)
+        expect(page.locator("#faults")).to_contain_text("The tumour cannot be made out")
         daemon.process.kill()
         assert_silent(page, "The daemon's last decision came")
+        expect(page.locator("#faults li").first).to_contain_text("No decisions came from the daemon")
     assert all(request.startswith(url) for request in requests)
 
 
 def test_an_open_gate_goes_by_itself_and_a_late_answer_never_shows_it(page):
     watch, answers = Watch("here"), []
-    with serving(watch, 0) as url, repeating(lambda: watch.add(published(gate=True)), 0.03):
+    with serving(watch, 0) as url, repeating(lambda: watch.add(breathing()), 0.03):
         visit(page, url)
-        await_banner(page, "open")
+        await_banner(page, "open: GATE OPEN")
         assert 0 < page.evaluate("longestMs") <= 150
 
         page.route("**/news*", lambda route: answers.append(route))
@@ -139,7 +154,87 @@ def test_an_open_gate_goes_by_itself_and_a_late_answer_never_shows_it(page):
                 page.wait_for_timeout(160)
                 route.fulfill(response=response)
                 late += response.json()["banner"]["state"] == "open"
-        assert "open" not in page.locator("body").get_attribute("data-seen")
+        assert "open:" not in page.locator("body").get_attribute("data-seen")
+
+
+def test_late_decisions_give_a_steady_banner_that_is_never_open(page):
+    """The page's clock is driven by hand, so that this machine's own load has no part in it."""
+    with serving(Watch("here"), 0) as url:
+        page.route("**/monitor.js", lambda route: route.fulfill(content_type="text/javascript", body=""))
+        page.goto(url)
+        states = page.evaluate(
+            """async () => {
+                const { showBanner } = await import("./gate.js");
+                let nowMs = 0;
+                performance.now = () => nowMs;
+                const show = (state, afterMs, leftMs) => {
+                    showBanner({ state, words: "", replay: false }, (nowMs += afterMs) + leftMs, 1000);
+                    return gate.dataset.state + (decision.innerText.trim() ? "!" : "");
+                };
+                const inTime = (count) => Array.from({ length: count }, () => show("open", 100, 120));
+                return [inTime(2), show("open", 300, 120), inTime(9), inTime(1), show("open", 10, -1),
+                        show("held", 100, -500), show("held", 100, -1001)];
+            }"""
+        )
+    assert states == [["open!"] * 2, "late", ["late"] * 9, ["open!"], "late", "held", "silent"]
+
+
+@pytest.mark.parametrize(("width", "height"), [(1280, 720), (1024, 768), (768, 1024), (640, 360)])
+def test_everything_fits_and_nothing_moves_when_trouble_comes(page, width, height):
+    watch, fields = Watch("here"), {"gate": True}
+    page.set_viewport_size({"width": width, "height": height})
+    watch.add(published(**fields))
+    watch.add(status())
+    with serving(watch, 0) as url, repeating(lambda: watch.add(published(**fields)), 0.05):
+        page.goto(url)
+        expect(page.locator("#readouts div")).to_have_count(8)
+        calm, now_ns = page.evaluate(BOXES), time.time_ns()
+        seen = {"a": Sighting(fault=Hold.WRONG_ANATOMY, hint="It looks flipped from left to right. " * 4)}
+        fields = {"reasons": tuple(Hold)[2:12], "couch_correction_mm": (-12.3, 12.3, -12.3)}
+        for message in published(exposure_ns=now_ns, sightings=seen, **fields), preview(now_ns):
+            watch.add(message)
+        watch.add(status(problem="A message was held up. " * 12))
+        expect(page.locator("#problem")).to_contain_text("held up")
+        expect(page.locator("#couch.notable")).to_contain_text("12.3 mm towards the head")
+        assert page.evaluate(BOXES) == calm
+        scrolls = page.evaluate(
+            "({ x: document.body.scrollWidth > innerWidth, y: document.body.scrollHeight > innerHeight })"
+        )
+        assert scrolls == {"x": False, "y": height < 720}
+        for needed in "#couch", "#faults li >> nth=0":
+            expect(page.locator(needed)).to_be_in_viewport(ratio=0.2)
+        page.evaluate("scrollTo(0, 10000)")
+        expect(page.locator("#identity dd").first).to_be_in_viewport(ratio=0.99)
+        expect(page.locator("#gate")).to_be_in_viewport(ratio=0.99)
+
+
+def test_an_old_image_loses_its_caption_and_silence_takes_the_couch_correction_away(page):
+    watch, old_ns = Watch("here"), time.time_ns() - 7 * 10**9
+    watch.add(published(exposure_ns=old_ns, sightings={"a": Sighting(pixel=(40, 90), confidence=1.0)}))
+    watch.add(status())
+    watch.add(preview(old_ns))
+    with serving(watch, 0) as url:
+        with repeating(lambda: watch.add(breathing(Hold.REPLAY, couch_correction_mm=(0, 0, 6))), 0.03):
+            visit(page, url)
+            await_banner(page, "open: REPLAY: WOULD OPEN")
+            expect(page.locator("figcaption")).to_have_text("No newer image has come")
+            expect(page.locator("#moves")).to_have_text("6.0 mm up")
+        expect(page.locator("#moves")).to_be_empty()
+        assert "GATE OPEN" not in page.locator("body").get_attribute("data-seen")
+
+
+def test_a_daemon_with_keys_is_watched_with_the_monitors_key_and_not_without(page, tmp_path):
+    write_keys(tmp_path / "keys")
+    daemon = Daemon(f"tcp://127.0.0.1:{free_ports()}")
+    options = "--address", daemon.address, "--keys", tmp_path / "keys/daemon", "--recordings", tmp_path
+    with serve(write_spot_bundle(tmp_path / "bundle"), *options), running_monitor(daemon) as (_, stranger):
+        with running_monitor(daemon, "--keys", tmp_path / "keys/monitor") as (_, url):
+            visit(page, url)
+            await_banner(page, r"held: BEAM HELD\|+Waiting for the first image")
+            expect(page.locator("#identity")).to_contain_text("SPOT-1")
+        page.goto(stranger)
+        assert_silent(page, "Nothing has come from a daemon")
+        expect(page.locator("body")).not_to_contain_text("SPOT-1")
 
 
 def test_the_dial_shows_the_angle_among_the_sectors_and_the_axes_turn_with_the_image(page):

@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from tests.workbench.monitor.feed import TURNING, VIEW, preview, published, status
 from tidaltrack.protocol.decision import Decision, Hold, Mode, Sighting
 from tidaltrack.protocol.manifest import Identity
 from tidaltrack.workbench.monitor.banner import banner
+from tidaltrack.workbench.monitor.couch import correction
+from tidaltrack.workbench.monitor.faults import FaultLog
 from tidaltrack.workbench.monitor.history import History
 from tidaltrack.workbench.monitor.pictures import guides
 from tidaltrack.workbench.monitor.watch import Watch
@@ -17,11 +20,12 @@ SEEN = {"a": Sighting(pixel=(40.5, 90.5), confidence=0.99, outline_px=((30.5, 90
     ("now_ms", "heard_ago_ms", "state", "good_for_ms", "words"),
     [
         (1040, 10, "open", 110, "may be on"),
-        (1150, 120, "silent", 0, "has expired"),
-        (1200, 10, "silent", 0, "arrive already expired"),
+        (1150, 120, "open", 0, "may be on"),  # which the page shows as not confirmed
+        (1200, 10, "open", -50, "may be on"),
+        (2200, 10, "silent", 0, "arrive already expired"),
         (900, 10, "silent", 0, "clock is ahead"),
         (1000, 100, "open", 50, "may be on"),  # the wall clock was set back
-        (1040, 2000, "silent", 0, "2.0 s ago"),
+        (1040, 2000, "silent", 0, "2 s ago"),
     ],
 )
 def test_an_open_gate_is_shown_only_for_the_rest_of_its_life(now_ms, heard_ago_ms, state, good_for_ms, words):
@@ -118,9 +122,9 @@ def test_no_window_is_drawn_for_an_angle_that_is_not_believed(gantry_deg, sighti
 )
 def test_what_a_sound_arc_brings_is_no_fault(hold, state):
     reasons = (hold,) if hold is Hold.DEPTH_UNKNOWN else (Hold.STALE_IMAGE, hold)  # as the tracker gives them
-    message, history = published(time_ns=0, reasons=reasons, sightings={"a": Sighting(fault=hold)}), History()
-    history.add(1, message.decision)
-    assert (banner(message, 0, 0).state, bool(history.faults)) == (state, state == "fault")
+    message, log = published(time_ns=0, reasons=reasons, sightings={"a": Sighting(fault=hold)}), FaultLog()
+    log.add(message, imaged=True)
+    assert (banner(message, 0, 0).state, bool(log.entries(0))) == (state, state == "fault")
 
 
 @pytest.mark.parametrize(("bound_mm", "in_doubt"), [(4.3, True), (1.2, False)])
@@ -135,10 +139,10 @@ def test_a_turning_views_position_is_in_doubt_until_depth_is_known(bound_mm, in_
 
 
 @pytest.mark.parametrize("mode", [Mode.STEREO, Mode.GANTRY])
-def test_the_figures_cover_the_last_30_seconds_and_a_lasting_fault_is_one_line(mode):
+def test_the_figures_cover_the_last_30_seconds(mode):
     history = History()
     for step in range(401):  # the tumour climbs 1 mm a second; the forecast is 0.5 mm off, but far worse at first
-        time_s, coughing = step / 10, 200 <= step < 216
+        time_s = step / 10
         decision = Decision(
             time_ns=step * 100 * MS,
             sightings=SEEN,
@@ -147,9 +151,50 @@ def test_the_figures_cover_the_last_30_seconds_and_a_lasting_fault_is_one_line(m
             position_mm=(0, time_s, 0),
             predicted_mm=(0.3 if step > 50 else 9, time_s + 0.4, -0.4),
             gate=step >= 325,
-            reasons=(Hold.COUGH,) if coughing else (),
         )
         history.add(step, decision)
     assert history.forecast_error_mm(0.4) == pytest.approx(0.5)
     assert history.duty_cycle() == pytest.approx(0.25)
-    assert [(fault.first_s, fault.last_s) for fault in history.faults] == [(20, 21.5)]
+
+
+@pytest.mark.parametrize(("ratio", "value", "warn"), [(0.9, "90%", False), (0.8, "80%", True), (None, "–", False)])
+def test_a_lasting_change_of_size_draws_the_eye(ratio, value, warn):
+    watch = Watch("here")
+    for step in range(60):
+        watch.add(published(time_ns=step * 100 * MS, sightings={"a": Sighting(pixel=(1, 2), size_ratio=ratio)}))
+    watch.add(status())
+    size = next(each for each in watch.news(0)["readouts"] if each.label == "Tumour size")
+    assert (size.value, size.warn) == (value, warn)
+
+
+@pytest.mark.parametrize(
+    ("exhale_direction", "moves"),
+    [
+        ((0, 1, -0.3), ["2.0 mm to their left", "5.0 mm towards the head"]),  # head first, supine
+        ((0, 1, 0.3), ["2.0 mm to their right", "5.0 mm towards the head"]),  # head first, prone
+        ((0, -1, -0.3), ["2.0 mm to their right", "5.0 mm towards the feet"]),  # feet first, supine
+        ((0, -1, 0.3), ["2.0 mm to their left", "5.0 mm towards the feet"]),  # feet first, prone
+        ((-1, 0, -0.3), ["5.0 mm to their left", "2.0 mm towards the feet"]),  # the first, with the couch at 90°
+    ],
+)
+def test_the_couch_correction_is_in_words_for_how_the_patient_lies(exhale_direction, moves):
+    shown = correction((2, 5, -3), replace(status().loaded, exhale_direction=exhale_direction))
+    assert (shown.moves, shown.warn) == ([*moves, "3.0 mm down"], True)
+
+
+@pytest.mark.parametrize(
+    ("off_mm", "state", "warn"), [(0.2, "held", False), (2.5, "held", True), (6, "off-plan", True)]
+)
+def test_a_patient_who_is_off_the_plan_gets_more_than_the_routine_hold(off_mm, state, warn):
+    watch, held = Watch("here"), {"reasons": (Hold.OUTSIDE_WINDOW,), "couch_correction_mm": (0, -off_mm, 0)}
+    for message in published(**held), status(), published(**held):
+        watch.add(message)
+    news = watch.news(0)
+    assert (news["banner"].state, news["couch"].warn) == (state, warn)
+    assert ("6 mm off" in news["banner"].words) == (state == "off-plan")
+
+
+def test_a_replay_shows_what_the_gate_would_have_said():
+    shown = [banner(published(time_ns=0, reasons=(Hold.REPLAY, *why)), 0, 0) for why in ([], [Hold.LEARNING])]
+    assert [(each.state, each.replay) for each in shown] == [("open", True), ("held", True)]
+    assert "may be on" not in shown[0].words

@@ -6,35 +6,44 @@ import msgspec
 
 from tidaltrack.protocol.decision import LIFETIME_NS, Hold
 from tidaltrack.protocol.messages import MAX_AHEAD_NS, Published
-from tidaltrack.workbench.evaluate.reasons import UNSEEN, causes
+from tidaltrack.workbench.evaluate.reasons import ROUTINE, causes
 
-# Holds that come with a sound session. Any other is a fault.
-ROUTINE = frozenset(
-    {Hold.NO_BUNDLE, Hold.LEARNING, Hold.RECOVERING, Hold.COUCH_MOVED, Hold.OUTSIDE_WINDOW}
-    | {Hold.DEPTH_UNKNOWN, *UNSEEN}
-)
+# A busy machine brings decisions to the page late. Only past this does the page say that there are none.
+PATIENCE_NS = 1_000_000_000
 
 
 class Banner(msgspec.Struct, frozen=True):
-    state: Literal["open", "held", "fault", "silent"]
+    state: Literal["open", "held", "off-plan", "fault", "silent"]
     words: str
-    good_for_ms: float = 0
+    good_for_ms: float = 0  # until the decision expires; negative once it has
+    replay: bool = False
 
 
-def banner(published: Published, now_ns: int, heard_ago_ns: int) -> Banner:
-    """`heard_ago_ns` is from a monotonic clock, so silence shows even when the wall clock has been set back."""
-    if heard_ago_ns >= LIFETIME_NS:
-        return Banner("silent", f"The daemon's last decision came {heard_ago_ns / 1e9:.1f} s ago.")
+def banner(published: Published, now_ns: int, heard_ago_ns: int, imaged: bool = True, off_plan: str = "") -> Banner:
+    """`heard_ago_ns` is from a monotonic clock, so silence shows even when the wall clock has been set back.
+
+    `imaged` says that the session has had an image. `off_plan` says how far off the patient is, if that matters.
+    """
+    if heard_ago_ns >= LIFETIME_NS + PATIENCE_NS:
+        return Banner("silent", f"The daemon's last decision came {heard_ago_ns / 1e9:.0f} s ago.")
     if published.sent_ns > now_ns + MAX_AHEAD_NS:
         return Banner("silent", "The daemon's clock is ahead of this machine's, so its decisions cannot be dated.")
-    if published.expires_ns <= now_ns - heard_ago_ns:
+    if published.expires_ns + PATIENCE_NS <= now_ns - heard_ago_ns:
         return Banner("silent", "Decisions arrive already expired: a machine is overloaded, or the clocks differ.")
     good_for_ms = min(published.expires_ns - now_ns, LIFETIME_NS - heard_ago_ns) / 1e6
-    if good_for_ms <= 0:
-        return Banner("silent", "The last decision has expired.")
-    decision = published.decision
+    decision, replay = published.tracked, published.replay
     if decision.gate and not decision.reasons:
-        return Banner("open", "The beam may be on. The tumour is forecast inside the window.", good_for_ms)
-    faults_first = sorted(causes(decision.reasons), key=lambda reason: reason in ROUTINE)
-    words = " ".join(f"{reason.words}." for reason in faults_first)
-    return Banner("held" if ROUTINE.issuperset(faults_first) else "fault", words, good_for_ms)
+        allowed = "The beam would be allowed." if replay else "The beam may be on."
+        return Banner("open", f"{allowed} The tumour is forecast inside the window.", good_for_ms, replay)
+    # A recovery still names the old image that it has got over, as at the start of every session.
+    old_news = not imaged or Hold.RECOVERING in decision.reasons
+    reasons = [each for each in causes(decision.reasons) if not (each is Hold.STALE_IMAGE and old_news)]
+    if not ROUTINE.issuperset(reasons):
+        faults_first = sorted(reasons, key=lambda reason: reason in ROUTINE)
+        return Banner("fault", " ".join(f"{reason.words}." for reason in faults_first), good_for_ms, replay)
+    if Hold.OFF_PLAN in reasons or (off_plan and Hold.OUTSIDE_WINDOW in reasons):
+        words = off_plan or f"{Hold.OFF_PLAN.words}."
+        return Banner("off-plan", f"{words} See the couch correction.", good_for_ms, replay)
+    if reasons == [Hold.RECOVERING] or not reasons:
+        return Banner("held", "Checking the images." if imaged else "Waiting for the first image.", good_for_ms, replay)
+    return Banner("held", " ".join(f"{reason.words}." for reason in reasons), good_for_ms, replay)

@@ -1,4 +1,4 @@
-"""The recent decisions of one session: the motion, the faults, and how the forecast and the gate did."""
+"""The recent decisions of one session: the motion, the size, and how the forecast and the gate did."""
 
 from collections import deque
 
@@ -8,12 +8,10 @@ import numpy as np
 from tidaltrack.protocol.decision import LIFETIME_NS, Decision, Mode
 from tidaltrack.protocol.geometry import Point
 from tidaltrack.workbench.evaluate.accuracy import KNOWN_DEPTH_MM
-from tidaltrack.workbench.evaluate.reasons import causes
+from tidaltrack.workbench.evaluate.reasons import present_faults
 from tidaltrack.workbench.evaluate.size import lasting_ratio
-from tidaltrack.workbench.monitor.banner import ROUTINE
 
 SPAN_S = 30.0
-SAME_FAULT_S = 2.0  # a fault that returns this soon is the same one
 LONGEST_GAP_S = 0.25  # measured positions further apart say nothing of the time between them
 
 
@@ -27,12 +25,6 @@ class Sample(msgspec.Struct, frozen=True):
     size_ratio: float | None
 
 
-class Fault(msgspec.Struct):
-    words: str
-    first_s: float
-    last_s: float
-
-
 def in_3d(decision: Decision) -> bool:
     """Whether the images give its position's depth: from two views at once, or from one that has turned enough."""
     known = decision.position_uncertainty_mm is not None and decision.position_uncertainty_mm <= KNOWN_DEPTH_MM
@@ -42,26 +34,19 @@ def in_3d(decision: Decision) -> bool:
 class History:
     def __init__(self) -> None:
         self.samples: deque[Sample] = deque(maxlen=10_000)
-        self.faults: deque[Fault] = deque(maxlen=20)
         self.located: Decision | None = None  # the latest with a position
 
-    def add(self, serial: int, decision: Decision) -> None:
+    def add(self, serial: int, decision: Decision, imaged: bool = True) -> None:
         time_s = (decision.exposure_ns or decision.time_ns) / 1e9
         self.located = decision if decision.position_mm else self.located
         seen = any(sighting.pixel for sighting in decision.sightings.values())
-        faults = [reason.words for reason in causes(decision.reasons) if reason not in ROUTINE]
-        gate = "fault" if faults else "open" if decision.gate else "held"
+        gate = "fault" if imaged and present_faults(decision.reasons) else "open" if decision.gate else "held"
         measured_mm = decision.position_mm if seen else None
         self.samples.append(
             Sample(serial, time_s, measured_mm, in_3d(decision), decision.predicted_mm, gate, decision.size_ratio)
         )
         while abs(time_s - self.samples[0].time_s) > SPAN_S:
             self.samples.popleft()
-        for view, each in decision.sightings.items():
-            if each.fault and each.fault not in ROUTINE:
-                faults.append(f"View {view}: {each.fault.words}")
-        for words in faults:
-            self._note(words, time_s)
 
     def duty_cycle(self) -> float | None:
         """The share of the time with an open decision in force."""
@@ -89,10 +74,3 @@ class History:
             forecast[:, axis] - np.interp(forecast[:, 0], measured[:, 0], measured[:, axis]) for axis in (1, 2, 3)
         ]
         return float(np.sqrt(np.square(errors).sum(axis=0).mean())) if len(forecast) else None
-
-    def _note(self, words: str, time_s: float) -> None:
-        for fault in self.faults:
-            if fault.words == words and abs(time_s - fault.last_s) <= SAME_FAULT_S:
-                fault.last_s = max(time_s, fault.last_s)
-                return
-        self.faults.appendleft(Fault(words, time_s, time_s))

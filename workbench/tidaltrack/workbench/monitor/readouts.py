@@ -5,7 +5,6 @@ import math
 import msgspec
 
 from tidaltrack.protocol.decision import Decision, Mode
-from tidaltrack.protocol.geometry import Point
 from tidaltrack.protocol.messages import Recording, Status
 from tidaltrack.workbench.evaluate.size import changed
 from tidaltrack.workbench.monitor.history import SPAN_S, History, in_3d
@@ -13,10 +12,10 @@ from tidaltrack.workbench.monitor.history import SPAN_S, History, in_3d
 UNKNOWN = "–"
 _MODES = {
     Mode.NONE: "no position",
-    Mode.STEREO: "95%; from two views",
-    Mode.ONE_VIEW: "95%; from one view",
+    Mode.STEREO: "95%; two views",
+    Mode.ONE_VIEW: "95%; one view",
     Mode.GANTRY: "95%; mostly depth",
-    Mode.MARKERS: "95%; from the markers",
+    Mode.MARKERS: "95%; from markers",
 }
 
 
@@ -36,7 +35,7 @@ def readouts(status: Status, decision: Decision, history: History) -> list[Reado
     located = history.located if history.located and decision.mode is not Mode.NONE else decision
     return [
         Readout("Frame rate", f"{status.exposures_per_s:.1f} /s", lost),
-        Readout("Latency", _figure(status.latency_ms, "{:.0f} ms"), "exposure to decision"),
+        Readout("Latency", _figure(status.latency_ms, "{:.0f} ms"), "to the decision"),
         Readout("Duty cycle", _figure(duty, "{:.0%}"), recent),
         Readout(
             "Position bound",
@@ -48,24 +47,17 @@ def readouts(status: Status, decision: Decision, history: History) -> list[Reado
         Readout(
             "Forecast bound",
             _figure(decision.uncertainty_mm, "{:.1f} mm"),
-            "95%" if decision.margin_mm is None else f"95%; margin {decision.margin_mm:.1f} mm",
+            "95%" if decision.margin_mm is None else f"margin {decision.margin_mm:.1f} mm",
         ),
-        Readout("Couch correction", _signed(decision.couch_correction_mm), "move the patient by this, in mm"),
         _size(history.size_ratio()),
         Readout("Recording", status.recording.capitalize(), "", status.recording is Recording.FAILED),
     ]
 
 
 def _size(ratio: float) -> Readout:
-    note = "ask for a new CT" if changed(ratio) else "of the CT's diameter"
+    note = "tell the physicist" if changed(ratio) else "of the CT's width"
     return Readout("Tumour size", f"{ratio:.0%}" if math.isfinite(ratio) else UNKNOWN, note, changed(ratio))
 
 
 def _figure(value: float | None, form: str) -> str:
     return UNKNOWN if value is None else form.format(value)
-
-
-def _signed(point_mm: Point | None) -> str:
-    if point_mm is None:
-        return UNKNOWN
-    return "   ".join(f"{axis} {value:+z.1f}" for axis, value in zip("xyz", point_mm, strict=True)).replace("-", "−")

@@ -2,7 +2,7 @@
 
 const GAP_S = 0.25; // a line is broken across a longer gap
 const LIFETIME_S = 0.15;
-const LEFT = 38, RIGHT = 8, BOTTOM = 20, TITLE = 22, RIBBON = 14;
+const LEFT = 38, RIGHT = 8, BOTTOM = 20, TITLE = 20, RIBBON = 14;
 const canvas = document.getElementById("charts");
 const pen = canvas.getContext("2d");
 const style = getComputedStyle(document.documentElement);

@@ -40,7 +40,7 @@ function makeDial(name, sectors) {
   const dial = fromTemplate("dial"), step = (2 * Math.PI) / sectors.length;
   const at = (angle) => [34 * Math.sin(angle), -34 * Math.cos(angle)];
   dial.dataset.dial = name;
-  dial.querySelector("h2").textContent = `Gantry, and the sectors of view ${name}`;
+  dial.querySelector("h2").textContent = `Gantry, and sectors of view ${name}`;
   sectors.forEach((kind, i) => {
     const d = `M${at((i + 0.03) * step)}A34 34 0 0 1 ${at((i + 0.97) * step)}`;
     shape(dial.querySelector(".sectors"), "path", { class: kind, d });
@@ -64,7 +64,7 @@ export function setViews(backdrops) {
     const figure = fromTemplate("view");
     const [rows, columns] = backdrop.shape, title = figure.querySelector("h2");
     figure.dataset.view = name;
-    title.textContent = backdrop.trackable ? `View ${name}` : `View ${name}: judged not trackable in training`;
+    title.textContent = backdrop.trackable ? `View ${name}` : `View ${name}: not trackable in training`;
     title.classList.toggle("warn", !backdrop.trackable);
     Object.assign(figure.querySelector("canvas"), { width: columns, height: rows });
     // Cell (0, 0) is the centre of the first cell.
@@ -91,16 +91,17 @@ export function showPicture(name, { time_s, grey, gantry_deg, guides, position, 
   figure.querySelector(".outline").setAttribute("points", outline.join(" "));
   const cross = position ? `M${position}m${-arm} 0h${2 * arm}m${-arm} ${-arm}v${2 * arm}` : "";
   figure.querySelector(".position").setAttribute("d", cross);
-  Object.assign(figure.querySelector("figcaption"), { textContent: words, className: position ? "" : "warn" });
-  view.timeS = time_s;
+  Object.assign(view, { timeS: time_s, words, found: Boolean(position) });
 }
 
-// An old image is dimmed and dated, so that it cannot pass for a live one.
+// An old image is dimmed and dated, and loses its caption, so that it cannot pass for a live one.
 export function showAges(nowS) {
-  for (const { figure, dial, timeS } of views.values()) {
+  for (const { figure, dial, timeS, words, found } of views.values()) {
     if (timeS === undefined) continue;
-    const ageS = nowS - timeS;
-    figure.querySelector(".age").textContent = ageS > OLD_S ? `Image ${ageS.toFixed(ageS < 10 ? 1 : 0)} s old` : "";
-    dial?.classList.toggle("old", ageS > OLD_S);
+    const ageS = nowS - timeS, old = ageS > OLD_S, caption = old ? "No newer image has come" : words;
+    const className = old ? "old" : found ? "" : "warn";
+    Object.assign(figure.querySelector("figcaption"), { textContent: caption, title: caption, className });
+    figure.querySelector(".age").textContent = old ? `Image ${ageS.toFixed(ageS < 10 ? 1 : 0)} s old` : "";
+    dial?.classList.toggle("old", old);
   }
 }

@@ -1,0 +1,51 @@
+"""The couch correction, in the words that a therapist uses at the couch."""
+
+import math
+
+import msgspec
+import numpy as np
+
+from tidaltrack.protocol.geometry import Point
+from tidaltrack.protocol.messages import Loaded
+from tidaltrack.workbench.evaluate.findings import NOTABLE_SHIFT_MM
+from tidaltrack.workbench.evaluate.words import by_axis
+
+LEAST_MM = 0.5  # a smaller move is not named
+
+
+class Correction(msgspec.Struct, frozen=True):
+    moves: list[str]  # empty if it is not known
+    note: str
+    warn: bool = False
+
+
+def correction(move_mm: Point | None, loaded: Loaded | None) -> Correction:
+    if move_mm is None or loaded is None:
+        return Correction([], "Not known. It needs a few breaths of recent images.")
+    moves = [
+        f"{abs(mm):.1f} mm {ways[mm < 0]}"
+        for mm, ways in _for_the_patient(move_mm, loaded.exhale_direction)
+        if abs(mm) >= LEAST_MM
+    ]
+    note = f"In the room: {by_axis(move_mm)} mm"
+    return Correction(moves or ["No move needed"], note, math.hypot(*move_mm) > NOTABLE_SHIFT_MM)
+
+
+def off_plan_words(move_mm: Point | None, loaded: Loaded | None) -> str:
+    """Empty unless the planned part of the breath lies outside the window."""
+    if move_mm is None or loaded is None:
+        return ""
+    size = loaded.window_mm
+    outside = (np.abs(move_mm) > size).any() if isinstance(size, tuple) else math.hypot(*move_mm) > size
+    return f"The patient is {math.hypot(*move_mm):.0f} mm off the plan." if outside else ""
+
+
+def _for_the_patient(move_mm: Point, exhale_direction: Point) -> list[tuple[float, tuple[str, str]]]:
+    """Exhaling goes towards the head and a little towards the back, which tells how the patient lies."""
+    head = np.array([*exhale_direction[:2], 0]) / math.hypot(*exhale_direction[:2])
+    left = np.cross(head, [0, 0, -math.copysign(1, exhale_direction[2])])
+    return [
+        (float(left @ move_mm), ("to their left", "to their right")),
+        (float(head @ move_mm), ("towards the head", "towards the feet")),
+        (move_mm[2], ("up", "down")),
+    ]
