@@ -64,7 +64,7 @@ class Made:
                 continue
             now_mm, later_mm = self.offset_mm([time_s, time_s + LEAD_S])
             sparse = not exposed and self.rate_hz < 3
-            if exposed or sparse:
+            if exposed or sparse or not held:  # between exposures the gate may close
                 held = () if np.linalg.norm(later_mm) <= OPENS_WITHIN_MM else (Hold.OUTSIDE_WINDOW,)
                 held = (*past[:1], Hold.RECOVERING) if past else held
             yield (

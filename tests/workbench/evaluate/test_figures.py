@@ -9,7 +9,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from tests.workbench.evaluate.made import LEAD_S, Made
-from tests.workbench.evaluate.test_report import report
+from tests.workbench.evaluate.test_report import report, save_track
 from tidaltrack.protocol.decision import Hold
 from tidaltrack.protocol.messages import Beam
 from tidaltrack.runtime.events import ClockOff
@@ -44,7 +44,8 @@ def test_a_clean_session_has_no_finding_and_its_track_and_recording_agree(tmp_pa
 
 
 def test_a_tumour_that_runs_on_between_two_good_decisions_is_named_but_is_no_breach(tmp_path):
-    found = session(Made(rate_hz=4, breath_mm=40, period_s=3).track(tmp_path / "track.csv"))
+    made = Made(rate_hz=4, breath_mm=40, period_s=3)
+    found = session(save_track(tmp_path, (each for _, each in made.decisions() if each.exposure_ns)))
     assert found.figures.delivery.distance_mm.worst > 6  # 1.1 mm at the last open decision, and 6.3 mm at the next
     assert "overrun" in said(found)
     assert found.figures.delivery.far_outside_s == 0

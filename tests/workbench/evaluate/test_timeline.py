@@ -9,7 +9,8 @@ from tidaltrack.workbench.evaluate.timeline import Timeline
 def timeline(time_s, reasons=None):
     reasons = reasons or [()] * len(time_s)
     gate = np.array([not each for each in reasons])
-    return Timeline.of_track(SimpleNamespace(time_s=np.array(time_s, float), gate=gate, reasons=reasons))
+    columns = {"gate": gate, "reasons": reasons, "closed_after_s": np.full(len(gate), np.nan)}
+    return Timeline.of_track(SimpleNamespace(time_s=np.array(time_s, float), **columns))
 
 
 def test_a_pause_in_imaging_is_no_beam_time():

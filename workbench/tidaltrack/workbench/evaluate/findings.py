@@ -74,7 +74,7 @@ def unknowns(figures: Figures) -> dict[str, str]:
 
 
 def _beam(figures: Figures, history: History) -> Iterator[Finding]:
-    delivery = figures.delivery
+    delivery, offline = figures.delivery, math.isnan(figures.latency_ms.median)
     was = "was on" if figures.machine_beam else "would have been allowed" if figures.replay else "was allowed"
     if delivery and delivery.far_outside_s:
         words = (
@@ -87,9 +87,7 @@ def _beam(figures: Figures, history: History) -> Iterator[Finding]:
             f"Between one decision and the next, the tumour ran on to more than {FAR_OUTSIDE_MM:g} mm outside the "
             f"window, for {duration(delivery.overrun_s)} of beam in all."
         )
-        yield Finding(
-            "overrun", "warn", words + " A track cannot tell if a daemon closed sooner." * (not figures.session)
-        )
+        yield Finding("overrun", "warn", words + " A daemon may close the gate sooner." * offline)
     if delivery and not delivery.far_outside_s and delivery.outside > NOTABLE_OUTSIDE:
         words = f"The tumour was outside the window for {percent(delivery.outside)} of the beam time."
         yield Finding("outside", "warn", words)

@@ -20,6 +20,7 @@ UNNAMED = "unnamed"
 PAUSE_STEPS = 3.5  # a silence this many times longer than the steps around it is a pause, not a lower frame rate
 MAX_STEP_S = 2.5
 MAX_SPARSE = 0.1  # of the time
+_SPARSE_S = Limits().image_age_s + 1e-3  # images that are further apart need the markers
 
 
 @dataclass(frozen=True)
@@ -34,14 +35,18 @@ class Timeline:
 
     @classmethod
     def of_track(cls, track: Track) -> Self:
-        """A row stands until the next. A track says nothing about a pause in imaging, which counts as held."""
+        """A row stands until the next, or until the gate was closed. A pause in imaging counts as held."""
         steps = np.diff(track.time_s)
         # Two steps each way, because views that take turns make long and short steps alternate.
         around = np.pad(steps, 2)
         usual = np.max([around[:-4], around[1:-3], around[3:-1], around[4:]], axis=0) if len(steps) > 1 else steps
         paused = (steps > PAUSE_STEPS * usual) | (steps > MAX_STEP_S)
         lasts = np.where(paused, np.minimum(usual, MAX_STEP_S), steps)
-        return cls.of_decisions(track.time_s, np.append(lasts, lasts[-1:].sum()), track.gate, track.reasons, PAUSE)
+        # Between sparse images the gate may have opened again, so its closing says too little.
+        closed = np.isfinite(track.closed_after_s[:-1]) & (paused | (steps <= _SPARSE_S))
+        last_s, lasts = lasts[-1:].sum(), np.where(closed, np.minimum(track.closed_after_s[:-1], steps), lasts)
+        then = [(PAUSE,) if pause else why or (UNNAMED,) for pause, why in zip(paused, track.reasons[1:], strict=True)]
+        return cls.of_decisions(track.time_s, np.append(lasts, last_s), track.gate, track.reasons, then)
 
     @classmethod
     def of_decisions(
@@ -50,16 +55,16 @@ class Timeline:
         lasts_s: Floats,
         gate: ArrayLike,
         reasons: Sequence[tuple[str, ...]],
-        silence: str = NO_DECISION,
+        then: Sequence[tuple[str, ...]] = (),
     ) -> Self:
-        """Each decision stands for `lasts_s` at most. The time from then to the next is held, for `silence`."""
+        """Each decision stands for `lasts_s` at most. The time from then to the next is held, for the reasons `then`."""
         until_s = np.append(time_s[1:], time_s[-1] + lasts_s[-1])
         stretches: list[tuple[float, bool, tuple[str, ...], int]] = []
         decisions = zip(time_s, lasts_s, until_s, np.asarray(gate), reasons, strict=True)
         for number, (start, lasts, until, on, why) in enumerate(decisions):
             stretches.append((start, on, () if on else why or (UNNAMED,), number))
             if start + lasts < until - 1e-6:
-                stretches.append((start + lasts, False, (silence,), number))
+                stretches.append((start + lasts, False, then[number] if then else (NO_DECISION,), number))
         starts, gates, whys, numbers = zip(*stretches, strict=True)
         return cls(
             np.array(starts), np.diff([*starts, until_s[-1]]), np.array(gates, bool), list(whys), np.array(numbers)
@@ -90,7 +95,7 @@ class Timeline:
     def sparse(self) -> NDArray[np.bool_]:
         """Which stretches are rows of a track that stand for a time in which the markers moved the gate."""
         decided = np.diff(self.decision, prepend=-1) != 0
-        return np.asarray(decided & (self.duration_s > Limits().image_age_s + 1e-3))
+        return np.asarray(decided & (self.duration_s > _SPARSE_S))
 
     @property
     def too_sparse(self) -> bool:

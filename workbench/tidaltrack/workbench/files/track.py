@@ -29,7 +29,9 @@ from tidaltrack.workbench.files.table import Table, column_name, open_table
 VERSION = 1
 OVERTAKEN_NS = 1_000_000_000  # twice as late as the daemon takes a frame
 NO_DECISION = "no_decision"  # the reason for an exposure that the daemon never answered
-_NUMERIC = re.compile(r"time_s|gate|version|size_ratio|clock_added_s|replay|.*_(px|mm|ms|deg|confidence)")
+_NUMERIC = re.compile(
+    r"time_s|gate|version|size_ratio|closed_after_s|clock_added_s|replay|.*_(px|mm|ms|deg|confidence)"
+)
 
 
 def _axes(prefix: str) -> list[str]:
@@ -57,9 +59,10 @@ class TrackWriter:
         self._views, self._setup = views, _setup_cells(setup)
         self._exposures = None if exposures is None else iter(exposures)
         self._due = self._next_exposure()
-        self.clock = SteadyClock()  # this and the next two are for rows that come from the decisions alone
-        self._waiting: dict[int, dict[str, str]] = {}
+        self.clock = SteadyClock()  # for rows that come from the decisions alone
+        self._waiting: dict[int, dict[str, str]] = {}  # rows by their time, which later decisions may still add to
         self._written_ns = -math.inf
+        self._open: tuple[dict[str, str], int] | None = None  # the latest row if its gate is, and when it was sent
         self._csv = csv.DictWriter(file, list(self._row("", Decision(time_ns=0), None)), lineterminator="\n")
         self._csv.writeheader()
 
@@ -68,26 +71,32 @@ class TrackWriter:
         if self._exposures is None:
             self.clock.read(decision.time_ns)
         if (time_ns := decision.exposure_ns) is None:
-            return
-        if self._exposures is None:
+            if self._open and not decision.gate:
+                (row, sent_ns), self._open = self._open, None
+                row |= _cells(["closed_after_s"], [max(0, decision.time_ns - sent_ns) / 1e9])
+        elif self._exposures is None:
             self.add_in_time(decision, self.clock.place(time_ns), latency_ms)
-            return
-        self._pass_over(time_ns - SAME_EXPOSURE_NS)
-        if self._due and self._due.time_ns <= time_ns:
-            self._csv.writerow(self._row(self._due.time_s, decision, latency_ms))
-            self._due = self._next_exposure()
+        else:
+            self._pass_over(time_ns - SAME_EXPOSURE_NS)
+            if self._due and self._due.time_ns <= time_ns:
+                self._keep(self._due.time_ns, self._row(self._due.time_s, decision, latency_ms), decision, latency_ms)
+                self._due = self._next_exposure()
 
     def add_in_time(self, decision: Decision, time_ns: int, latency_ms: float | None) -> None:
         """`time_ns` is its exposure's, on `clock`. The row waits a while, as one view may overtake another."""
         taken = any(abs(time_ns - other_ns) <= SAME_EXPOSURE_NS for other_ns in self._waiting)
         if time_ns > self._written_ns + SAME_EXPOSURE_NS and not taken:
             added = _cells(["clock_added_s"], [self.clock.added_ns / 1e9 or None])
-            self._waiting[time_ns] = self._row(seconds_text(time_ns), decision, latency_ms) | added
-        self._write_waiting(time_ns - OVERTAKEN_NS)
+            self._keep(time_ns, self._row(seconds_text(time_ns), decision, latency_ms) | added, decision, latency_ms)
 
     def finish(self) -> None:
         self._pass_over(math.inf)
         self._write_waiting(math.inf)
+
+    def _keep(self, time_ns: int, row: dict[str, str], decision: Decision, latency_ms: float | None) -> None:
+        sent_ns = (decision.exposure_ns or 0) + round(1e6 * latency_ms) if latency_ms else decision.time_ns
+        self._waiting[time_ns], self._open = row, (row, sent_ns) if decision.gate else None
+        self._write_waiting(time_ns - OVERTAKEN_NS)
 
     def _write_waiting(self, before_ns: float) -> None:
         while self._waiting and (first_ns := min(self._waiting)) < before_ns:
@@ -97,7 +106,10 @@ class TrackWriter:
     def _pass_over(self, before_ns: float) -> None:
         """Write a held row for each exposure before this time that has no decision."""
         while self._due and self._due.time_ns < before_ns:
-            self._csv.writerow(self._row(self._due.time_s, Decision(time_ns=0), None) | {"reasons": NO_DECISION})
+            held = Decision(time_ns=0)
+            self._keep(
+                self._due.time_ns, self._row(self._due.time_s, held, None) | {"reasons": NO_DECISION}, held, None
+            )
             self._due = self._next_exposure()
 
     def _next_exposure(self) -> Exposure | None:
@@ -121,7 +133,7 @@ class TrackWriter:
             ["gantry_deg", "position_uncertainty_mm", "size_ratio"],
             [decision.gantry_deg, decision.position_uncertainty_mm, decision.size_ratio],
         )
-        return row | {"clock_added_s": ""} | self._setup
+        return row | {"closed_after_s": "", "clock_added_s": ""} | self._setup
 
 
 @contextmanager
@@ -184,6 +196,7 @@ class Track:
     margin_mm: Floats
     couch_correction_mm: Floats
     latency_ms: Floats
+    closed_after_s: Floats  # where a decision between exposures closed the gate
     clock_added_s: Floats  # to the daemon's time, since its clock was set back
     pixels: dict[str, Floats]  # by view, like the next two
     confidence: dict[str, Floats]
@@ -215,6 +228,7 @@ def track_from_table(table: Table) -> Track:
         margin_mm=columns.floats("margin_mm")[:, 0],
         couch_correction_mm=columns.floats(*_axes("couch_")),
         latency_ms=columns.floats("latency_ms")[:, 0],
+        closed_after_s=columns.floats("closed_after_s")[:, 0],
         clock_added_s=columns.floats("clock_added_s")[:, 0],
         pixels={view: columns.floats(f"{view}_u_px", f"{view}_v_px") for view in views},
         confidence={view: columns.floats(f"{view}_confidence")[:, 0] for view in views},
