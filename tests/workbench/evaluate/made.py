@@ -9,8 +9,8 @@ from tests.spot import GOOD, IDENTITY, PLANNED_MM, ROOM
 from tidaltrack.protocol.decision import Decision, Hold, Mode, Sighting
 from tidaltrack.protocol.manifest import Identity, SearchArea, Tracking, TrainedView
 from tidaltrack.protocol.messages import Beam, Counters, Published, Recording
-from tidaltrack.runtime.recording.container import Entry, GrowingFile
-from tidaltrack.runtime.recording.items import TOPICS, Closing, Opening, pack
+from tidaltrack.runtime.recording.items import Closing, Opening
+from tidaltrack.runtime.recording.recorder import Recorder
 from tidaltrack.runtime.settings import Settings
 from tidaltrack.workbench.files.track import Setup, write_track
 
@@ -100,21 +100,20 @@ class Made:
         return path
 
     def recording(self, path, switch=lambda time_ns, on: Beam(time_ns=time_ns, on=on)):
-        items = [(time_s, self._published(decision)) for time_s, decision in self.decisions()]
+        items = [(time_s, self.published(decision)) for time_s, decision in self.decisions()]
         for span in self.beam if self.beam is not None else ():
             items += [(at_s + 0.001, switch(self.ns(at_s), on)) for at_s, on in zip(span, (True, False), strict=True)]
-        items = [self.opening(), *(item for _, item in sorted(items, key=lambda pair: pair[0]))]
-        entries = [Entry(topic, 0, data) for topic, data in map(pack, [*items, Closing(counters=Counters())])]
-        path.unlink(missing_ok=True)
-        file = GrowingFile(path, list(TOPICS), entries[0])
-        file.append(entries[1:])
-        file.close()
+        recorder = Recorder(path, self.opening())
+        for _, item in sorted(items, key=lambda pair: pair[0]):
+            recorder.add(item)
+        recorder.add(Closing(counters=Counters()))
+        recorder.close()
         return path
 
     def _seen(self, exposed, **fields):
         return dict.fromkeys(ROOM if exposed else (), Sighting(**fields))
 
-    def _published(self, decision):
+    def published(self, decision):
         late_ns = round(self.latency_s * 1e9)
         if self.replay:
             decision = replace(decision, gate=False, reasons=(Hold.REPLAY, *decision.reasons))

@@ -8,11 +8,14 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
+from tests.live import until
 from tests.workbench.evaluate.made import LEAD_S, Made
 from tests.workbench.evaluate.test_report import report, save_track
 from tidaltrack.protocol.decision import Hold
 from tidaltrack.protocol.messages import Beam
 from tidaltrack.runtime.events import ClockOff
+from tidaltrack.runtime.recording.reader import read_recording
+from tidaltrack.runtime.recording.recorder import Recorder
 from tidaltrack.workbench.evaluate.report import make_report
 from tidaltrack.workbench.files.track import read_track
 
@@ -135,6 +138,21 @@ def test_a_beam_that_does_not_follow_the_gate_has_no_delay(tmp_path):
     figures = session(Made(beam=tuple(beam)).recording(tmp_path / "session.mcap")).figures
     assert math.isnan(figures.beam_on_delay.measured_ms.median)
     assert math.isnan(figures.beam_off_delay.measured_ms.median)
+
+
+def test_a_damaged_recording_gives_what_came_before_and_says_what_is_lost(tmp_path):
+    made = Made(seconds=10)
+    recorder = Recorder(path := tmp_path / "session.mcap", made.opening())
+    for step, (_, decision) in enumerate(made.decisions()):
+        recorder.add(made.published(decision))
+        if step == 150:
+            until(lambda: sum(1 for _ in read_recording(path).decisions()) == 151)
+            whole_bytes = path.stat().st_size
+    recorder.close()
+    path.write_bytes(path.read_bytes()[:whole_bytes].ljust(path.stat().st_size, b"\0"))
+    found = session(path)
+    assert found.figures.exposures.count == 76
+    assert "The recording is damaged" in said(found)["note"]
 
 
 def test_a_replay_shows_what_the_gate_would_have_said_and_is_marked(tmp_path):

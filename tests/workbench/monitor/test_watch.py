@@ -198,3 +198,7 @@ def test_a_replay_shows_what_the_gate_would_have_said():
     shown = [banner(published(time_ns=0, reasons=(Hold.REPLAY, *why)), 0, 0) for why in ([], [Hold.LEARNING])]
     assert [(each.state, each.replay) for each in shown] == [("open", True), ("held", True)]
     assert "may be on" not in shown[0].words
+    assert "do not move" in correction((0, 0, 6), replace(status().loaded, replay=True)).note
+    log = FaultLog()
+    log.add(published(reasons=(Hold.REPLAY, Hold.COUGH)), imaged=True)
+    assert [each.words for each in log.entries(0)] == [f"Replay: {Hold.COUGH.words}"]

@@ -171,7 +171,6 @@ def _of_recording(path: Path) -> History:
     every = Timeline.of_decisions(time_s, np.full(len(time_s), LIFETIME_NS / 1e9), gates, reasons)
     during = slice(max(1, int(np.searchsorted(time_s, last_s - 1e-6))))
     lasts_s = np.clip(last_s - time_s[during], 0, LIFETIME_NS / 1e9)
-    unclosed = "The recording has no ending: it was cut short, or the session is still running. This is what it holds."
     return History(
         track,
         Timeline.of_decisions(time_s[during], lasts_s, gates[during], reasons[during]),
@@ -179,7 +178,7 @@ def _of_recording(path: Path) -> History:
         opening.settings,
         opening.tracking.planned_mm,
         origin_s,
-        notes=() if recorded.counters else (unclosed,),
+        notes=(recorded.loss,) if recorded.loss else (),
         session=opening.session,
         between=_from_markers(recorded.between - [origin_s, 0, 0, 0, 0], _located(track)[:, 0]),
         beam_spans=None if recorded.beam_spans is None else recorded.beam_spans - origin_s,

@@ -68,6 +68,7 @@ class Recorded:
                 self.couch_moves_s.append(self._clock.place(item.time_ns) / 1e9)
             elif isinstance(item, Closing):
                 self.counters = item.counters
+        self.loss = recording.loss()
         self._writer.finish()
         rows.seek(0)
         self.track = track_from_table(Table(path, rows))

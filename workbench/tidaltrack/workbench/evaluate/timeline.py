@@ -57,7 +57,7 @@ class Timeline:
         reasons: Sequence[tuple[str, ...]],
         then: Sequence[tuple[str, ...]] = (),
     ) -> Self:
-        """Each decision stands for `lasts_s` at most. The time from then to the next is held, for the reasons `then`."""
+        """Each decision stands for `lasts_s` at most. From there to the next it is held, for the reasons `then`."""
         until_s = np.append(time_s[1:], time_s[-1] + lasts_s[-1])
         stretches: list[tuple[float, bool, tuple[str, ...], int]] = []
         decisions = zip(time_s, lasts_s, until_s, np.asarray(gate), reasons, strict=True)

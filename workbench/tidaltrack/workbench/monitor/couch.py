@@ -27,7 +27,7 @@ def correction(move_mm: Point | None, loaded: Loaded | None) -> Correction:
         for mm, ways in _for_the_patient(move_mm, loaded.exhale_direction)
         if abs(mm) >= LEAST_MM
     ]
-    note = f"In the room: {by_axis(move_mm)} mm"
+    note = "From a replay: do not move a patient by this." if loaded.replay else f"In the room: {by_axis(move_mm)} mm"
     return Correction(moves or ["No move needed"], note, math.hypot(*move_mm) > NOTABLE_SHIFT_MM)
 
 

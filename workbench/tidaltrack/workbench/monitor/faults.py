@@ -25,6 +25,7 @@ class _Event:
     first_s: float
     last_s: float
     held: bool  # whether it held the beam; one view's fault need not
+    replay: bool = False
     views: dict[Hold, set[str]] = field(default_factory=dict)  # by cause. It has none if it is an outage
 
     @property
@@ -33,7 +34,7 @@ class _Event:
         for cause in causes(list(self.views)):
             views = sorted(self.views[cause])
             words.append(cause.words + (f" (view{'s' * (len(views) > 1)} {', '.join(views)})" if views else ""))
-        return Entry(". ".join(words) or OUTAGE, self.first_s, self.last_s)
+        return Entry("Replay: " * self.replay + (". ".join(words) or OUTAGE), self.first_s, self.last_s)
 
 
 class FaultLog:
@@ -43,6 +44,7 @@ class FaultLog:
         self._events: deque[_Event] = deque(maxlen=50)  # the latest first
         self._patient_id: str | None = None
         self._expires_s: float | None = None
+        self._replay = False
 
     def add(self, published: Published, imaged: bool) -> None:
         """Times are the daemon's own, so a slow monitor adds no outage and no length."""
@@ -53,6 +55,7 @@ class FaultLog:
         if (identity := published.identity) and identity.patient_id != self._patient_id:
             self._events.clear()
             self._patient_id = identity.patient_id
+        self._replay = published.replay
         holding = [each for each in present_faults(decision.reasons) if imaged or each is not Hold.STALE_IMAGE]
         for cause in holding:
             self._event(cause, sent_s, held=True)
@@ -69,7 +72,7 @@ class FaultLog:
         recent = (each for each in self._events if abs(time_s - each.last_s) <= SAME_EVENT_S)
         event = next((each for each in recent if cause in each.views or (held and each.held)), None)
         if event is None:
-            self._events.appendleft(event := _Event(time_s, time_s, held))
+            self._events.appendleft(event := _Event(time_s, time_s, held, self._replay))
         event.last_s, event.held = max(time_s, event.last_s), event.held or held
         event.views.setdefault(cause, set())
         return event
