@@ -26,7 +26,7 @@ OPEN = m.Published(
 
 
 def test_a_fresh_open_decision_for_this_patient_permits_the_beam():
-    assert judge(OPEN, "P1", "gtv", 1149 * MS).beam_on
+    assert judge(OPEN, Identity("P1", "", "gtv"), 1149 * MS).beam_on
 
 
 @pytest.mark.parametrize(
@@ -41,13 +41,36 @@ def test_a_fresh_open_decision_for_this_patient_permits_the_beam():
     ],
 )
 def test_anything_else_is_a_hold_and_shows_no_position(published, patient, target, now_ms, reason):
-    permit = judge(published, patient, target, now_ms * MS)
+    permit = judge(published, Identity(patient, "", target), now_ms * MS)
     assert (bool(permit), permit.reasons, permit.published) == (False, (reason,), None)
+
+
+PLANNED = Identity("P1", "Lung", "GTV", "2.25.71", (-61.0, 12.5, 140.0), -10.0)
+
+
+@pytest.mark.parametrize(
+    ("loaded", "treatment", "reasons"),
+    [
+        (PLANNED, replace(PLANNED, plan="", isocentre_mm=(-61.04, 12.5, 140.0), couch_deg=350.0), ()),
+        (replace(PLANNED, plan="Boost + Lung", plan_uid="2.25.8 + 2.25.71"), PLANNED, ()),
+        (PLANNED, replace(PLANNED, plan_uid="2.25.7"), ("wrong_plan",)),
+        (PLANNED, replace(PLANNED, isocentre_mm=(-61.0, 12.5, 141.0)), ("wrong_isocentre",)),
+        (PLANNED, replace(PLANNED, isocentre_mm=(np.nan, 12.5, 140.0)), ("wrong_isocentre",)),
+        (PLANNED, replace(PLANNED, couch_deg=0.0), ("wrong_couch_angle",)),
+        (PLANNED, Identity("P1", "", "GTV"), ("plan_not_given",)),
+        (PLANNED, replace(PLANNED, couch_deg=None), ("plan_not_given",)),
+        (OPEN.identity, PLANNED, ("plan_not_in_bundle",)),
+        (OPEN.identity, Identity("P1", "Replan", "GTV"), ("wrong_plan",)),
+    ],
+)
+def test_another_plan_isocentre_or_couch_angle_is_a_hold(loaded, treatment, reasons):
+    permit = judge(replace(OPEN, identity=loaded), treatment, 1020 * MS)
+    assert (permit.beam_on, permit.reasons) == (not reasons, reasons)
 
 
 def test_the_daemons_reasons_come_through():
     held = replace(OPEN, decision=Decision(time_ns=1000 * MS, reasons=(Hold.COUGH,)))
-    permit = judge(held, "P1", "GTV", 1020 * MS)
+    permit = judge(held, OPEN.identity, 1020 * MS)
     assert (permit.beam_on, permit.reasons) == (False, ("cough",))
 
 

@@ -1,26 +1,31 @@
 """What an integrator uses: send frames and markers, and ask whether the beam may be on."""
 
+import math
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from tidaltrack.protocol.connection import Daemon, Feed, Sender
 from tidaltrack.protocol.decision import LIFETIME_NS
+from tidaltrack.protocol.geometry import Point, as_point, turn_deg
+from tidaltrack.protocol.manifest import Identity
 from tidaltrack.protocol.messages import MAX_AHEAD_NS, Published, WireError
+
+SAME_ISOCENTRE_MM, SAME_COUCH_DEG = 0.2, 0.5  # a treatment record rounds them
 
 
 @dataclass(frozen=True)
 class Permit:
     beam_on: bool
-    reasons: tuple[str, ...]  # the daemon's, or one of silence, expired, clock_off, wrong_patient and wrong_target
-    published: Published | None  # the latest decision, only if it is fresh and for this patient and target
+    reasons: tuple[str, ...]  # the daemon's, or one of the client's own in docs/protocol.md
+    published: Published | None  # the latest decision, only if it is fresh and for this treatment
 
     def __bool__(self) -> bool:
         return self.beam_on
 
 
-def judge(published: Published | None, patient_id: str, target: str, now_ns: int) -> Permit:
-    """Whether the latest decision lets this patient's beam be on now."""
+def judge(published: Published | None, treatment: Identity, now_ns: int) -> Permit:
+    """Whether the latest decision lets this treatment's beam be on now."""
     if published is None:
         return _held("silence")
     if published.sent_ns > now_ns + MAX_AHEAD_NS:
@@ -29,12 +34,33 @@ def judge(published: Published | None, patient_id: str, target: str, now_ns: int
         return _held("expired")
     if published.identity is None:
         return _held("no_bundle")
-    if published.identity.patient_id != patient_id:
-        return _held("wrong_patient")
-    if published.identity.target.casefold() != target.casefold():
-        return _held("wrong_target")
+    if mismatch := _mismatch(published.identity, treatment):
+        return _held(mismatch)
     decision = published.decision
     return Permit(decision.gate and not decision.reasons, tuple(map(str, decision.reasons)), published)
+
+
+def _mismatch(loaded: Identity, treatment: Identity) -> str | None:
+    """A part of the plan that only one side knows cannot be confirmed, so it holds too."""
+    if loaded.patient_id != treatment.patient_id:
+        return "wrong_patient"
+    if loaded.target.casefold() != treatment.target.casefold():
+        return "wrong_target"
+    for ours, theirs in zip(_plan(treatment), _plan(loaded), strict=True):
+        if (ours is None) != (theirs is None):
+            return "plan_not_given" if ours is None else "plan_not_in_bundle"
+    for ours, theirs in ((treatment.plan_uid, loaded.plan_uid), (treatment.plan, loaded.plan)):
+        if ours and ours not in (theirs, *theirs.split(" + ")):  # plans that share an isocentre share a bundle
+            return "wrong_plan"
+    if not math.dist(treatment.isocentre_mm or (), loaded.isocentre_mm or ()) <= SAME_ISOCENTRE_MM:
+        return "wrong_isocentre"
+    if not abs(turn_deg(treatment.couch_deg or 0, loaded.couch_deg or 0)) <= SAME_COUCH_DEG:
+        return "wrong_couch_angle"
+    return None
+
+
+def _plan(identity: Identity) -> tuple[object, ...]:
+    return identity.plan_uid or None, identity.isocentre_mm, identity.couch_deg
 
 
 def _held(reason: str) -> Permit:
@@ -45,13 +71,27 @@ class Client(Sender):
     """Use it from one thread. To send from another, give that thread a `Sender` of its own."""
 
     def __init__(
-        self, patient_id: str, target: str, address: str | None = None, keys: Path | None = None, wait_s: float = 1
+        self,
+        patient_id: str,
+        target: str,
+        address: str | None = None,
+        keys: Path | None = None,
+        wait_s: float = 1,
+        *,
+        plan_uid: str = "",
+        isocentre_mm: Point | None = None,
+        couch_deg: float | None = None,
+        plan: str = "",
     ) -> None:
-        """Waits up to `wait_s` for the daemon, so that the first frame is not lost. Without one it holds."""
+        """Give each part of the plan that the bundle knows, from the treatment record. `plan` is its label.
+
+        Waits up to `wait_s` for the daemon, so that the first frame is not lost. Without one it holds.
+        """
+        isocentre_mm = None if isocentre_mm is None else as_point(isocentre_mm)
+        self._treatment = Identity(patient_id, plan, target, plan_uid, isocentre_mm, couch_deg)
         daemon = Daemon(address, keys)
         super().__init__(daemon)
         self._feed = Feed(daemon)
-        self._patient_id, self._target = patient_id, target
         self._latest: Published | None = None
         self._heard_ns = 0
         if self.wait_until_ready(wait_s):
@@ -65,7 +105,7 @@ class Client(Sender):
             wait_s = 0
         # The monotonic clock still notices silence when the wall clock has been set back.
         silent = time.monotonic_ns() - self._heard_ns > LIFETIME_NS
-        return judge(None if silent else self._latest, self._patient_id, self._target, time.time_ns())
+        return judge(None if silent else self._latest, self._treatment, time.time_ns())
 
     def close(self) -> None:
         self._feed.close()

@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import msgspec
@@ -11,9 +12,9 @@ import numpy as np
 import pytest
 
 from tests.live import PATIENCE_S, until
-from tests.spot import PLANNED_MM, ROOM, spot_frame
+from tests.spot import PLANNED_MM, ROOM, spot_frame, write_spot_bundle
 from tidaltrack.protocol import messages as m
-from tidaltrack.protocol.decision import Decision, Hold, Mode, Sighting
+from tidaltrack.protocol.decision import Decision, Sighting
 from tidaltrack.runtime.recording.items import TOPICS
 
 PAGE = (Path(__file__).parents[3] / "docs/protocol.md").read_text()
@@ -23,6 +24,14 @@ rng = np.random.default_rng(0)
 
 def example(language):
     return re.search(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)[1]
+
+
+IDENTITY = msgspec.json.decode(example("json"), type=m.Published).identity
+
+
+@pytest.fixture(scope="module")
+def bundle(tmp_path_factory):
+    return write_spot_bundle(tmp_path_factory.mktemp("planned"), identity=IDENTITY)
 
 
 class Room:
@@ -56,8 +65,19 @@ def test_the_python_example_gates_a_beam_in_ten_lines(daemon, monkeypatch):
 def test_the_cpp_example_gates_a_beam_and_holds_it_when_the_session_ends(daemon, tmp_path):
     (tmp_path / "client.cpp").write_text(example("cpp"))
     subprocess.run(["g++", "-std=c++17", "-Wall", "-Werror", "client.cpp", "-lzmq"], cwd=tmp_path, check=True)
-    command, said = [tmp_path / "a.out", daemon.address, "SPOT-1", "GTV", "192", "224"], tmp_path / "said"
-    with said.open("w") as out, subprocess.Popen(command, stdin=subprocess.PIPE, stdout=out) as client:
+    said, others_said = tmp_path / "said", tmp_path / "others said"
+
+    def start(out, **changes):
+        identity = msgspec.json.encode(msgspec.structs.replace(IDENTITY, **changes))
+        command = [tmp_path / "a.out", daemon.address, identity, "192", "224"]
+        return stack.enter_context(
+            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=stack.enter_context(out.open("a")))
+        )
+
+    with ExitStack() as stack:
+        for other in ({"plan_uid": "2.25.2"}, {"isocentre_mm": (-61, 12.5, 141)}, {"couch_deg": 10}):
+            start(others_said, **other)
+        client = start(said, couch_deg=360)
 
         def expose():
             client.stdin.writelines(spot_frame(view, PLANNED_MM, rng).tobytes() for view in ROOM.values())
@@ -67,6 +87,7 @@ def test_the_cpp_example_gates_a_beam_and_holds_it_when_the_session_ends(daemon,
         assert until(expose, pause_s=1 / 15).startswith("beam on")
         daemon.end()
         until(lambda: expose().endswith("beam off\n"))
+    assert others_said.read_text() == "beam off\n" * 3
 
 
 def test_the_example_decision_is_one():
@@ -80,5 +101,5 @@ def test_every_key_and_value_on_the_wire_is_on_the_page():
     names = {kind.__struct_config__.tag for kind in messages if not kind.__subclasses__()}
     for kind in [*messages, m.Loaded, m.Counters, Decision, Sighting]:
         names |= set(kind.__struct_fields__)
-    names |= {*Hold, *Mode, *m.Recording, *TOPICS}
+    names |= {*m.Recording, *TOPICS}
     assert not [name for name in names if not re.search(rf'[`"]{name}[`"]', PAGE)]

@@ -123,6 +123,8 @@ def _print_status(status: Status) -> None:
         print(f"{_identity_words(loaded.identity)}: bundle {loaded.bundle}.")
         print(_gate_words(loaded.planned_mm, window.words, loaded.lead_ms))
         print(f"Session {loaded.session}. Recording: {status.recording}.")
+        if loaded.replay:
+            print("This is a replay's session, so the beam is held. A live frame ends it.")
         _warn_of_verdicts(loaded.views)
     else:
         print("No bundle is loaded, so the beam is held.")
@@ -132,6 +134,9 @@ def _print_status(status: Status) -> None:
 
 def _identity_words(identity: Identity) -> str:
     plan = f", plan {identity.plan}" if identity.plan else ""
+    plan += f" ({identity.plan_uid})" if identity.plan_uid else ""
+    plan += ", isocentre {:z.1f}, {:z.1f}, {:z.1f} mm".format(*identity.isocentre_mm) if identity.isocentre_mm else ""
+    plan += "" if identity.couch_deg is None else f", couch at {identity.couch_deg:g}°"
     return f"Patient {identity.patient_id}, target {identity.target}{plan}"
 
 
