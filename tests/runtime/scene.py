@@ -17,6 +17,7 @@ from tidaltrack.runtime.tracker import Tracker
 START_NS = 1_800_000_000 * 10**9
 WARM_S = 12  # an end of exhalation; the tumour is in the window from 0.8 s before to 0.8 s after
 SET_UP_S = 32  # likewise
+SPARSE = Settings(image_interval_s=1.0)
 
 
 def ns(time_s):
@@ -40,17 +41,17 @@ def shallow(time_s):
     return np.add(PLANNED_MM, np.array([0.2, -1.2, 0.3]) * depth(time_s))
 
 
-def new_tracker(settings=None, room=ROOM, forecaster=None, verdict=None, rehearsal=None, **tracking):
+def new_tracker(settings=None, room=ROOM, forecaster=None, verdict=None, rehearsal=None, identity=IDENTITY, **tracking):
     settings = settings or Settings()
     area, verdict = m.SearchArea(0, 0, 1, (8, 8)), verdict or m.Verdict(True, 1.0, 0.1, 0.2, 0.0)
     views = {name: m.TrainedView(view, area, verdict) for name, view in room.items()}
-    tracking = m.Tracking(IDENTITY, PLANNED_MM, "default", views, **tracking)
+    tracking = m.Tracking(identity, PLANNED_MM, "default", views, **tracking)
     return Tracker(tracking, _read_frames, forecaster or Forecaster(settings.lead_ms / 1000), settings, rehearsal)
 
 
-def warm_tracker(path=shallow, with_markers=False):
+def warm_tracker(path=shallow, with_markers=False, sparse=False):
     """A tracker that has followed `path` until WARM_S."""
-    return copy.deepcopy(_warm_tracker(path, with_markers))
+    return copy.deepcopy(_warm_tracker(path, with_markers, sparse))
 
 
 def sighted(time_s, name, point_mm, room=ROOM, pose=AS_DESCRIBED, error_mm=0.08):
@@ -141,7 +142,7 @@ def _set_up_tracker():
 
 
 @cache
-def _warm_tracker(path, with_markers):
-    tracker = new_tracker()
+def _warm_tracker(path, with_markers, sparse):
+    tracker = new_tracker(SPARSE if sparse else None)
     assert play(tracker, frames(0, WARM_S, path), markers(0, WARM_S) if with_markers else [])[-1].gate
     return tracker

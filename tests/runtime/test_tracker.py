@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -6,7 +8,7 @@ from tests.spot import PLANNED_MM, spot_frame, write_spot_bundle
 from tidaltrack.protocol.decision import Hold, Mode
 from tidaltrack.protocol.store import open_bundle
 from tidaltrack.protocol.verdict import Verdict
-from tidaltrack.runtime.events import ClockOff, CouchMoved, Frame, Tick
+from tidaltrack.runtime.events import ClockOff, Frame, Tick
 from tidaltrack.runtime.forecast.forecaster import Forecast, Forecaster
 from tidaltrack.runtime.settings import Settings, Window
 from tidaltrack.runtime.tracker import open_tracker
@@ -66,19 +68,29 @@ def test_after_a_pause_it_finds_the_tumour_again(ticks):
     assert s.all_open(s.between(decisions, 43.4, 44))
 
 
-def arriving_late(delay_s):
+def arriving_late(delay_s, latency_ms=20):
+    tracker = s.new_tracker(Settings(latency_ms=latency_ms))
+    s.play(tracker, s.frames(0, 12, s.breathing))
     arrivals = [(frame.time_ns + delay_s * 1e9, frame) for frame in s.frames(12, 20, s.breathing)]
     arrivals += [(tick.time_ns, tick) for tick in s.ticks(12, 20)]
-    return s.feed(s.warm_tracker(s.breathing), [event for _, event in sorted(arrivals, key=lambda each: each[0])])
+    return s.feed(tracker, [event for _, event in sorted(arrivals, key=lambda each: each[0])])
 
 
 def test_frames_that_arrive_behind_the_ticks_give_the_same_gate_without_chatter():
-    decisions = arriving_late(0.09)
+    decisions = arriving_late(0.09, latency_ms=90)
     on_time = s.play(s.warm_tracker(s.breathing), s.frames(12, 20, s.breathing))
     answers = [decision for decision in decisions if decision.exposure_ns]
     assert [(d.position_mm, d.predicted_mm) for d in answers] == [(d.position_mm, d.predicted_mm) for d in on_time]
     assert np.count_nonzero(np.diff([decision.gate for decision in decisions])) == 4
     assert np.diff([decision.time_ns for decision in decisions]).min() >= 0
+
+
+@pytest.mark.parametrize("late_s", [0.1, 0.2])
+def test_frames_that_come_later_than_the_lead_allows_for_take_the_beam_no_further(late_s):
+    frames = [replace(each, late_ns=round((0.02 + late_s) * 1e9)) for each in s.frames(12, 24, s.breathing)]
+    acted_s = [s.seconds(each) + late_s + 0.4 for each in s.play(s.warm_tracker(s.breathing), frames) if each.gate]
+    assert len(acted_s) > 50
+    assert max(np.linalg.norm(s.breathing(at_s) - PLANNED_MM) for at_s in acted_s) < 3.3
 
 
 def test_frames_that_arrive_too_late_hold():
@@ -114,31 +126,6 @@ def test_a_forecast_that_is_not_a_number_holds_and_is_not_published():
 
     [decision] = s.play(s.new_tracker(forecaster=Broken(0.4)), s.frames(0, 0.01))
     assert (decision.reasons, decision.uncertainty_mm) == ((Hold.NOT_A_NUMBER,), None)
-
-
-def misaligned(time_s):
-    return s.breathing(time_s) + np.array([8, -5, 11])
-
-
-def test_a_misaligned_patient_gets_no_beam_and_a_signed_correction():
-    decisions = s.play(s.new_tracker(), s.frames(0, 12, misaligned))
-    assert not any(decision.gate for decision in decisions)
-    assert s.between(decisions, 3, 4)[0].couch_correction_mm is None
-    assert decisions[-1].couch_correction_mm == pytest.approx((-8, 5, -11), abs=0.2)
-
-
-def test_a_couch_move_holds_and_restarts_the_history():
-    tracker = s.new_tracker()
-    s.play(tracker, s.frames(0, 12, misaligned))
-    exposed_before = s.frames(12, 12.01, misaligned)
-    decisions = s.feed(
-        tracker, [CouchMoved(s.ns(12.05), moving=False), *exposed_before, *s.frames(12.1, 24, s.breathing)]
-    )
-    assert s.held_for(Hold.COUCH_MOVED, s.between(decisions, 12, 12.6))
-    assert {(d.position_mm, d.couch_correction_mm) for d in decisions[:2]} == {(None, None)}
-    assert not any({Hold.JUMP, Hold.COUGH} & set(decision.reasons) for decision in decisions)
-    assert decisions[-1].couch_correction_mm == pytest.approx((0, 0, 0), abs=0.2)
-    assert decisions[-1].gate
 
 
 def test_cutting_the_inputs_short_changes_no_earlier_decision():

@@ -124,6 +124,13 @@ def test_frames_of_the_wrong_size_are_refused_before_anything_is_sent(daemon, fo
     assert not list(tmp_path.iterdir())
 
 
+def test_track_says_how_to_declare_one_image_a_second(folder, tmp_path):
+    (tmp_path / "times.csv").write_text("\n".join(["time_s", *map(str, range(len(TIMES)))]))
+    files = [*FILES[:5], tmp_path / "times.csv"]
+    done = tidaltrack("track", "bundle", *files, "--out", tmp_path / "track.csv", cwd=folder)
+    assert "`image_interval_s = 1.0`" in done.stdout
+
+
 def test_track_never_writes_over_an_input(folder):
     result = tidaltrack("track", "bundle", *FILES, "--out", "markers.csv", cwd=folder)
     assert "one of the inputs" in result.stderr

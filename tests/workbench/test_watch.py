@@ -141,7 +141,6 @@ def test_a_file_renamed_into_place_is_sent_once_its_writer_is_done(watching, tmp
         (lambda: write_rt_image("2.dcm", image(), PatientID="Smith-9"), "another patient"),
         (lambda: write("Smith.tif", tiff(image())[:900]), "damaged"),
         (lambda: write("Smith.xim", xim(image())[:900]), "The file is cut short"),
-        (lambda: write("Smith.tif", tiff(image().T)), "224 rows"),
         (lambda: write("2.tif", tiff(np.array([image(), image()]))), "2 frames"),
     ],
 )
@@ -159,6 +158,25 @@ def test_what_is_not_a_fresh_frame_is_passed_over_and_the_next_one_is_sent(watch
         assert words in said
         write("3.tif", tiff(image()))
         assert len(step()[0]) == 1
+
+
+def test_a_frame_of_another_size_is_sent_so_that_the_daemon_holds_by_name(watching, daemon):
+    before = daemon.status().counters
+    with watching() as step:
+        write("Smith.tif", tiff(image().T))
+        sent, said = step()
+    assert (len(sent), "224 rows" in said) == (1, True)
+    refused = before.unexpected + before.mistimed  # the second if this machine is very busy
+    until(lambda: (now := daemon.status().counters).unexpected + now.mistimed > refused)
+
+
+def test_a_watch_after_a_replay_feeds_a_live_session(watching, daemon):
+    daemon.restart()
+    live.fresh_session(daemon)
+    with watching() as step:
+        write("1.tif", tiff(image()))
+        assert len(step()[0]) == 1
+    assert not daemon.status().loaded.replay
 
 
 def test_after_a_stall_only_the_newest_is_sent_and_a_burst_is_not_sent_at_all(watching, tmp_path):

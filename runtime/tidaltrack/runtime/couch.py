@@ -1,45 +1,124 @@
-"""The couch correction: the move that would put recent exhalations on the planned position."""
+"""The couch correction: the move that would put the planned part of the breath on the planned position."""
 
 import math
 from collections import deque
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from tidaltrack.protocol.geometry import Point, as_point
+from tidaltrack.protocol.decision import Hold
+from tidaltrack.protocol.geometry import Floats, Point, as_point
+from tidaltrack.protocol.manifest import Tracking
+from tidaltrack.runtime.settings import Window
 
 MEMORY_S = 20.0
-MIN_SPAN_S = 6.0  # a slow breath, so that there is an exhalation in it
+BREATH_S = 6.0  # a slow breath, so that both of its ends are in it
+EXHALED_S = 2.5  # no inhalation stays at its peak this long, so an exhalation can be judged sooner
 MIN_POSITIONS = 7
+MAX_STEP_S = 2.0  # a pause in imaging is not time watched
 UPDATE_S = 0.5
+LIFETIME_S = 5.0  # of the correction, after the last position
 EXHALED_SHARE = 0.25
-STILL_MM = 0.5
+STILL_MM = 0.6  # the standard deviation of a tumour that is not moving
+HELD_S, SURELY_HELD_S = 3.0, 5.0  # a slow breather rests after exhaling, but not for the longer of these
+MIN_STROKE_MM = 3.0  # a shorter path through the 4D-CT does not say where in the breath a phase is
+CLEARLY_MM = 1.0  # outside the window; exhalations wander by this much
+
+
+@dataclass(frozen=True)
+class PlannedPhase:
+    """A plan may be on any phase. It is matched to the point that is as far through today's breath."""
+
+    depth: float  # 0 is exhaled and 1 inhaled
+    position_mm: Floats  # on the straight line between the two
+    exhale_direction: Floats
+
+    @classmethod
+    def of(cls, tracking: Tracking) -> Self:
+        planned_mm, direction = np.array(tracking.planned_mm), np.array(tracking.exhale_direction)
+        if len(path_mm := np.array(tracking.path_mm)) > 2 and tracking.planned_breath != "breath-hold":
+            exhaled = _exhaled_mm(path_mm, direction)
+            exhaled_mm, inhaled_mm = path_mm[exhaled.argmax()], path_mm[exhaled.argmin()]
+            if math.hypot(*(stroke_mm := inhaled_mm - exhaled_mm)) >= MIN_STROKE_MM:
+                depth = float(np.clip((planned_mm - exhaled_mm) @ stroke_mm / (stroke_mm @ stroke_mm), 0, 1))
+                return cls(depth, exhaled_mm + depth * stroke_mm, -stroke_mm)
+        return cls(float(tracking.planned_breath != "exhalation"), planned_mm, direction)
 
 
 class CouchCorrection:
-    def __init__(self, planned_mm: Point, exhale_direction: Point) -> None:
-        self._planned_mm, self._exhale_direction = np.array(planned_mm), np.array(exhale_direction)
+    def __init__(self, tracking: Tracking, window: Window) -> None:
+        self._window, self._breath_hold = window, tracking.planned_breath == "breath-hold"
+        self._planned = PlannedPhase.of(tracking)
         self.restart()
 
     def restart(self) -> None:
-        self.move_mm: Point | None = None
+        self.hold: Hold | None = Hold.LEARNING
+        self._move_mm: Point | None = None
         self._positions: deque[tuple[float, Point]] = deque()
         self._updated_s = -math.inf
 
-    def add(self, time_s: float, position_mm: Point) -> None:
+    def move_mm(self, now_s: float) -> Point | None:
+        return self._move_mm if now_s - self._updated_s <= LIFETIME_S else None
+
+    def add(self, time_s: float, position_mm: Point, depth95_mm: float) -> None:
+        if time_s - self._updated_s > MEMORY_S:
+            self.restart()
         self._positions.append((time_s, position_mm))
         while time_s - self._positions[0][0] > MEMORY_S:
             self._positions.popleft()
         if time_s - self._updated_s >= UPDATE_S:
-            self._updated_s, self.move_mm = time_s, self._move()
+            self._updated_s = time_s
+            times_s, positions = zip(*self._positions, strict=True)
+            watched_s = np.minimum(np.diff(times_s, append=time_s), MAX_STEP_S)[::-1].cumsum()[::-1]  # since each
+            judge = self._judge_held if self._breath_hold else self._judge_free
+            self.hold = judge(np.array(positions), watched_s, math.hypot(CLEARLY_MM, depth95_mm))
 
-    def _move(self) -> Point | None:
-        times_s, positions = zip(*self._positions, strict=True)
-        watched_s = np.minimum(np.diff(times_s), 2.0).sum()  # a pause in imaging is not time watched
-        if len(positions) < MIN_POSITIONS or watched_s < MIN_SPAN_S:
+    def _judge_free(self, path_mm: Floats, watched_s: Floats, slack_mm: float) -> Hold | None:
+        self._move_mm = None
+        if watched_s[0] < (EXHALED_S if self._planned.depth < EXHALED_SHARE else BREATH_S):
+            return Hold.LEARNING
+        move_mm = as_point(self._planned.position_mm - self._phase_mm(path_mm, watched_s[0]))
+        if watched_s[0] >= BREATH_S and len(path_mm) >= MIN_POSITIONS:
+            self._move_mm = move_mm
+        if self._fits(move_mm, slack_mm):
             return None
-        path_mm = np.array(positions)
-        variances, axes = np.linalg.eigh(np.cov(path_mm.T))
-        if variances[-1] > STILL_MM**2:
-            exhaled_mm = path_mm @ axes[:, -1] * math.copysign(1, axes[:, -1] @ self._exhale_direction)
-            path_mm = path_mm[exhaled_mm >= np.quantile(exhaled_mm, 1 - EXHALED_SHARE)]
-        return as_point(self._planned_mm - path_mm.mean(axis=0))
+        return Hold.OFF_PLAN if self._move_mm else Hold.LEARNING
+
+    def _phase_mm(self, path_mm: Floats, watched_s: float) -> Floats:
+        if _still(path_mm):
+            return np.asarray(path_mm.mean(axis=0))
+        exhaled = _exhaled_mm(path_mm, self._planned.exhale_direction)
+        exhaled_mm = path_mm[exhaled >= np.quantile(exhaled, 1 - EXHALED_SHARE)].mean(axis=0)
+        # An inhalation is brief, and one sigh must not stand for all of them.
+        breaths = np.array_split(np.arange(len(path_mm)), max(1, int(watched_s // BREATH_S)))
+        inhaled_mm = np.median([path_mm[each[exhaled[each].argmin()]] for each in breaths], axis=0)
+        return np.asarray(exhaled_mm + self._planned.depth * (inhaled_mm - exhaled_mm))
+
+    def _judge_held(self, path_mm: Floats, watched_s: Floats, slack_mm: float) -> Hold | None:
+        """The correction is that of the latest hold, and stands through the free breathing after it."""
+
+        def held_mm(seconds: float) -> Floats | None:
+            earlier = np.flatnonzero(watched_s >= seconds)
+            return path_mm[earlier[-1] :].mean(axis=0) if len(earlier) and _still(path_mm[earlier[-1] :]) else None
+
+        if (surely_mm := held_mm(SURELY_HELD_S)) is not None:
+            self._move_mm = as_point(self._planned.position_mm - surely_mm)
+        if self._move_mm and not self._fits(self._move_mm, slack_mm):
+            return Hold.OFF_PLAN
+        return Hold.BREATH_NOT_HELD if held_mm(HELD_S) is None else None
+
+    def _fits(self, move_mm: Point, slack_mm: float) -> bool:
+        return self._window.clearance_mm(move_mm) >= -slack_mm
+
+
+def _still(path_mm: Floats) -> bool:
+    """Noise is alike along two axes at least, so it is the excess along the first that shows motion."""
+    _, second_mm2, first_mm2 = np.linalg.eigvalsh(np.cov(path_mm.T))
+    return bool(first_mm2 - min(second_mm2, STILL_MM**2) <= STILL_MM**2)
+
+
+def _exhaled_mm(path_mm: Floats, exhale_direction: Floats) -> Floats:
+    """How far each point is along the path's own main axis, towards its exhaled end."""
+    axis = np.linalg.eigh(np.cov(path_mm.T))[1][:, -1]
+    return np.asarray(path_mm @ axis * math.copysign(1, axis @ exhale_direction))

@@ -82,11 +82,17 @@ class Limits(Section, frozen=True):
 
 class Settings(Section, frozen=True):
     lead_ms: Annotated[float, Meta(ge=100, le=1000)] = 400.0
+    latency_ms: Annotated[float, Meta(ge=0, le=500)] = 20.0  # the part of the lead in which a frame reaches the tracker
+    image_interval_s: Annotated[float, Meta(ge=0.2, le=2)] | None = None  # declares imaging that is sparse on purpose
     window: Window = Window()
     margin: Margin = Margin()
     limits: Limits = Limits()
     gpus: dict[str, Annotated[int, Meta(ge=0)]] = {}  # by view
     daemon: DaemonSettings = DaemonSettings()
+
+    def __post_init__(self) -> None:
+        if self.latency_ms > self.lead_ms:
+            raise ValueError("latency_ms is a part of lead_ms, so it cannot be longer")
 
 
 def read_settings(path: Path | None) -> Settings:

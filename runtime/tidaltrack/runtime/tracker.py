@@ -46,13 +46,13 @@ class Tracker:
     ) -> None:
         self.resources = ExitStack()  # closed with the tracker
         self._locate, self._forecaster, self._settings = locate, forecaster, settings
-        self._lookout = Lookout(tracking.planned_mm, settings.window)
+        self._lookout = Lookout(tracking.planned_mm, settings.window, settings.lead_ms / 1000)
         self._pairing, self._time, self._gate = Pairing(len(tracking.views)), Timeline(), Gate()
-        self._estimator, self._freshness = Estimator(tracking, settings.limits, rehearsal), Freshness(settings.limits)
+        self._estimator, self._freshness = Estimator(tracking, settings.limits, rehearsal), Freshness(settings)
         self._images = ImageWatch(tracking, self._estimator, self._freshness)
         self._markers = MarkerWatch(settings.limits.marker_age_s)
         self._couch = CouchWatch(tracking.identity.couch_deg, settings.limits.couch_deg)
-        self._set_up = CouchCorrection(tracking.planned_mm, tracking.exhale_direction)
+        self._set_up = CouchCorrection(tracking, settings.window)
         self._answered: deque[tuple[int, float]] = deque(maxlen=64)  # recent exposures, in both kinds of time
         self._mishaps: set[Hold] = set()  # faults that no decision has named yet
         self._unusable_s: dict[Hold, float] = {}  # when each kind of message last came
@@ -126,7 +126,8 @@ class Tracker:
         before = self._images.fix
         if before and self._stale(time_s) and not self._gate.faulty:  # a pause in which no tick came
             self._mishaps.add(Hold.STALE_IMAGE)
-        sightings = self._images.add(time_s, self._time.now_s, frames, self._locate(frames))
+        arrived_s = max(self._time.now_s, time_s + max(frame.late_ns for frame in frames) / 1e9)
+        sightings = self._images.add(time_s, arrived_s, frames, self._locate(frames))
         fix = self._images.fix if self._images.fix is not before else None
         if fix and not fix.doubt:
             self._learn(fix)
@@ -145,8 +146,7 @@ class Tracker:
         state = fix.state
         self._forecaster.add_position(state.time_s, state.position_mm, state.depth95_mm)
         self._markers.compare(as_point(state.position_mm))
-        if self._freshness.anchored_s == state.time_s:
-            self._set_up.add(state.time_s, as_point(state.position_mm))
+        self._set_up.add(state.time_s, as_point(state.position_mm), state.depth95_mm)
 
     def _stale(self, time_s: float) -> bool:
         return self._freshness.stale(time_s, self._markers.moving)
@@ -154,30 +154,46 @@ class Tracker:
     def _decide(self, measured: bool = False) -> Decision:
         """`measured` says that the latest fix is new."""
         faults, fresh, outlook = self._faults(), measured, None
-        decision = Decision(time_ns=self._time.now_ns, couch_correction_mm=self._set_up.move_mm)
+        decision = Decision(time_ns=self._time.now_ns, couch_correction_mm=self._set_up.move_mm(self._time.now_s))
         if fix := self._usable_fix(measured):
             # The lead already holds the images' delay, so a tick looks no further ahead than an exposure would.
             state = fix.state
             for_s = state.time_s if measured else max(state.time_s, self._time.now_s - self._freshness.delay_s)
-            forecast = self._forecaster.forecast(for_s)
+            forecasts = self._forecasts(for_s)
             recent = measured or self._freshness.recent(state.time_s, self._time.now_s)
-            if forecast and not _finite(forecast):
-                faults.add(Hold.NOT_A_NUMBER)
-            elif forecast and (recent or forecast.uses_markers):
-                fresh |= self._freshness.sparse and self._new_markers and forecast.uses_markers
-                outlook = self._lookout.outlook(for_s, forecast, state.depth95_mm, measured)
-                decision = self._with_forecast(decision, state, forecast, outlook, for_s)
+            if isinstance(forecasts, Hold):
+                faults.add(forecasts)
+            elif forecasts and (recent or forecasts[0].uses_markers):
+                fresh |= self._freshness.sparse and self._new_markers and forecasts[0].uses_markers
+                outlook = self._lookout.outlook(for_s, forecasts, state, measured)
+                decision = self._with_forecast(decision, state, forecasts[0], outlook, for_s)
             if recent:
                 decision = replace(decision, mode=fix.mode)
             if measured:
                 position_mm = as_point(state.position_mm)
                 decision = replace(decision, position_mm=position_mm, position_uncertainty_mm=state.bound95_mm)
         evidence = Evidence(
-            time_s=self._time.now_s, faults=faults, anchored_s=self._freshness.anchored_s, fresh=fresh, outlook=outlook
+            time_s=self._time.now_s,
+            faults=faults,
+            anchored_s=self._freshness.anchored_s,
+            fresh=fresh,
+            outlook=outlook,
+            set_up=self._set_up.hold,
         )
         self._gate = step(self._gate, evidence, self._settings)
         self._mishaps, self._new_markers = set(), False
         return replace(decision, gate=self._gate.open, reasons=self._gate.reasons)
+
+    def _forecasts(self, for_s: float) -> list[Forecast] | Hold:
+        """For the lead, and for when the beam will really act if frames are late. None of them while it learns."""
+        forecasts: list[Forecast] = []
+        for late_s in sorted({0.0, self._freshness.late_s}):
+            if (forecast := self._forecaster.forecast(for_s + late_s)) is None:
+                return Hold.STALE_IMAGE if forecasts else []
+            if not np.isfinite([*forecast.position_mm, *forecast.predicted_mm, forecast.bound95_mm]).all():
+                return Hold.NOT_A_NUMBER
+            forecasts.append(forecast)
+        return forecasts
 
     def _with_forecast(
         self, decision: Decision, state: State, forecast: Forecast, outlook: Outlook, for_s: float
@@ -200,6 +216,8 @@ class Tracker:
         faults |= {reason for reason, at_s in self._unusable_s.items() if self._freshness.fault_stands(at_s, now_s)}
         if self._misleading:
             faults.add(Hold.MISLEADING_VIEW)
+        if self._freshness.sparse and self._markers.looping:  # beside fast images, a phantom's loop does no harm
+            faults.add(Hold.MARKERS_FROZEN)
         if self._forecaster.markers_disagree:
             faults.add(Hold.MARKERS_DISAGREE)
         if self._stale(now_s):
@@ -209,11 +227,11 @@ class Tracker:
     def _usable_fix(self, measured: bool) -> Fix | None:
         fix, now_s = self._images.fix, self._time.now_s
         standing = measured or not (self._stale(now_s) or self._images.lost(now_s))
-        return fix if fix and not fix.doubt and standing else None
-
-
-def _finite(forecast: Forecast) -> bool:
-    return bool(np.isfinite([*forecast.position_mm, *forecast.predicted_mm, forecast.bound95_mm]).all())
+        if not fix or fix.doubt or not standing:
+            return None
+        # A second after the last image the tumour could be anywhere, so only the markers can bear out a lone ray.
+        lone = self._freshness.sparse and fix.mode is not Mode.STEREO
+        return None if lone and self._forecaster.markers_disagree else fix
 
 
 def open_tracker(bundle: Bundle, settings: Settings) -> Tracker:

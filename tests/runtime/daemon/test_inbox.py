@@ -19,6 +19,13 @@ def take(inbox, now_ms):
     return [f"{getattr(event, 'view', '')}{event.time_ns // MS}" for event in events], dropped
 
 
+def test_a_view_is_lacking_until_it_sends_and_again_once_it_stops():
+    inbox = Inbox({"a"})
+    assert inbox.lacks_a_view(9000 * MS)
+    inbox.add(Frame(9000 * MS, "a", None), 9000 * MS)
+    assert (inbox.lacks_a_view(11_000 * MS), inbox.lacks_a_view(12_000 * MS)) == (False, True)
+
+
 def test_a_frame_waits_for_its_partner_from_its_arrival_and_markers_keep_their_place():
     inbox = Inbox({"a", "b"})
     add(inbox, "a", 100, now_ms=180)

@@ -13,6 +13,7 @@ from tidaltrack.protocol import messages as m
 from tidaltrack.protocol.connection import Feed, Preview
 from tidaltrack.protocol.decision import Hold
 from tidaltrack.runtime.daemon.sockets import TRANSPORT_LIMIT_BYTES
+from tidaltrack.runtime.recording.reader import read_recording
 
 POINT_MM = (4.0, -3.0, 2.0)
 
@@ -134,6 +135,34 @@ def test_a_frame_that_the_bundle_cannot_use_is_counted_and_explained(daemon, vie
     counters = daemon.status().counters
     assert counters.unexpected >= 1
     assert counters.frames == 0
+
+
+@pytest.mark.parametrize(("view", "shape"), [("b", (96, 112)), ("B", (192, 224))], ids=["binned", "renamed"])
+def test_a_frame_that_the_bundle_cannot_use_holds_by_name(daemon, view, shape):
+    with connected(daemon) as (sender, feed):
+        assert until(
+            lambda: (
+                sender.send_frame(view, np.ones(shape, np.uint16), time.time_ns())
+                and next_published(feed, held_for(Hold.WRONG_FRAME), within_s=2)
+            )
+        )
+
+
+def test_a_message_that_cannot_be_read_holds(daemon, raw):
+    with connected(daemon) as (_, feed):
+        raw.send(b'{"type":"couch_moved","version":1,"time_ns":"now"}')
+        assert next_published(feed, held_for(Hold.BAD_MESSAGE))
+
+
+def test_a_beam_message_stamped_in_milliseconds_is_held_counted_and_recorded(daemon):
+    session = daemon.status().loaded.session
+    with connected(daemon) as (sender, feed):
+        sender.send_beam(True, time.time_ns() // 10**6)
+        next_published(feed, held_for(Hold.CLOCK_OFF))
+    assert daemon.status().counters.mistimed == 1
+    daemon.end()
+    [refused] = read_recording(daemon.recordings / f"{session}.mcap").items(["clock_off", "beam"])
+    assert (refused.message, refused.beam_on) == ("beam", True)
 
 
 def test_a_bad_command_gets_a_refusal(daemon):

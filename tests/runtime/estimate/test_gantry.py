@@ -221,7 +221,9 @@ def test_a_wrong_pose_holds_whatever_the_other_views_see(fault):
 
 def test_markers_fill_the_gaps_between_sparse_images_on_a_gantry():
     frames = s.arc(0, 32) + s.arc(32, 45, rate_hz=1)
-    decisions = s.between(s.play(new_tracker(), frames, s.markers(0, 45), s.ticks(32, 45)), 38, 45)
+    decisions = s.between(
+        s.play(s.new_tracker(s.SPARSE, GANTRY_ROOM), frames, s.markers(0, 45), s.ticks(32, 45)), 38, 45
+    )
     assert {decision.mode for decision in decisions} == {Mode.GANTRY, Mode.MARKERS}
     assert s.worst_error_mm(decisions, s.breathing) < 1.5
     assert s.all_open(s.between(decisions, 43.4, 44))

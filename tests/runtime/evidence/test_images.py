@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,13 +7,16 @@ import pytest
 from tests.runtime import scene as s
 from tests.spot import PLANNED_MM, ROOM
 from tidaltrack.protocol.decision import Hold, Mode, Sighting
+from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import View
-from tidaltrack.runtime.events import Frame
+from tidaltrack.protocol.room import read_room
+from tidaltrack.runtime.events import Frame, Unusable
 from tidaltrack.runtime.settings import Limits, Settings
 
 OBLIQUE = View.from_vectors([600, 0, 800], [-300, 0, -400], [0.8, 0, -0.6], [0, -1, 0], 0.6, (192, 224))
 OPPOSED = View.from_vectors([0, 0, -1000], [0, 0, 500], [-1, 0, 0], [0, -1, 0], 0.6, (192, 224))
-FAULTS = [Hold.FROZEN_IMAGE, Hold.BLANK_IMAGE, Hold.SATURATED_IMAGE, Hold.WRONG_ANATOMY, Hold.LOW_CONFIDENCE]
+BLOCKS = [Hold.BLANK_IMAGE, Hold.POOR_IMAGE, Hold.FIELD_TOO_SMALL]
+FAULTS = [Hold.FROZEN_IMAGE, Hold.SATURATED_IMAGE, Hold.WRONG_ANATOMY, Hold.LOW_CONFIDENCE, Hold.TUMOUR_CHANGED]
 
 
 def shifted(by_mm):
@@ -23,7 +27,7 @@ def pixels(decisions):
     return [sighting.pixel for decision in decisions for sighting in decision.sightings.values() if sighting.pixel]
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("fault", FAULTS + BLOCKS)
 def test_a_bad_image_holds_at_once_and_good_ones_reopen(fault):
     decisions = s.play(s.warm_tracker(), s.faulty(12, 13, fault), s.frames(13, 17))
     assert s.held_for(fault, s.between(decisions, 12, 13.5))
@@ -32,17 +36,49 @@ def test_a_bad_image_holds_at_once_and_good_ones_reopen(fault):
     assert s.all_open(s.between(decisions, 16, 17))
 
 
-@pytest.mark.parametrize("fault", sorted(set(FAULTS) - {Hold.BLANK_IMAGE}))
+@pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_in_one_view_holds_unless_it_is_merely_blocked(fault):
     assert s.held_for(fault, s.play(s.warm_tracker(), s.frames(12, 14, views="a"), s.faulty(12, 14, fault, "b")))
 
 
-@pytest.mark.parametrize("b", [s.faulty(12, 20, Hold.BLANK_IMAGE, "b"), []], ids=["blocked", "silent"])
+@pytest.mark.parametrize("b", [*(s.faulty(12, 20, each, "b") for each in BLOCKS), []], ids=[*BLOCKS, "silent"])
 def test_one_view_gives_depth_from_the_motion_learned(b):
     decisions = s.between(s.play(s.warm_tracker(s.breathing), s.frames(12, 20, s.breathing, "a"), b), 12.2, 20)
     assert {decision.mode for decision in decisions} == {Mode.ONE_VIEW}
     assert s.worst_error_mm(decisions, s.breathing) < 0.8  # of 3 mm along view a's ray
     assert s.all_open(s.between(decisions, 15.4, 16))
+
+
+def test_a_view_whose_frames_change_size_holds_by_name():
+    refused = [Unusable(s.ns(at_s), Hold.WRONG_FRAME) for at_s in (12, 13, 14)]
+    decisions = s.play(s.warm_tracker(), refused, s.frames(12.01, 18, views="a"), s.frames(15.01, 18, views="b"))
+    assert s.held_for(Hold.WRONG_FRAME, s.between(decisions, 12, 17))
+    assert decisions[-1].gate
+
+
+def test_a_cough_in_the_first_seconds_holds():
+    def coughing(time_s):
+        return s.shallow(time_s) + np.array([0, 5, 0]) * np.exp(-(((time_s - 2) / 0.1) ** 2))
+
+    assert s.held_for(Hold.COUGH, s.between(s.play(s.new_tracker(), s.frames(0, 3, coughing)), 2, 3))
+
+
+def stating(error_mm, frames):
+    return [replace(each, pixels=Sighting(pixel=each.pixels.pixel, error_mm=error_mm)) for each in frames]
+
+
+@pytest.mark.parametrize(("error_mm", "fault"), [(0.1, Hold.VIEWS_DISAGREE), (0.8, None)])
+def test_rays_may_miss_by_more_where_the_images_state_a_large_error(error_mm, fault):
+    frames = stating(error_mm, s.frames(12, 12.01, views="a") + s.frames(12, 12.01, shifted([0, 3, 0]), "b"))
+    assert s.play(s.warm_tracker(), frames)[-1].sightings["b"].fault == fault
+
+
+def test_a_poor_image_counts_for_less_and_widens_the_bound():
+    good = stating(0.1, s.frames(12, 13, views="a"))
+    poor = stating(0.8, s.frames(12, 13, shifted([0, 1.5, 0]), "b"))
+    last = s.play(s.warm_tracker(), good, poor)[-1]
+    assert abs(last.position_mm[1] - s.shallow(s.seconds(last))[1]) < 0.25  # half way would be 0.75
+    assert last.position_uncertainty_mm > 1.5
 
 
 def test_one_view_has_a_time_limit():
@@ -110,7 +146,7 @@ def test_an_impossible_jump_is_not_believed(views):
 @pytest.mark.parametrize("off_mm", [[20, 0, 0], [0, 20, 0]])
 def test_a_lone_ray_far_off_the_path_holds_at_once_between_sparse_images(off_mm):
     images = s.frames(12, 20, rate_hz=1) + s.frames(20, 20.1, shifted(off_mm), "a", rate_hz=1)
-    decisions = s.play(s.warm_tracker(with_markers=True), images, s.markers(12, 21), s.ticks(12, 21))
+    decisions = s.play(s.warm_tracker(with_markers=True, sparse=True), images, s.markers(12, 21), s.ticks(12, 21))
     assert s.all_open(s.between(decisions, 19.5, 20))
     assert s.held_for(Hold.JUMP, s.between(decisions, 20.02, 21))
     assert {decision.position_mm for decision in s.between(decisions, 20.02, 21)} == {None}
@@ -195,6 +231,20 @@ def test_of_three_views_any_two_will_do():
     decisions = s.play(s.new_tracker(room=room), a, s.frames(0, 12, views="bc", room=room))
     assert {decision.mode for decision in decisions} == {Mode.STEREO}
     assert s.all_open(s.between(decisions, 7, 12))
+
+
+@pytest.mark.parametrize("apart_deg", [8, 10.5, 12, 171, 168])
+def test_a_room_is_refused_or_else_gives_stereo_positions(apart_deg, tmp_path):
+    view = "source_to_isocentre_mm = 1000\nsource_to_panel_mm = 1500\nshape = [192, 224]\npixel_mm = 0.6\nsource_deg ="
+    (tmp_path / "room.toml").write_text(f"[views.a]\n{view} 0\n[views.b]\n{view} {apart_deg}")
+    if not 10 < apart_deg < 170:
+        with pytest.raises(InputError, match="same line"):
+            read_room(tmp_path / "room.toml")
+    else:
+        room = read_room(tmp_path / "room.toml")
+        last = s.play(s.new_tracker(room=room), s.frames(0, 2, room=room))[-1]
+        assert last.mode is Mode.STEREO
+        assert s.worst_error_mm([last], s.shallow) < 1
 
 
 def test_opposed_views_are_not_stereo():

@@ -87,7 +87,9 @@ def test_a_repeated_time_is_ignored():
 
 def sparse_session(images_until_s):
     images = s.frames(12, images_until_s, s.breathing, rate_hz=1)
-    return s.play(with_markers(s.breathing), images, s.markers(12, 26), s.ticks(12, 26))
+    return s.play(
+        s.warm_tracker(s.breathing, with_markers=True, sparse=True), images, s.markers(12, 26), s.ticks(12, 26)
+    )
 
 
 def test_markers_fill_the_gaps_between_sparse_images():
@@ -105,8 +107,30 @@ def test_markers_stand_in_only_until_an_image_is_overdue():
     assert {decision.position_mm for decision in overdue} == {None}
 
 
+def test_a_lone_sparse_ray_that_the_markers_contradict_gives_no_position():
+    look_alike = s.frames(23, 23.1, lambda at_s: s.breathing(at_s) + np.array([0, -7, 0]), "a", rate_hz=1)
+    tracker = s.warm_tracker(s.breathing, with_markers=True, sparse=True)
+    decisions = s.play(tracker, s.frames(12, 23, s.breathing, rate_hz=1), look_alike, s.markers(12, 23.1))
+    assert (decisions[-1].reasons, decisions[-1].position_mm) == ((Hold.MARKERS_DISAGREE,), None)
+
+
+def test_a_stream_that_stutters_is_not_taken_for_sparse_imaging():
+    decisions = s.play(with_markers(), s.frames(12, 20, rate_hz=1), s.markers(12, 22), s.ticks(12, 22))
+    assert not any(decision.gate for decision in s.between(decisions, 12.31, 22))
+    assert all(Hold.STALE_IMAGE in decision.reasons for decision in s.between(decisions, 12.31, 22))
+
+
+def test_markers_that_loop_an_old_breath_cannot_stand_in_for_images():
+    breath = s.markers(16, 20)
+    looped = [MarkerSample(each.time_ns + 4 * 10**9, each.values) for each in breath]
+    tracker = s.warm_tracker(with_markers=True, sparse=True)
+    decisions = s.play(tracker, s.frames(12, 24, rate_hz=1), s.markers(12, 16), breath, looped, s.ticks(12, 24))
+    assert s.all_open(s.between(decisions, 19, 20))
+    assert s.held_for(Hold.MARKERS_FROZEN, s.between(decisions, 20.3, 24))
+
+
 def test_sparse_images_without_markers_never_open_the_gate():
-    assert not any(decision.gate for decision in s.play(s.warm_tracker(), s.frames(13, 30, rate_hz=1)))
+    assert not any(decision.gate for decision in s.play(s.warm_tracker(sparse=True), s.frames(13, 30, rate_hz=1)))
 
 
 @pytest.mark.parametrize(("recording", "jolted"), [("201205181211", False), ("201205101536", True)])

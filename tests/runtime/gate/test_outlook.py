@@ -1,17 +1,19 @@
 import numpy as np
 import pytest
 
+from tidaltrack.runtime.estimate.estimator import State
 from tidaltrack.runtime.forecast.forecaster import Forecast
 from tidaltrack.runtime.gate.outlook import Lookout
 from tidaltrack.runtime.settings import Window
 
 
-def clearance_mm(*forecasts):
+def clearance_mm(*forecasts, measured_mm=lambda time_s: 0):
     """Of the last of these (time, millimetres towards the feet of the planned position)."""
-    lookout = Lookout((1, 2, 3), Window(radius_mm=3))
+    lookout = Lookout((1, 2, 3), Window(radius_mm=3), 0.4)
     for time_s, mm in forecasts:
         point_mm = np.array([1, 2 - mm, 3])
-        outlook = lookout.outlook(time_s, Forecast(point_mm, point_mm, 1.0, False), 0.0, measured=True)
+        state = State(time_s, np.array([1, 2 - measured_mm(time_s), 3]), 0.5, 0.0)
+        outlook = lookout.outlook(time_s, [Forecast(point_mm, point_mm, 1.0, False)], state, measured=True)
     return outlook.clearance_mm
 
 
@@ -29,3 +31,13 @@ def test_one_that_races_inwards_gets_no_credit():
 
 def test_forecasts_too_close_or_too_far_apart_give_no_velocity():
     assert clearance_mm((0, 0.0), (1.0, 1.0), (1.01, 2.0)) == pytest.approx(1.0)
+
+
+@pytest.mark.parametrize(
+    ("first_mm", "mm_per_s", "clearance"),
+    [(0.5, 5, -0.5), (0.5, 4, 2.0), (6, -2, 2.0)],
+    ids=["leaves", "stays just inside", "comes in"],
+)
+def test_a_tumour_that_is_measured_to_be_leaving_counts_as_outside_whatever_the_forecast(first_mm, mm_per_s, clearance):
+    calm = [(0, 1.0), (0.1, 1.0), (0.2, 1.0)]
+    assert clearance_mm(*calm, measured_mm=lambda at_s: first_mm + mm_per_s * at_s) == pytest.approx(clearance)

@@ -11,7 +11,7 @@ import numpy as np
 from hypothesis import find, given, settings
 from hypothesis import strategies as st
 
-from tests.runtime.scene import feed, frames, markers, new_tracker, ns, shallow, sighted, warm_tracker
+from tests.runtime.scene import SPARSE, feed, frames, markers, new_tracker, ns, shallow, sighted, warm_tracker
 from tests.spot import PLANNED_MM
 from tidaltrack.protocol.decision import Hold, Sighting
 from tidaltrack.runtime.events import ClockOff, CouchMoved, Frame, MarkerSample, Tick, Unusable
@@ -95,7 +95,7 @@ def events_of(script, at_s=0.0):
 
 
 def decisions_of(script):
-    return feed(new_tracker(forecaster=Optimist()), events_of(script))
+    return feed(new_tracker(SPARSE, forecaster=Optimist()), events_of(script))
 
 
 def seen_in(decision):
@@ -113,7 +113,7 @@ def test_the_generated_sequences_do_open_the_gate_again_after_a_fault():
 @settings(max_examples=120)
 @given(anything)
 def test_an_open_gate_always_rests_on_a_recent_good_image(script):
-    tracker, good_ns, marker_ns = new_tracker(forecaster=Optimist()), [], []
+    tracker, good_ns, marker_ns = new_tracker(SPARSE, forecaster=Optimist()), [], []
     for event in events_of(script):
         if isinstance(event, Frame) and event.pixels.pixel and math.isfinite(event.pixels.pixel[0]):
             good_ns.append(event.time_ns)
@@ -146,7 +146,7 @@ def test_after_a_fault_it_opens_only_once_two_later_exposures_were_believed(scri
 
 @given(anything, st.lists(st.tuples(no_evidence, any_way_s, st.integers(1, 8)), max_size=12))
 def test_nothing_but_a_good_image_ends_a_fault(script, afterwards):
-    tracker, events = new_tracker(forecaster=Optimist()), events_of(script)
+    tracker, events = new_tracker(SPARSE, forecaster=Optimist()), events_of(script)
     at_s = max(((event.time_ns - ns(0)) / 1e9 for event in events), default=0.0) + 0.1
     feed(tracker, [*events, ClockOff(ns(at_s))])
     assert not any(decision.gate for decision in feed(tracker, events_of(afterwards, at_s)))
@@ -155,11 +155,13 @@ def test_nothing_but_a_good_image_ends_a_fault(script, afterwards):
 @given(anything, st.data())
 def test_later_events_change_no_earlier_decision_and_no_exposure_is_answered_twice(script, data):
     events = sorted(events_of(script), key=lambda event: event.time_ns)
-    whole = feed(new_tracker(forecaster=Optimist()), events)
+    whole = feed(new_tracker(SPARSE, forecaster=Optimist()), events)
     answered = [decision.exposure_ns for decision in whole if decision.exposure_ns]
     assert len(set(answered)) == len(answered)
     cut_ns = data.draw(st.sampled_from(answered or [0]))
-    short = feed(new_tracker(forecaster=Optimist()), [event for event in events if event.time_ns <= cut_ns + 2e6])
+    short = feed(
+        new_tracker(SPARSE, forecaster=Optimist()), [event for event in events if event.time_ns <= cut_ns + 2e6]
+    )
     assert short == whole[: len(short)]
 
 

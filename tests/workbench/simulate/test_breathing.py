@@ -3,8 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from tests.bead import bead_patient
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.workbench.simulate.breathing import Stroke, own_stroke, patient_like, recorded
+from tidaltrack.protocol.manifest import Tracking
+from tidaltrack.runtime.couch import CouchCorrection
+from tidaltrack.runtime.settings import Window
+from tidaltrack.workbench.simulate.breathing import Stroke, own_stroke, patient_like, recorded, usual_stroke
 from tidaltrack.workbench.simulate.phantom import breathing_chest
 
 STROKE = Stroke(np.array([0.5, 1.0, 0.0]), np.array([1.0, -10.0, 2.0]))
@@ -76,3 +80,14 @@ def test_the_stroke_comes_from_the_4d_ct_even_when_the_plan_is_on_inhalation():
     moved = replace(exhale.target, origin_mm=exhale.target.origin_mm + np.array([2, -4, -16]))
     stroke = own_stroke(replace(patient, phases=[replace(inhale, target=moved), exhale], planned_phase=0))
     assert stroke.exhaled_mm == pytest.approx([-2, 16, -4], abs=0.1)
+
+
+@pytest.mark.parametrize("breath", ["exhalation", "inhalation", "breath-hold"])
+def test_a_made_up_patient_is_well_set_up_for_the_planned_breath(breath):
+    patient = replace(bead_patient(), planned_breath=breath)
+    offset_mm = patient_like(usual_stroke(patient), 20, seed=1).offset_mm
+    couch = CouchCorrection(Tracking(patient.identity, (0, 0, 0), "default", {}, planned_breath=breath), Window())
+    for time_s in np.arange(0, 18, 0.1):
+        couch.add(time_s, tuple(offset_mm(time_s)), 0.0)
+    assert couch.hold is None
+    assert np.linalg.norm(couch.move_mm(18)) < 1.5

@@ -18,6 +18,7 @@ from tidaltrack.runtime.settings import Limits
 
 USUAL_ERROR_MM, MIN_ERROR_MM = 0.25, 0.1  # of a sighting
 SURPRISE_SIGMAS = 3.0
+NOISE_SIGMAS = 3.5  # of its own error, by which a ray from a poor image may miss
 LONE_REACH_MM = 3.0  # with no second view to bear it out, a ray gets no more than this for a sudden move
 ANY_REACH_MM = 1000.0
 PATIENCE_S = 5.0  # a view that is refused for this long may be right, and the state wrong
@@ -105,20 +106,27 @@ class Estimator:
         crossing = cross(list(rays.values()))
         reach_mm = self._limits.speed_mm_per_s * (1.0 if self._time_s is None else min(abs(step_s), 1.0))
         insists = not crossing and any(run.include(rays[view]) for view, run in self._refusals.items() if view in rays)
-        if insists or self._surprises(belief, planes, reach_mm if crossing else min(reach_mm, LONE_REACH_MM)):
-            if len(rays) > 1 and self._surprises(belief, planes, ANY_REACH_MM):
+        errors_mm = [ray.error_mm for ray in (*rays.values(), *(ray for _, ray in others))]
+        # Two rays that pass `ray_gap_mm` apart use up all that they are allowed, unless their own errors are larger.
+        noise_mm = NOISE_SIGMAS * math.hypot(*errors_mm) / math.sqrt(len(errors_mm))
+        allowed_mm = max(self._limits.ray_gap_mm / math.sqrt(2), noise_mm)
+        if insists or _surprises(belief, planes, reach_mm if crossing else min(reach_mm, LONE_REACH_MM), allowed_mm):
+            if len(rays) > 1 and _surprises(belief, planes, ANY_REACH_MM, allowed_mm):
                 return Hold.VIEWS_DISAGREE
-            self._note_refusal(time_s, rays, planes, belief.position[0])
+            # A look-alike so far from the plan that a new start would refuse it too is no reason for one.
+            if not _surprises(self._belief.unplaced(self._planned_mm), planes, LONE_REACH_MM, allowed_mm):
+                self._note_refusal(time_s, rays, belief.position[0])
             return Hold.JUMP
         if others:
             aged = [(0.0, ray) for ray in rays.values()] + [(time_s - at_s, ray) for at_s, ray in others]
-            carry_mm = 2 * LATE_ERROR_MM_PER_S * max(abs(age_s) for age_s, _ in aged)
-            if self._surprises(belief, _planes(aged, belief), ANY_REACH_MM, carry_mm):
+            carry_mm = math.sqrt(2) * LATE_ERROR_MM_PER_S * max(abs(age_s) for age_s, _ in aged)
+            if _surprises(belief, _planes(aged, belief), ANY_REACH_MM, allowed_mm + carry_mm):
                 return Hold.VIEWS_DISAGREE
         self._refusals = {view: run for view, run in self._refusals.items() if view not in rays}
         self._belief, self._time_s = belief.given(planes, step_s), time_s + max(-step_s, 0.0)
         position_mm, covariance_mm2 = self._belief.position
-        shared_mm2 = SHARED_ERROR * (belief.noise_factor * min(ray.error_mm for ray in rays.values())) ** 2
+        # Depth along a good view's ray comes from the other view, so the worse image sets the floor.
+        shared_mm2 = SHARED_ERROR * (belief.noise_factor * max(errors_mm)) ** 2
         return State.of(self._time_s, position_mm, covariance_mm2 + shared_mm2 * np.eye(3))
 
     @property
@@ -127,17 +135,10 @@ class Estimator:
         patience_s = min(PATIENCE_S, self._belief.watched_s)
         return any(run.run_s > patience_s for run in self._refusals.values())
 
-    def _surprises(self, belief: Belief, planes: Planes, reach_mm: float, carry_mm: float = 0.0) -> bool:
-        """The one test. Two rays that pass `ray_gap_mm` apart use up all of it."""
-        allowed_mm = (self._limits.ray_gap_mm + carry_mm) / math.sqrt(2)
-        return not belief.miss(planes, SURPRISE_SIGMAS, reach_mm, allowed_mm) <= 1
-
-    def _note_refusal(self, time_s: float, rays: Mapping[str, Ray], planes: Planes, position_mm: Floats) -> None:
-        """A look-alike so far from the plan that a new start would refuse it too is no reason for one."""
-        if not self._surprises(self._belief.unplaced(self._planned_mm), planes, LONE_REACH_MM):
-            for view, ray in rays.items():
-                first_s = self._refusals[view].first_s if view in self._refusals else time_s
-                self._refusals[view] = Refusals(first_s, position_mm + ray.offset_mm(position_mm), time_s - first_s)
+    def _note_refusal(self, time_s: float, rays: Mapping[str, Ray], position_mm: Floats) -> None:
+        for view, ray in rays.items():
+            first_s = self._refusals[view].first_s if view in self._refusals else time_s
+            self._refusals[view] = Refusals(first_s, position_mm + ray.offset_mm(position_mm), time_s - first_s)
 
     def _rehearse(self, positions: Floats) -> None:
         belief, last_s = self._belief.unplaced(positions[0, 1:]), positions[0, 0] - REHEARSAL_STEP_S
@@ -148,6 +149,11 @@ class Estimator:
         # It was another day. It may warn of a restless tumour, but calm has to be seen today.
         today, evidence = self._belief, np.maximum(belief.evidence, -WILDER_LEAD) / 2
         self._belief = replace(belief, evidence=evidence, noisiness=today.noisiness, in_view_s=today.in_view_s)
+
+
+def _surprises(belief: Belief, planes: Planes, reach_mm: float, allowed_mm: float) -> bool:
+    """The one test."""
+    return not belief.miss(planes, SURPRISE_SIGMAS, reach_mm, allowed_mm) <= 1
 
 
 def _planes(aged: Sequence[tuple[float, Ray]], belief: Belief) -> Planes:

@@ -2,7 +2,7 @@
 
 import math
 
-from tidaltrack.runtime.settings import Limits
+from tidaltrack.runtime.settings import Settings
 
 OVERDUE = 1.5  # of the usual interval between images
 FAULT_LIFETIME_S = 2.5  # after this, a view that has stopped sending is merely absent
@@ -10,8 +10,9 @@ TOGETHER_S = 0.15  # views that take turns this quickly show depth as if they we
 
 
 class Freshness:
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
+    def __init__(self, settings: Settings) -> None:
+        self._limits, self._latency_s = settings.limits, settings.latency_ms / 1000
+        self._declared_s = settings.image_interval_s or 0.0
         self.interval_s = 0.0  # the usual time between the frames of the view that sent last
         self.restart()
 
@@ -21,13 +22,18 @@ class Freshness:
         self.anchored_s = -math.inf  # of the latest that can renew depth: it crossed another, or is from the gantry
         self.turned_s = -math.inf  # of the latest that did: it crossed another, or the gantry's earlier ones
 
-    def accept(self, time_s: float, now_s: float, anchored: bool, turned: bool) -> None:
+    def accept(self, time_s: float, arrived_s: float, anchored: bool, turned: bool) -> None:
         if time_s >= self.seen_s:
-            self.seen_s, self.delay_s = time_s, now_s - time_s
+            self.seen_s, self.delay_s = time_s, arrived_s - time_s
         if anchored:
             self.anchored_s = max(self.anchored_s, time_s)
         if turned:
             self.turned_s = max(self.turned_s, time_s)
+
+    @property
+    def late_s(self) -> float:
+        """How much later than the lead allows for the beam will act on the latest exposure."""
+        return max(0.0, self.delay_s - self._latency_s)
 
     @property
     def sparse(self) -> bool:
@@ -65,4 +71,6 @@ class Freshness:
 
     @property
     def _life_s(self) -> float:
-        return max(self._limits.image_age_s, min(OVERDUE * self.interval_s, self._limits.between_images_s))
+        """An imager that slows down by itself is failing, so only a declared interval makes an image last longer."""
+        overdue_s = OVERDUE * min(self.interval_s, self._declared_s)
+        return max(self._limits.image_age_s, min(overdue_s, self._limits.between_images_s))

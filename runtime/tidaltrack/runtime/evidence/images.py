@@ -6,6 +6,8 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from tidaltrack.protocol.decision import Hold, Mode, Sighting
 from tidaltrack.protocol.geometry import Pose, View
 from tidaltrack.protocol.manifest import Tracking
@@ -16,8 +18,9 @@ from tidaltrack.runtime.evidence.jolts import Jolts
 
 MAX_BOUND_MM = 5.0  # a position that is less certain than this is a guess
 COUGH_TIMES_USUAL, MIN_COUGH_MM = 2.0, 2.0
+FIRST_COUGH_MM = 3.0  # until the usual is known; a breath of 20 mm in 3 s bends half as sharply
 # These leave the other views as good as they were, so one more is enough to go on.
-BLOCKED = {Hold.BLANK_IMAGE, Hold.OUT_OF_VIEW, Hold.BLIND_SECTOR}
+BLOCKED = {Hold.BLANK_IMAGE, Hold.OUT_OF_VIEW, Hold.BLIND_SECTOR, Hold.POOR_IMAGE, Hold.FIELD_TOO_SMALL}
 # With these it takes two more. Any other fault casts doubt on the whole imaging chain.
 OF_ONE_VIEW = BLOCKED | {Hold.LOW_CONFIDENCE, Hold.SATURATED_IMAGE, Hold.STALE_IMAGE}
 # A view that contradicted the position may be right, so its silence ends nothing.
@@ -44,7 +47,7 @@ class ViewRecord:
         self.ray: Ray | None = None  # of the latest frame, if it was accepted
         self.fault, self.disputed = None if self.fault in CONTRADICTS else self.fault, None
         # Judged in the image, where a change between one view and two makes no step.
-        self.jolts = Jolts(COUGH_TIMES_USUAL, MIN_COUGH_MM)
+        self.jolts = Jolts(COUGH_TIMES_USUAL, MIN_COUGH_MM, FIRST_COUGH_MM)
 
     def add(self, time_s: float, fault: Hold | None) -> None:
         if math.isfinite(self.latest_s):
@@ -67,7 +70,7 @@ class ImageWatch:
             view.restart()
 
     def add(
-        self, time_s: float, now_s: float, frames: Sequence[Frame], sightings: Mapping[str, Sighting]
+        self, time_s: float, arrived_s: float, frames: Sequence[Frame], sightings: Mapping[str, Sighting]
     ) -> dict[str, Sighting]:
         """The sightings, with a fault in place of each pixel that is not believed."""
         checked, rays, offsets_mm = {}, {}, {}
@@ -92,12 +95,12 @@ class ImageWatch:
             if isinstance(outcome, Hold):
                 self.views[name].fault = outcome
                 self.views[name].disputed = ray if outcome is Hold.VIEWS_DISAGREE else None
-                checked[name] = Sighting(confidence=checked[name].confidence, fault=outcome)
+                checked[name] = replace(checked[name], pixel=None, error_mm=None, outline_px=(), fault=outcome)
             else:
                 self.views[name].ray = ray
                 self.views[name].jolts.add(time_s, offsets_mm[name].tolist())
         if isinstance(outcome, State):
-            self._accept(time_s, now_s, outcome)
+            self._accept(time_s, arrived_s, outcome)
         return checked
 
     def faults(self, now_s: float) -> set[Hold]:
@@ -128,14 +131,14 @@ class ImageWatch:
         anew = self.fix and not self._freshness.current(seen_s, time_s) and not cross(rays)
         return Hold.LOW_CONFIDENCE if anew and Hold.LOW_CONFIDENCE in self.faults(time_s) else None
 
-    def _accept(self, time_s: float, now_s: float, state: State) -> None:
+    def _accept(self, time_s: float, arrived_s: float, state: State) -> None:
         views = [view for view in self.views.values() if view.ray and self._freshness.together(view.latest_s, time_s)]
         mode = Mode.GANTRY if any(view.geometry.on_gantry for view in views) else Mode.ONE_VIEW
         rays = [view.ray for view in views if view.ray]
         mode = Mode.STEREO if cross(rays) else mode
         turned = mode is Mode.STEREO or not self._turned_from or cross([self._turned_from, *rays])
         self._turned_from = rays[0] if turned else self._turned_from
-        self._freshness.accept(time_s, now_s, anchored=mode is not Mode.ONE_VIEW, turned=turned)
+        self._freshness.accept(time_s, arrived_s, anchored=mode is not Mode.ONE_VIEW, turned=turned)
         doubt = None if state.bound95_mm <= MAX_BOUND_MM else Hold.DEPTH_UNKNOWN
         self.fix = Fix(state, mode, Hold.MODE_EXPIRED if self._freshness.depth_expired(time_s) else doubt)
         self._restarted = None

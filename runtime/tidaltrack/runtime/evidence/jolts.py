@@ -16,12 +16,12 @@ Sample = tuple[float, Sequence[float]]
 class Jolts:
     """Works in the signal's own units, because those of a marker are unknown. No bend under `floor` counts."""
 
-    def __init__(self, times_usual: float, floor: float = 0.0) -> None:
+    def __init__(self, times_usual: float, floor: float = 0.0, first_limit: float = math.inf) -> None:
         self._times_usual, self._floor = times_usual, floor
         self._samples: deque[Sample] = deque(maxlen=512)
         self._peaks: deque[float] = deque(maxlen=MEMORY_S)  # the sharpest bend of each past second
         self._peak, self._peak_until_s = 0.0, -math.inf
-        self._limit = math.inf
+        self._limit = first_limit
         self._jolt_s = -math.inf
 
     def unsettled(self, time_s: float) -> bool:

@@ -1,6 +1,7 @@
 """Watch the breathing markers for samples that are lost, frozen, out of order or jolted."""
 
 import math
+from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ MIN_CHANGES = 25
 MAX_REPEAT_SHARE = 0.02
 MIN_DIGITS_PER_STEP = 20
 MOVED_MM = 2.0
+LOOP_SAMPLES, REMEMBERED = 8, 4096  # a fine signal never takes so many values in the same order twice
 COUGH_TIMES_USUAL = 3.0  # the chest wall is jerkier than a tumour
 
 
@@ -57,6 +59,9 @@ class MarkerWatch:
     def __init__(self, max_age_s: float) -> None:
         self._max_age_s = max_age_s
         self._channels: dict[str, Channel] = {}
+        self._run: deque[tuple[float, ...]] = deque(maxlen=LOOP_SAMPLES)
+        self._runs: dict[int, None] = {}  # their hashes, oldest first
+        self.looping = False  # whether the latest samples repeat earlier ones exactly
         self.restart()
 
     def restart(self) -> None:
@@ -81,7 +86,9 @@ class MarkerWatch:
             self._still_at_mm, self._left_behind = None, False
         if self._frozen:
             return False
-        self._jolts.add(time_s, [channel.value for channel in self._channels.values()])
+        sample = tuple(channel.value for channel in self._channels.values())
+        self._jolts.add(time_s, sample)
+        self._remember(sample)
         return True
 
     def compare(self, position_mm: Point) -> None:
@@ -110,6 +117,14 @@ class MarkerWatch:
     @property
     def _frozen(self) -> bool:
         return self._left_behind or any(channel.still and channel.fine for channel in self._channels.values())
+
+    def _remember(self, sample: tuple[float, ...]) -> None:
+        self._run.append(sample)
+        key = hash(tuple(self._run))
+        self.looping = key in self._runs and any(channel.fine for channel in self._channels.values())
+        self._runs[key] = None
+        if len(self._runs) > REMEMBERED:
+            del self._runs[next(iter(self._runs))]
 
     def _latest_s(self, values: Mapping[str, float]) -> float:
         return max((self._channels[name].latest_s for name in values if name in self._channels), default=-math.inf)

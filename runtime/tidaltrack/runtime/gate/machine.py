@@ -20,6 +20,7 @@ class Evidence:
     anchored_s: float  # when two views last agreed on the tumour, or a view on the gantry saw it
     fresh: bool  # whether anything was measured since the last step
     outlook: Outlook | None
+    set_up: Hold | None = None  # why a tumour in the window would not have the rest of the patient as planned
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,8 @@ def step(gate: Gate, evidence: Evidence, settings: Settings) -> Gate:
             good_since_s = min(good_since_s, evidence.anchored_s)
         if not evidence.anchored_s - good_since_s >= settings.limits.recovery_s:
             return Gate(_in_order({*gate.faults_s, Hold.RECOVERING}), gate.faults_s, good_since_s)
-    if evidence.outlook is None:
-        return Gate((Hold.LEARNING,))
+    if evidence.set_up or evidence.outlook is None:
+        return Gate((evidence.set_up or Hold.LEARNING,))
     if reason := _shortfall(evidence.outlook, 0 if gate.open else settings.margin.hysteresis_mm, settings):
         return Gate((reason,), closed_s=evidence.time_s if gate.open else gate.closed_s)
     if evidence.fresh and evidence.time_s - gate.closed_s >= MIN_HOLD_S:

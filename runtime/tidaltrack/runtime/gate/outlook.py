@@ -2,17 +2,21 @@
 
 import math
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from tidaltrack.protocol.geometry import Floats, Point
+from tidaltrack.runtime.estimate.estimator import State
 from tidaltrack.runtime.forecast.forecaster import Forecast
 from tidaltrack.runtime.settings import Window
 
 STANDS_S = 0.065  # about how long the beam acts on one decision, before the next exposure or tick replaces it
 STANDS_SHARE = 0.7  # of the time between exposures, if that is longer: a slow imager sees an inhalation start late
 MIN_STEP_S, MAX_STEP_S = 0.05, 0.3  # between two forecasts that give a velocity
+TREND_S = 0.19  # positions closer together than this give a velocity that is mostly noise
+STRAIGHT_S = 0.4  # the longest for which a breath goes on in a straight line
 
 
 @dataclass(frozen=True)
@@ -32,19 +36,39 @@ class Lookout:
     So it must be inside both now and after it has gone on at its own velocity for as long as a decision stands.
     """
 
-    def __init__(self, planned_mm: Point, window: Window) -> None:
+    def __init__(self, planned_mm: Point, window: Window, lead_s: float) -> None:
+        self._straight_s = min(lead_s, STRAIGHT_S)
         self._planned_mm, self._window = np.array(planned_mm), window
         self._earlier: deque[tuple[float, Floats]] = deque(maxlen=16)
+        self._positions: deque[tuple[float, Floats]] = deque(maxlen=32)  # like the forecasts, from the plan
 
-    def outlook(self, time_s: float, forecast: Forecast, depth95_mm: float, measured: bool) -> Outlook:
-        """Only forecasts from a new measurement are kept, so that ticks change no later exposure's outlook."""
-        offset_mm = forecast.predicted_mm - self._planned_mm
-        clearance_mm = self._window.clearance_mm(offset_mm)
+    def outlook(self, time_s: float, forecasts: Sequence[Forecast], state: State, measured: bool) -> Outlook:
+        """The worst of the forecasts for each time at which the beam may act. The first is for the lead.
+
+        Only those from a new measurement are kept, so that ticks change no later exposure's outlook.
+        """
+        offsets_mm = [forecast.predicted_mm - self._planned_mm for forecast in forecasts]
         for earlier_s, earlier_mm in reversed(self._earlier):
             if MIN_STEP_S <= (step_s := time_s - earlier_s) <= MAX_STEP_S:
-                onward_mm = offset_mm + (offset_mm - earlier_mm) * max(STANDS_S / step_s, STANDS_SHARE)
-                clearance_mm = min(clearance_mm, self._window.clearance_mm(onward_mm))
+                onward_mm = (offsets_mm[0] - earlier_mm) * max(STANDS_S / step_s, STANDS_SHARE)
+                offsets_mm.append(offsets_mm[-1] + onward_mm)
                 break
         if measured:
-            self._earlier.append((time_s, offset_mm))
-        return Outlook(clearance_mm, forecast.bound95_mm, depth95_mm)
+            self._earlier.append((time_s, offsets_mm[0]))
+            self._positions.append((time_s, state.position_mm - self._planned_mm))
+        clearance_mm = min(map(self._window.clearance_mm, offsets_mm))
+        bound95_mm = max(forecast.bound95_mm for forecast in forecasts)
+        return Outlook(min(clearance_mm, self._leaving_mm(time_s)), bound95_mm, state.depth95_mm)
+
+    def _leaving_mm(self, time_s: float) -> float:
+        """The clearance of a tumour that is on its way out, if going on as measured takes it outside.
+
+        This second opinion has learned no breaths, so an unusual one does not fool it.
+        """
+        recent = [(at_s, at_mm) for at_s, at_mm in reversed(self._positions) if time_s - at_s <= 2 * MAX_STEP_S]
+        for earlier_s, earlier_mm in recent:
+            latest_s, latest_mm = recent[0]
+            if (step_s := latest_s - earlier_s) >= TREND_S:
+                later_mm = self._window.clearance_mm(latest_mm + (latest_mm - earlier_mm) * self._straight_s / step_s)
+                return later_mm if later_mm < min(0, self._window.clearance_mm(latest_mm)) else math.inf
+        return math.inf

@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
+from statistics import median
 from typing import Annotated
 
 import typer
@@ -100,7 +101,8 @@ def replay(
     loaded = live.await_loaded(daemon)
     session = open_session(*files, tracking=loaded, marker_offset_s=marker_offset_s, declared=declared)
     loaded = live.fresh_session(daemon)
-    print(f"Playing to {daemon}: patient {loaded.identity.patient_id}, session {loaded.session}.", flush=True)
+    print(f"Playing to {daemon}: patient {loaded.identity.patient_id}, session {loaded.session}.")
+    print("A replay permits no beam. Its track has what the gate would have said.", flush=True)
     with _summary("Replaying", session.count, session.notes, out) as on_decision:
         live.replay(session, daemon, loaded, out, on_decision)
 
@@ -120,12 +122,14 @@ def _summary(
     for note in notes:
         print(note)
     counts, holds, hints = Counter[str](), Counter[Hold](), dict[str, str]()
+    times_s: list[float] = []
     with progress_bars() as show:
 
         def count(decision: Decision) -> None:
             if decision.exposure_ns is not None:
                 counts.update(answered=1, placed=decision.position_mm is not None, open=decision.gate)
                 holds.update(decision.reasons)
+                times_s.append(decision.exposure_ns / 1e9)
                 hints.update({view: seen.hint for view, seen in decision.sightings.items() if seen.hint})
                 if exposures:
                     show(doing, counts["answered"] / exposures)
@@ -137,5 +141,23 @@ def _summary(
         print(f"  {total - counts['answered']} got no decision: they were dropped. `tidaltrack status` says why.")
     for reason, times in holds.most_common():
         print(f"  {times:6d} held: {reason.words}")
+    if holds[Hold.STALE_IMAGE] > counts["answered"] / 2 and (advice := _sparse_advice(times_s)):
+        print(advice)
     for view, hint in hints.items():
         print(f"  View {view}: {hint}")
+
+
+def _sparse_advice(times_s: list[float]) -> str:
+    from tidaltrack.runtime.evidence.freshness import TOGETHER_S
+    from tidaltrack.runtime.settings import Limits
+
+    # Views may take turns, so half of the steps may be short ones.
+    steps_s = [later - earlier for earlier, later in pairwise(times_s)]
+    long_s = [step_s for step_s in steps_s if step_s > TOGETHER_S]
+    if len(long_s) < len(steps_s) / 3 or not long_s or (interval_s := median(long_s)) <= Limits().image_age_s:
+        return ""
+    return (
+        f"  The images are {interval_s:.1f} s apart. If that is on purpose, give markers, and declare it with "
+        f"`image_interval_s = {interval_s:.1f}` at the top of the file that you give to `track` or `serve` as "
+        "--settings. The limit is 2 s."
+    )

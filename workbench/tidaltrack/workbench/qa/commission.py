@@ -4,6 +4,7 @@ import platform
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +14,9 @@ from tidaltrack.protocol.connection import Daemon
 from tidaltrack.protocol.decision import LIFETIME_NS, Decision
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats, View
+from tidaltrack.protocol.manifest import Tracking
 from tidaltrack.protocol.store import Bundle
+from tidaltrack.runtime.couch import PlannedPhase
 from tidaltrack.runtime.settings import read_settings
 from tidaltrack.trainer.planning.patient import Patient
 from tidaltrack.workbench import live
@@ -64,7 +67,7 @@ def commission(
 ) -> list[Result]:
     """Never a daemon that is in use: simulated images must not reach a real beam."""
     tracking, settings = bundle.manifest.tracking, scope.settings
-    stroke = usual_stroke(patient)
+    stroke = _as_planned(usual_stroke(patient), tracking)
     room = scope.room or {name: view.geometry for name, view in tracking.views.items()}
     trace, gantry = scope.breathing(stroke, turns(room)), clearest_path(tracking) if turns(room) else None
     possible = [name for name in TRIALS if gantry or name not in NEEDS_GANTRY]
@@ -110,6 +113,13 @@ def beam_on_s(arrivals: Sequence[tuple[Decision, int]], start_ns: int) -> Floats
                 spans.append([arrived_ns, arrived_ns])
             spans[-1][1] = min(next_ns, decision.expires_ns)
     return (np.array(spans, np.int64).reshape(-1, 2) - start_ns) / 1e9
+
+
+def _as_planned(stroke: Stroke, tracking: Tracking) -> Stroke:
+    """Placed so that the patient is well set up, whichever phase the plan is on."""
+    phase = PlannedPhase.of(tracking)
+    exhaled_mm = phase.position_mm - tracking.planned_mm - phase.depth * stroke.inhaling_mm
+    return stroke if stroke.held else replace(stroke, exhaled_mm=exhaled_mm)
 
 
 def _check_same_plan(bundle: Bundle, patient: Patient, scene: Scene) -> None:

@@ -17,6 +17,8 @@ REHEARSAL_S = 180.0
 MAX_TRACE_STEP_S = 1.0
 MAX_TRACE_RANGE_MM = 80.0
 USUAL_BREATH_MM = np.array([1.0, -2.5, -10.0])  # from exhalation to inhalation, along DICOM patient axes
+PLANNED_DEPTH = {"exhalation": 0.0, "inhalation": 1.0, "breath-hold": 1.3}  # in usual breaths
+HOLDS = [4.0, 6.0, 20.0, 22.0], [0, 1, 1, 0]  # seconds in each round of breath-holds, and how far each is held
 _STEP_S = 0.04
 
 
@@ -37,17 +39,19 @@ class Stroke:
     exhaled_mm: Floats  # from the planned position
     inhaling_mm: Floats  # from there to inhalation
     measured: bool = False
+    held: bool = False  # whether the patient holds the breath at the planned position
 
 
 def usual_stroke(patient: Patient) -> Stroke:
-    return Stroke(np.zeros(3), patient.room_axes @ USUAL_BREATH_MM)
+    inhaling_mm, breath = patient.room_axes @ USUAL_BREATH_MM, patient.planned_breath
+    return Stroke(-PLANNED_DEPTH[breath] * inhaling_mm, inhaling_mm, held=breath == "breath-hold")
 
 
 def own_stroke(patient: Patient) -> Stroke:
     """The tumour's path through the 4D-CT, or a usual one where there is only one phase to go by."""
     usual, targets = usual_stroke(patient), targets_by_phase(patient)
     centres = {phase: patient.room_from_patient(target.centroid_mm()) for phase, target in targets.items()}
-    if len(centres) < 2:
+    if len(centres) < 2 or usual.held:
         return usual
     exhaled, *_, inhaled = sorted(centres.values(), key=lambda centre: centre @ usual.inhaling_mm)
     return Stroke(exhaled - centres[patient.planned_phase], inhaled - exhaled, measured=True)
@@ -64,8 +68,11 @@ def patient_like(stroke: Stroke, seconds: float, seed: int) -> Breathing:
     breaths = np.cumsum(1 + 0.08 * wander(5)) * _STEP_S / 3.8
     deepness = 1.05 + 0.1 * wander(5)
 
+    held = stroke.held * np.sin(np.pi / 2 * np.interp(time_s % HOLDS[0][-1], *HOLDS)) ** 2
+
     def depth(lag: float) -> Floats:
-        return np.asarray(deepness * np.sin(np.pi * (breaths - lag)) ** 4)
+        free = deepness * np.sin(np.pi * (breaths - lag)) ** 4
+        return np.asarray(free + held * (PLANNED_DEPTH["breath-hold"] - free))
 
     offset_mm = stroke.exhaled_mm + stroke.inhaling_mm * np.column_stack([depth(-0.02), depth(0), depth(0.04)])
     offset_mm += 0.25 * np.column_stack([wander(40) for _ in range(3)])

@@ -53,6 +53,8 @@ def feed(
 ) -> Iterator[list[WholeFrame]]:
     """Yields what each round sent, for as long as the session lasts: the next one could be another patient's."""
     _check(paths, grabber, loaded)
+    if loaded.replay:  # the first live frame would end that session, and this watch with it
+        loaded = daemon.restart().loaded or loaded
     with ExitStack() as stack:
         sender = stack.enter_context(Sender(daemon))
         listener = Listener(stack.enter_context(Feed(daemon)), daemon, loaded.session, "while it was fed")

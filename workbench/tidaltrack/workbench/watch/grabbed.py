@@ -80,6 +80,9 @@ class Reader:
         (pixels,) = frames
         if time_ns <= self._last_ns + SAME_EXPOSURE_NS or zlib.crc32(pixels.data) in self._seen:
             raise InputError("It repeats a frame that was sent, or is older than one.")
+        if complaint := self._loaded.complaint(self._view, frames.shape):
+            # Passed over, it would look like a view that is merely off. Sent, it holds the beam by name.
+            return WholeFrame(time_ns, self._view, pixels, AS_DESCRIBED), [complaint]
         poses, notes = [AS_DESCRIBED], list[str]()
         if (view := self._loaded.views[self._view].geometry).on_gantry:
             poses, notes = read_poses(view, frames, grabber.declared, self._given_deg(path))
@@ -95,7 +98,8 @@ class Reader:
             raise InputError("It is of another patient than the daemon's bundle. Load this patient's bundle.")
         if frames.count > 1:
             raise InputError(f"It holds {frames.count} frames. Set the grabber to write a file for each.")
-        frames = as_trained(self._view, frames, self._loaded)
+        if not self._loaded.complaint(self._view, frames.shape):
+            frames = as_trained(self._view, frames, self._loaded)
         self._divisor = max(self._divisor, frames.divisor)
         return frames
 
