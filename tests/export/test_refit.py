@@ -109,7 +109,7 @@ def test_a_gantry_gives_up_the_sectors_in_which_the_area_leaves_the_panel(gantry
     """With the source to one side, 22 mm along x lies along the beam. With it overhead, there are 13 mm to spare."""
     sectors = refit(open_model(gantry_model), None, (-12, 20, 30)).tracking.views["kv"].sectors
     assert [bool(sectors[deg // 15]) for deg in (0, 90, 180, 270)] == [True, False, True, False]
-    with pytest.raises(InputError, match=r"push the search area 1\d mm .* limit is 5 mm"):
+    with pytest.raises(InputError, match=r"push the search area 1\d\.\d mm .* limit is 5 mm"):
         refit(open_model(gantry_model), None, (10, 20, 50))
 
 
@@ -156,7 +156,7 @@ def overhead(source=(0, 0, 1000), centre=(0, 0, -500), u=(1, 0, 0), v=(0, -1, 0)
         (ROOM | {"a": rebinned(ROOM["a"], (48, 56))}, None, "limit is 5%. Its pixels are coarser"),
         (overhead(u=(0.8, 0, 0.6)), None, "larger or smaller .* limit is 5%"),
         (overhead(shape=(150, 224)), None, "160 rows and 160 columns"),
-        (overhead(centre=(0, 24, -500)), None, "push the search area 10 mm"),
+        (overhead(centre=(0, 24, -500)), None, "push the search area 9.6 mm"),
         ({"a": ROOM["a"], "c": ROOM["b"]}, None, "views a, b, but the room has a, c"),
         (ROOM | {"b": replace(ROOM["b"], on_gantry=True)}, None, r"b \(on the gantry\)"),
         (None, (70, 20, 30), "turned by 3.4°"),
@@ -175,7 +175,7 @@ def test_a_fit_is_printed_and_is_not_lost_when_the_bundle_is_replaced(model, tmp
 
     (tmp_path / "room.toml").write_text(room_text(ROOM | {"a": rebinned(ROOM["a"], (96, 112))}))
     printed = export("--room", str(tmp_path / "room.toml"), "--isocentre", "12,17,35").stdout
-    assert "A cell is 1 pixels wide, and was 2." in printed
+    assert "Pixels to a cell: 1, from 2." in printed
     assert "centred on x -1.0, y -3.0, z -4.0 mm" in printed
     first = open_bundle(tmp_path / "bundle")
     cure = str(export("--replace").exception).partition("To keep the fit, add ")[2].partition(". To drop")[0]

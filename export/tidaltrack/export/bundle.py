@@ -3,7 +3,7 @@
 import shlex
 import shutil
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -129,10 +129,12 @@ def _check_graphs(folder: Path, cure: str) -> None:
 
 def _keep_refit(out: Path, fitted: Refit) -> None:
     """A forgotten option would quietly bring back the room or the isocentre of the training."""
-    old = None
-    with suppress(InputError):
+    try:
         old = open_bundle(out).manifest
-    if old and (forgotten := [each for each in old.refitted if each not in fitted.given]):
+    except InputError:
+        return
+    same_patient = old.tracking.identity.patient_id == fitted.tracking.identity.patient_id
+    if same_patient and (forgotten := [each for each in old.refitted if each not in fitted.given]):
         values = {"room": out, "isocentre": ",".join(map(str, old.tracking.identity.isocentre_mm or ()))}
         options = shlex.join(f"--{each}={values[each]}" for each in forgotten)
         raise InputError(

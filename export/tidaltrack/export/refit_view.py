@@ -117,10 +117,11 @@ def fit_view(name: str, change: Change) -> FittedView:
         )
     view = _placed(name, change, area, poses)
     note = (
-        f"View {name} is {turn + ', and then ' if turn else ''}{turned_deg:.1f}° (limit {MAX_TURN_DEG:g}°) and "
-        f"{stretch:.1%} in size (limit {MAX_STRETCH:.0%}) from what it learned. "
-        f"A cell is {area.binning:.3g} pixels wide, and was {trained.area.binning:g}."
+        f"View {name} differs from its training by {turned_deg:.1f}° (limit {MAX_TURN_DEG:g}°), and by {stretch:.1%} "
+        f"in size (limit {MAX_STRETCH:.0%}). Pixels to a cell: {area.binning:.3g}, from {trained.area.binning:g}."
     )
+    if turn:
+        note += f" Its images are now {turn}, which the bundle undoes."
     return FittedView(change, view, turn, note)
 
 
@@ -143,12 +144,13 @@ def _placed(name: str, change: Change, area: SearchArea, poses: list[Pose]) -> T
     view = replace(trained, geometry=geometry, area=area, area_centre_mm=centre_mm)
     cut_px = [math.dist(view.area_at(pose).centre_px, change.area_centre_px(pose)) for pose in poses]
     cut_mm = geometry.mm_per_px * np.reshape(cut_px, (len(trained.sectors) or 1, -1)).max(axis=1)
+    cut_mm *= [each is not None for each in trained.sectors] or 1  # nothing is lost where nothing was learned
     sectors = tuple(each if mm <= MAX_CUT_MM else None for each, mm in zip(trained.sectors, cut_mm, strict=False))
     # As in training, a gantry needs a quarter of a turn.
     enough = sectors and sum(bool(each and each.trackable) for each in sectors) >= len(sectors) / 4
     if not (cut_mm.max() <= MAX_CUT_MM or enough):
         raise InputError(
-            f"In view {name}, the panel's edge would push the search area {cut_mm.max():.0f} mm from the anatomy that "
+            f"In view {name}, the panel's edge would push the search area {cut_mm.max():.1f} mm from the anatomy that "
             f"it learned, and the limit is {MAX_CUT_MM:g} mm. {_CURE}"
         )
     return replace(view, sectors=sectors)
