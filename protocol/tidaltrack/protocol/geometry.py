@@ -17,6 +17,7 @@ ByAngle = tuple[tuple[float, float, float], ...]  # rows of a gantry angle, and 
 
 
 MAX_ANGLE_DEG = 1e6  # some devices send the largest float for "no reading"
+MAX_FLEX_MM = 5.0  # at the isocentre; an arm sags by 2 mm at most
 
 
 def as_point(values: ArrayLike) -> Point:

@@ -8,8 +8,7 @@ import msgspec
 import numpy as np
 
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.protocol.geometry import ByAngle, Floats, View, as_point
-from tidaltrack.protocol.room import MAX_FLEX_MM
+from tidaltrack.protocol.geometry import MAX_FLEX_MM, ByAngle, Floats, View, as_point
 from tidaltrack.workbench.calibration.fit import REACH_MM, Fit
 from tidaltrack.workbench.calibration.match import Match, Shadows, matches, stated_px
 from tidaltrack.workbench.qa.ball import DIAMETERS_MM, SEARCH_MM

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.protocol.geometry import Floats, Point, View, triangulate
-from tidaltrack.protocol.room import MAX_FLEX_MM, open_room
+from tidaltrack.protocol.geometry import MAX_FLEX_MM, Floats, Point, View, triangulate
+from tidaltrack.protocol.room import open_room
 from tidaltrack.workbench.files.arm import UNDECLARED, Declared
 from tidaltrack.workbench.files.poses import geometry_files
 from tidaltrack.workbench.pages.charts import Series, line_chart, plane_chart
