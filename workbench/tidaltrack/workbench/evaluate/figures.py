@@ -1,6 +1,6 @@
 """Every figure of one session, as plain data. One that is not known is NaN or None. docs/report.md defines them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 import numpy as np
@@ -187,7 +187,10 @@ def _motion(history: History) -> Motion:
             farthest_mm=as_point([spread(axis).worst for axis in (line.position_mm - line.position_mm[0]).T]),
             slope_mm_per_min=as_point(line.slope_mm_per_min),
         )
-    axes_mm = tuple(spread(axis) for axis in breathing.positions_mm.T)
+    axes_mm = tuple(  # the farthest counts even in a breath that a gap cut short
+        replace(spread(whole), worst=spread(every).worst)
+        for whole, every in zip(breathing.positions_mm.T, (history.path[:, 1:] - origin_mm).T, strict=True)
+    )
     known = np.isfinite(track.couch_correction_mm).all(axis=1)
     time_s, moves_mm = track.time_s[known], track.couch_correction_mm[known]
     return Motion(

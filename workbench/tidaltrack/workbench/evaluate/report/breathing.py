@@ -87,7 +87,15 @@ def _axis_chart(
             Series(name, span_s, [at, at], "black", "dashed") for name, at in [("Window", half_mm), ("", -half_mm)]
         ]
     beam = Spans("Beam allowed" if history.beam_spans is None else "Machine's beam on", real_beam(history).on)
-    return line_chart(series, TIME, f"{'xyz'[axis]} (mm)", shaded=beam, x_range=span_s, y_range=y_range, height=height)
+    return line_chart(
+        series,
+        TIME,
+        f"{'xyz'[axis]} (mm)",
+        shaded=None if history.timeline.too_sparse else beam,
+        x_range=span_s,
+        y_range=y_range,
+        height=height,
+    )
 
 
 def drift(history: History, session: Session) -> Section:
