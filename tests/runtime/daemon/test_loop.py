@@ -83,6 +83,19 @@ def test_a_couch_move_counts_even_with_a_wrong_time(daemon):
         assert next_published(feed, held_for(Hold.COUCH_MOVED))
 
 
+def test_a_session_that_begins_during_a_couch_move_is_held_until_it_ends(daemon, bundle):
+    daemon.end()
+    with connected(daemon) as (sender, feed):
+        sender.send_couch_moved(time.time_ns(), moving=True)
+        counted(daemon, "unexpected")
+        daemon.load(bundle)
+        during = answer(sender, feed)
+        sender.send_couch_moved(time.time_ns(), moving=False)
+        assert until(lambda: answer(sender, feed).decision.position_mm)
+    assert held_for(Hold.COUCH_MOVED)(during)
+    assert during.decision.position_mm is None
+
+
 def test_a_marker_that_is_not_a_number_holds_the_beam(daemon):
     with connected(daemon) as (sender, feed):
         assert until(

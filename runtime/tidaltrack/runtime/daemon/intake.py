@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from tidaltrack.protocol import messages as m
 from tidaltrack.protocol.decision import Hold
@@ -15,7 +16,14 @@ Input = m.FrameHeader | m.Markers | m.Couch | m.Beam
 _decoder = m.Decoder[Input](Input)
 
 
-def admit(parts: Sequence[memoryview], now_ns: int, session: Session | None, health: Health) -> list[Event]:
+@dataclass
+class Room:
+    """What stays true from one session to the next."""
+
+    couch_moving: bool = False
+
+
+def admit(parts: Sequence[memoryview], now_ns: int, session: Session | None, health: Health, room: Room) -> list[Event]:
     """The events that one message gives rise to."""
     unreadable: list[Event] = [Unusable(now_ns, Hold.BAD_MESSAGE)] if session else []
     if len(parts) > 1:
@@ -29,6 +37,8 @@ def admit(parts: Sequence[memoryview], now_ns: int, session: Session | None, hea
     except m.WireError as error:
         health.refuse("malformed", f"A message could not be read: {error}.")
         return unreadable
+    if isinstance(message, m.Couch) and not message.replay:
+        room.couch_moving = bool(message.moving)
     if session is None:
         health.refuse("unexpected", "Messages are arriving, but no bundle is loaded. Run `tidaltrack load BUNDLE`.")
         return []

@@ -13,12 +13,12 @@ from tidaltrack.protocol import messages as m
 from tidaltrack.protocol.decision import Decision, Hold
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.runtime.daemon.health import Health
-from tidaltrack.runtime.daemon.intake import admit
+from tidaltrack.runtime.daemon.intake import Room, admit
 from tidaltrack.runtime.daemon.notify import notify
 from tidaltrack.runtime.daemon.publisher import Publisher, status_of
 from tidaltrack.runtime.daemon.session import Session
 from tidaltrack.runtime.daemon.sockets import Sockets
-from tidaltrack.runtime.events import Event, Frame, Tick
+from tidaltrack.runtime.events import CouchMoved, Event, Frame, Tick
 from tidaltrack.runtime.pairing import WAIT_NS
 from tidaltrack.runtime.settings import Settings
 
@@ -38,7 +38,7 @@ _commands = m.Decoder[m.Load | m.Command](m.Load | m.Command)
 class Loop:
     def __init__(self, sockets: Sockets, settings: Settings, session: Session | None) -> None:
         self._sockets, self._settings, self._session = sockets, settings, session
-        self._publisher, self._health = Publisher(sockets), Health()
+        self._publisher, self._health, self._room = Publisher(sockets), Health(), Room()
         self._worker = ThreadPoolExecutor(1, "sessions")
         self._change: tuple[list[bytes], Future[Session | None]] | None = None  # who asked, and its outcome
         self._tick_at_s = self._status_at_s = 0.0
@@ -77,7 +77,7 @@ class Loop:
             while time.monotonic() < until_s:
                 parts = [part.buffer for part in socket.recv_multipart(zmq.NOBLOCK, copy=False)]
                 now_ns = time.time_ns()
-                for event in admit(parts, now_ns, self._session, self._health):
+                for event in admit(parts, now_ns, self._session, self._health, self._room):
                     assert self._session
                     self._session.inbox.add(event, now_ns)
         if self._session and self._session.wanted_live:
@@ -188,6 +188,8 @@ class Loop:
             log.warning("A bundle was refused.")  # the reason names its folder, which may name a patient
             self._reply(asker, m.Refusal(reason=f"{words} No bundle is loaded now."))
         else:
+            if self._session and self._room.couch_moving and not self._session.loaded.replay:
+                self._handle(CouchMoved(time.time_ns(), moving=True), self._session)
             self._reply(asker, status_of(self._session, self._health))
         self._status_at_s = 0
 
