@@ -5,9 +5,8 @@ python -m bench.forecast DATA    # DATA holds traces/ and markers/; docs/forecas
 
 import argparse
 import copy
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -26,19 +25,15 @@ from tidaltrack.protocol.geometry import Floats, as_point
 from tidaltrack.protocol.manifest import Identity, Tracking
 from tidaltrack.runtime.estimate.estimator import Estimator, Ray, State
 from tidaltrack.runtime.forecast.forecaster import Forecast, Forecaster
-from tidaltrack.runtime.forecast.rehearsal import Network, Rehearsal
+from tidaltrack.runtime.forecast.history import SAME_TIME_S
 from tidaltrack.runtime.settings import Limits
 from tidaltrack.trainer.motion.compare import (
     DEFAULT,
     NO_PREDICTION,
     WARM_UP_S,
-    Comparison,
     compare,
-    forecasts_at,
     predictions,
 )
-
-Rehearsed = Callable[[float, bool], Forecaster]  # a fresh one for this lead, with or without the TCN
 
 BLOCKED_S = 8.0
 RAYS = np.array([[1, 0, 0], [0, 0, 1], [0.52, 0.52, 0.68], [-0.52, 0.52, 0.68]])  # two orthogonal, two oblique
@@ -47,11 +42,10 @@ RAYS = np.array([[1, 0, 0], [0, 0, 1], [0.52, 0.52, 0.68], [-0.52, 0.52, 0.68]])
 @dataclass(frozen=True)
 class Condition:
     rehearsal: bool = True
-    network: bool = True
     markers: bool = True
     gain: float = 1.0
     offset: float = 0.0
-    lead_s: float = LEAD_S
+    ahead_s: tuple[float, ...] = (LEAD_S,)
     every: int = 1  # of the positions
     dropped: float = 0.0  # share of the positions and of the marker samples
 
@@ -62,13 +56,12 @@ CONDITIONS = {
     "No rehearsal": Condition(rehearsal=False),
     "Neither": Condition(rehearsal=False, markers=False),
     "A fifth of all samples lost": Condition(dropped=0.2),
-    "Lead 100 ms": Condition(lead_s=0.1),
-    "Lead 1000 ms": Condition(lead_s=1.0),
     "5 images a second": Condition(every=3),
     "1 image a second": Condition(every=15),
-    "The same, without the TCN": Condition(every=15, network=False),
     "The same, no rehearsal": Condition(every=15, rehearsal=False),
+    "The same with a rehearsal, 1.5 s ahead": Condition(every=15, ahead_s=(1.5,)),
 }
+HORIZONS = Condition(ahead_s=(0, 0.1, 0.4, 0.7, 1.0, 1.5, 2.0, 2.5))  # in millimetres: at 0 there is no ratio
 
 
 def held_pct(forecasts: list[Forecast | None], later_mm: Floats) -> float:
@@ -76,7 +69,7 @@ def held_pct(forecasts: list[Forecast | None], later_mm: Floats) -> float:
     return 100 * float(np.mean([np.linalg.norm(each.predicted_mm - mm) <= each.bound95_mm for each, mm in pairs]))
 
 
-def print_methods(cases: list[Case], noise_free: bool) -> list[Comparison]:
+def print_methods(cases: list[Case], noise_free: bool) -> None:
     """Ratios to not predicting. With `noise_free`, both are judged by the truth, and that one starts from it too."""
     comparisons = [compare(case.recording, case.split_s, LEAD_S, lambda _: None) for case in cases]
     errors_mm, unpredicted_mm, held = [], [], []
@@ -94,29 +87,32 @@ def print_methods(cases: list[Case], noise_free: bool) -> list[Comparison]:
         print_row(method, [f"{ratio:.3f}" for ratio in (*ratios, np.mean(ratios))])
     print_row("Default in x, y, z, mm", [*(", ".join(f"{mm:.2f}" for mm in e[DEFAULT][:3]) for e in errors_mm), ""])
     print_row("Its 95% bound held", [*(f"{pct:.1f}%" for pct in held), ""])
-    return comparisons
 
 
-def rehearse(case: Case, graph: bytes) -> Rehearsed:
-    rehearsal = case.recording.between(0, case.split_s)
-    network = Network(Rehearsal(rehearsal, graph, LEAD_S))
-    learned = cache(lambda lead_s, tcn: Forecaster(lead_s, rehearsal, network if tcn else None))
-    return lambda lead_s, tcn: copy.deepcopy(learned(lead_s, tcn), {id(network): network})
-
-
-def try_condition(case: Case, rehearsed: Rehearsed, condition: Condition) -> str:
+def try_condition(case: Case, rehearsed: Forecaster, condition: Condition) -> list[str]:
+    """For each horizon, the error and how often the bound held."""
     session = case.recording.between(case.split_s, np.inf)
     time_s = session.positions[session.positions[:, 0] >= case.split_s + WARM_UP_S, 0]
+    time_s = time_s[time_s <= time_s[-1] - max(condition.ahead_s)]
     rng, markers, positions = np.random.default_rng(0), session.markers.copy(), session.positions[:: condition.every]
     markers[:, 1:] = condition.gain * markers[:, 1:] + condition.offset
     markers = markers[(rng.random(len(markers)) >= condition.dropped) & condition.markers]
     session = replace(session, markers=markers, positions=positions[rng.random(len(positions)) >= condition.dropped])
-    forecaster = rehearsed(condition.lead_s, condition.network) if condition.rehearsal else Forecaster(condition.lead_s)
-    forecasts = forecasts_at(time_s, forecaster, session)
-    now_mm, later_mm = case.true_mm(time_s), case.true_mm(time_s + condition.lead_s)
-    last_seen_mm = session.positions[session.positions[:, 0].searchsorted(time_s, "right") - 1, 1:]
-    ratio = rmse_mm(predictions(forecasts, last_seen_mm) - later_mm) / rmse_mm(now_mm - later_mm)
-    return f"{ratio:.2f} ({held_pct(forecasts, later_mm):.0f}%)"
+    forecaster, forecasts = copy.deepcopy(rehearsed) if condition.rehearsal else Forecaster(LEAD_S), []
+    for start_s, end_s in pairwise([-np.inf, *(time_s + SAME_TIME_S)]):
+        forecaster.add_recording(session.between(start_s, end_s))
+        forecasts.append([forecaster.forecast(end_s, ahead_s) for ahead_s in condition.ahead_s])
+    last_seen_mm, cells = session.positions[session.positions[:, 0].searchsorted(time_s, "right") - 1, 1:], []
+    for ahead_s, column in zip(condition.ahead_s, map(list, zip(*forecasts, strict=True)), strict=True):
+        later_mm = case.true_mm(time_s + ahead_s)
+        error_mm = rmse_mm(predictions(column, last_seen_mm) - later_mm)
+        error = (
+            f"{error_mm:.2f} mm"
+            if condition is HORIZONS
+            else f"{error_mm / rmse_mm(case.true_mm(time_s) - later_mm):.2f}"
+        )
+        cells.append(f"{error} ({held_pct(column, later_mm):.0f}%)")
+    return cells
 
 
 def try_one_view(case: Case) -> str:
@@ -143,12 +139,15 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     data = parser.parse_args().data
     cases = paired_traces(data)
-    comparisons = print_methods(cases, noise_free=True)
-    rehearsed = [rehearse(case, comparison.graph) for case, comparison in zip(cases, comparisons, strict=True)]
+    rehearsed = [(case, Forecaster(LEAD_S, case.recording.between(0, case.split_s))) for case in cases]
+    print_header("Ahead, s", [case.name for case in cases])
+    for ahead_s, *cells in zip(HORIZONS.ahead_s, *(try_condition(*each, HORIZONS) for each in rehearsed), strict=True):
+        print_row(f"{ahead_s:g}", cells)
     print_header("Condition", [case.name for case in cases])
     for name, condition in CONDITIONS.items():
-        print_row(name, map(partial(try_condition, condition=condition), cases, rehearsed))
+        print_row(name, [cell for each in rehearsed for cell in try_condition(*each, condition)])
     print_row("One view: positions within 2 mm", map(try_one_view, cases))
+    print_methods(cases, noise_free=True)
     print_methods(marker_recordings(data), noise_free=False)
 
 

@@ -1,4 +1,4 @@
-"""What the online forecast costs an exposure, with the TCN, on one thread.
+"""What the online forecast costs an exposure, on one thread.
 
 python -m bench.forecast_cost DATA    # DATA holds traces/
 """
@@ -12,10 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from bench.forecast_data import LEAD_S, LEARN_S, paired_traces, print_header, print_row
 from tidaltrack.runtime.forecast.forecaster import Forecaster
-from tidaltrack.runtime.forecast.rehearsal import Network, Recording, Rehearsal
-from tidaltrack.trainer.motion.examples import pair_up
-from tidaltrack.trainer.motion.fit import Predictor
-from tidaltrack.trainer.motion.networks import TCN
+from tidaltrack.runtime.forecast.rehearsal import Recording
 
 
 def costs_ms(forecaster: Forecaster, session: Recording) -> list[float]:
@@ -36,11 +33,10 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     data = parser.parse_args().data
     recording = paired_traces(data)[0].recording.between(0, LEARN_S)
-    graph = Predictor(TCN, pair_up(recording, LEAD_S)).to_onnx()  # its cost does not depend on its weights
     print_header("Images a second", ["Median, ms", "99th percentile, ms", "Ratio", "Learning the rehearsal, s"])
     for rate_hz in (15, 60):
         start_s = time.perf_counter()
-        forecaster = Forecaster(LEAD_S, recording, Network(Rehearsal(recording, graph, LEAD_S)))
+        forecaster = Forecaster(LEAD_S, recording)
         loading_s = time.perf_counter() - start_s
         session = paired_traces(data, rate_hz)[0].recording.between(LEARN_S, np.inf)
         median, worst = np.percentile(costs_ms(forecaster, session), [50, 99])

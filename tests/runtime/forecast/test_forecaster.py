@@ -12,12 +12,14 @@ from tidaltrack.trainer.motion.compare import forecasts_at
 
 
 @cache
-def _rehearsed(lead_s):
-    return Forecaster(lead_s, record(-90, 0))
+def _rehearsed():
+    return Forecaster(0.4, record(-90, 0))
 
 
 def rehearsed(lead_s=0.4):
-    return copy.deepcopy(_rehearsed(lead_s))
+    forecaster = copy.deepcopy(_rehearsed())
+    forecaster.lead_s = lead_s
+    return forecaster
 
 
 def times(start_s, end_s, rate_hz=15):
@@ -35,9 +37,9 @@ def ratio(forecaster, session, time_s):
     return np.linalg.norm(predicted_mm - later_mm) / np.linalg.norm(tumour_mm(time_s) - later_mm)
 
 
-@pytest.mark.parametrize(("lead_s", "limit"), [(0.1, 0.3), (0.4, 0.2), (1.0, 0.25)])
+@pytest.mark.parametrize(("lead_s", "limit"), [(0.1, 0.3), (0.4, 0.2), (1.0, 0.25), (2.5, 0.35)])
 def test_one_rehearsal_serves_any_lead(lead_s, limit):
-    assert ratio(rehearsed(lead_s), record(0, 20), times(5, 20)) < limit
+    assert ratio(rehearsed(lead_s), record(0, 20), times(4 + lead_s, 20)) < limit
 
 
 @pytest.mark.parametrize("rate_hz", [5, 15, 60])
@@ -50,6 +52,30 @@ def test_without_rehearsal_or_markers_it_waits_and_then_learns():
     early = forecasts_at(np.array([1.0, 4.0, 5.0]), forecaster, session)
     assert [each is not None for each in early] == [False, False, True]
     assert ratio(forecaster, session.between(5.01, 30), times(15, 30)) < 0.3
+
+
+def test_the_prior_forecasts_the_second_breath_with_a_bound_that_leaves_room_for_a_beam():
+    time_s, session = times(5, 9), without_markers(record(0, 9))
+    assert ratio(Forecaster(0.4), session, time_s) < 0.3
+    assert np.median([each.bound95_mm for each in forecasts_at(time_s, Forecaster(0.4), session)]) < 3
+
+
+def test_a_horizon_gives_what_that_lead_would():
+    forecaster, other = Forecaster(0.4), Forecaster(1.49)
+    for each in (forecaster, other):
+        each.add_recording(record(0, 10))
+    asked, expected = forecaster.forecast(10, 1.49), other.forecast(10)
+    assert (*asked.predicted_mm, asked.bound95_mm) == (*expected.predicted_mm, expected.bound95_mm)
+    assert forecaster.forecast(10, 0).predicted_mm == pytest.approx(tumour_mm(10), abs=1)
+
+
+def test_a_horizon_that_is_untried_or_out_of_range_gives_no_forecast():
+    forecaster = rehearsed()
+    forecaster.add_recording(record(0, 3))
+    assert [forecaster.forecast(3, ahead_s) is not None for ahead_s in (0.4, 2.5)] == [True, False]
+    forecaster.add_recording(record(3, 6))
+    assert forecaster.forecast(6, 2.5)
+    assert [forecaster.forecast(6, ahead_s) for ahead_s in (-0.1, 2.6, np.nan)] == [None] * 3
 
 
 def test_the_markers_offset_gain_sign_and_letter_case_change_nothing():
@@ -179,11 +205,12 @@ def test_a_wild_reading_from_a_hidden_marker_leaves_no_trace():
     assert not any(disagreement(session, range(1, 20)))
 
 
-def test_the_bound_holds_about_95_percent_of_the_time():
-    time_s = times(5, 60)
-    forecasts = forecasts_at(time_s, rehearsed(), record(0, 60))
-    errors_mm = np.linalg.norm([each.predicted_mm for each in forecasts] - tumour_mm(time_s + 0.4), axis=1)
-    assert 0.9 <= np.mean(errors_mm <= [each.bound95_mm for each in forecasts]) <= 0.99
+@pytest.mark.parametrize(("rate_hz", "lead_s"), [(15, 0.4), (15, 2.0), (1, 1.5)])
+def test_the_bound_holds_and_is_not_far_wider_than_it_need_be(rate_hz, lead_s):
+    time_s = times(12, 60, 5)
+    forecasts = forecasts_at(time_s, rehearsed(lead_s), record(0, 60, rate_hz))
+    errors_mm = np.linalg.norm([each.predicted_mm for each in forecasts] - tumour_mm(time_s + lead_s), axis=1)
+    assert 0.5 < np.quantile(errors_mm / [each.bound95_mm for each in forecasts], 0.9) <= 1
 
 
 def test_asking_for_forecasts_and_markers_that_come_early_change_nothing():

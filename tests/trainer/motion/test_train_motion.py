@@ -11,8 +11,9 @@ from tests.spot import write_spot_model
 from tidaltrack.export.bundle import Build, export_bundle
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.store import open_model
-from tidaltrack.runtime.forecast.forecaster import Forecaster, open_forecaster
-from tidaltrack.runtime.forecast.rehearsal import Network, read_rehearsal
+from tidaltrack.runtime.backends.cpu import cpu_session
+from tidaltrack.runtime.forecast.forecaster import open_forecaster
+from tidaltrack.runtime.forecast.rehearsal import read_rehearsal
 from tidaltrack.trainer.motion import train
 from tidaltrack.trainer.motion.compare import forecasts_at
 from tidaltrack.trainer.motion.fit import Predictor
@@ -43,21 +44,22 @@ def model(trained, tmp_path):
 def test_it_ends_by_comparing_the_forecasts(trained):
     rows = (line.strip().rsplit(maxsplit=4) for line in trained[0].splitlines() if line.startswith(" "))
     rmse_mm = {name: [float(cell) for cell in cells] for name, *cells in rows if name != "Forecast"}
-    assert list(rmse_mm) == ["No prediction", "Linear", "LSTM", "TCN", "Default without the TCN", "Default"]
+    assert list(rmse_mm) == ["No prediction", "Linear", "LSTM", "TCN", "Default"]
     assert rmse_mm["Default"][3] == pytest.approx(np.linalg.norm(rmse_mm["Default"][:3]), abs=0.02)
     assert rmse_mm["Default"][3] < 0.3 * rmse_mm["No prediction"][3]
     assert "Warning" not in trained[0]
 
 
-def test_the_runtime_runs_the_tcn_as_the_move_over_its_lead(model):
-    network, markers = Network(read_rehearsal(model / "motion")), record(0, 10).markers
-    time_s = np.arange(2, 9, 0.2)
-    moves_mm = [network.move_mm({"chest_mm": np.interp(t - network.lags_s, *markers.T)}) for t in time_s]
-    true_mm = tumour_mm(time_s + 0.4) - tumour_mm(time_s)
-    assert np.linalg.norm(moves_mm - true_mm) < 0.7 * np.linalg.norm(true_mm)
+def test_the_stored_tcn_forecasts_from_the_markers(model):
+    tcn, markers = cpu_session(read_rehearsal(model / "motion").graph), record(0, 10).markers
+    time_s = np.arange(2, 9, 0.25)
+    windows = np.interp(time_s[:, None] - np.arange(15)[::-1] / 25, *markers.T).astype("f4")
+    later_mm = np.vstack([tcn.run(None, {"markers": pair})[0] for pair in windows.reshape(-1, 2, 1, 15)])
+    true_mm = tumour_mm(time_s + 0.4)
+    assert np.linalg.norm(later_mm - true_mm) < 0.7 * np.linalg.norm(tumour_mm(time_s) - true_mm)
 
 
-def test_a_bundle_forecasts_with_the_tcn_at_another_lead_however_the_markers_were_put_back(model, tmp_path):
+def test_a_bundle_forecasts_at_another_lead_however_the_markers_were_put_back(model, tmp_path):
     bundle, _ = export_bundle(model, tmp_path / "bundle", Build())
     time_s, rehearsal = np.arange(6, 12, 0.2), read_rehearsal(bundle.folder / "motion")
 
@@ -68,9 +70,6 @@ def test_a_bundle_forecasts_with_the_tcn_at_another_lead_however_the_markers_wer
     later_mm = tumour_mm(time_s + 0.6)
     assert np.linalg.norm(plain_mm - later_mm) < 0.3 * np.linalg.norm(tumour_mm(time_s) - later_mm)
     assert predicted_mm(open_forecaster(rehearsal, 0.6), gain=-2, offset=40) == pytest.approx(plain_mm, abs=1e-3)
-    assert predicted_mm(Forecaster(0.6, read_rehearsal(model / "motion").recording)) != pytest.approx(
-        plain_mm, abs=1e-3
-    )
 
 
 def test_a_second_rehearsal_replaces_the_first_and_useless_markers_are_pointed_out(model, monkeypatch):

@@ -6,13 +6,23 @@ import numpy as np
 
 from tidaltrack.protocol.geometry import Floats
 
-# A signal is read at these lags, whatever its own rate. The sparse tail serves only the baseline.
-GRID_S = np.concatenate([np.arange(91) / 30, np.arange(3.2, 7.01, 0.2)])
-_CELLS_S = np.gradient(GRID_S)
-# It is then averaged around these, more widely the older they are.
+# Every forecast is a curve through these times ahead.
+HORIZONS_S = np.array([0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 1.0, 1.2, 1.4, 1.6, 1.8, 2.0, 2.25, 2.5, 2.75])
+# A signal is read at these lags, whatever its own rate.
+GRID_S = np.concatenate([np.arange(91) / 30, np.arange(16, 46) / 5])
+CELLS_S = np.gradient(GRID_S)
+
+
+def smoothing(knots_s: Floats) -> Floats:
+    """[lag, knot]: weights that average GRID_S around each knot, as far as the next."""
+    hats = np.array([np.interp(GRID_S, knots_s, unit, right=0) for unit in np.eye(len(knots_s))]).T
+    return np.asarray(hats / hats.sum(axis=0))
+
+
+# The regressions read it around these, more widely the older they are.
 KNOTS_S = np.array([0, 0.067, 0.133, 0.2, 0.3, 0.4, 0.55, 0.7, 0.9, 1.1, 1.4, 1.7, 2.0, 2.5, 3.0])
-_HATS = np.array([np.interp(GRID_S, KNOTS_S, unit, right=0) for unit in np.eye(len(KNOTS_S))]).T
-SMOOTHING = _HATS / _HATS.sum(axis=0)  # [lag, knot]
+SMOOTHING = smoothing(KNOTS_S)
+ORIGIN = (GRID_S < 0.25) / np.sum(GRID_S < 0.25)  # moves are measured from here, which is less noisy than one sample
 
 _BY_AGE = 1 + 3 * KNOTS_S**2
 _SAME_AXIS = np.tile(np.eye(3, dtype=bool), len(KNOTS_S))
@@ -29,7 +39,7 @@ def phase_features(signal_mm: Floats, unbroken_s: float, scale_mm: float) -> Flo
     `signal_mm` is on GRID_S, and good for its first `unbroken_s`.
     """
     good = GRID_S.searchsorted(unbroken_s) + 1
-    baseline_mm = signal_mm[:good] @ _CELLS_S[:good] / _CELLS_S[:good].sum()
+    baseline_mm = signal_mm[:good] @ CELLS_S[:good] / CELLS_S[:good].sum()
     knots_mm = signal_mm @ SMOOTHING
     depth = math.tanh((knots_mm[0] - baseline_mm) / (1.5 * scale_mm))
     speed = math.tanh(1.5 * (knots_mm[0] - knots_mm[4]) / scale_mm)

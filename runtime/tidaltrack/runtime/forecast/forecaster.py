@@ -5,16 +5,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tidaltrack.protocol.geometry import Floats
+from tidaltrack.runtime.forecast.features import HORIZONS_S
 from tidaltrack.runtime.forecast.from_images import LONG_S, FromImages
 from tidaltrack.runtime.forecast.from_markers import FromMarkers
 from tidaltrack.runtime.forecast.history import History
 from tidaltrack.runtime.forecast.learning import BOUND_PER_RMS, Average
 from tidaltrack.runtime.forecast.markers import Breathing, Markers
-from tidaltrack.runtime.forecast.rehearsal import Network, Recording, Rehearsal
+from tidaltrack.runtime.forecast.rehearsal import Recording, Rehearsal
 from tidaltrack.runtime.forecast.shape import Shape
 
 MAX_GAP_S = 0.55  # images further apart do not show the breath's shape
 MAX_AGE_S = 0.25  # of the last position, for a forecast without markers
+MAX_AHEAD_S = float(HORIZONS_S[-1]) - MAX_AGE_S
 REHEARSED_S = 180.0  # only the end of a longer rehearsal is learned, to keep loading quick
 SLOW_STEP_S = 0.19  # the shape and the markers are learned no more often
 
@@ -22,7 +24,7 @@ SLOW_STEP_S = 0.19  # the shape and the markers are learned no more often
 @dataclass(frozen=True)
 class Forecast:
     position_mm: Floats  # at the time asked for
-    predicted_mm: Floats  # the lead later
+    predicted_mm: Floats  # the horizon later
     bound95_mm: float  # the radius around `predicted_mm` that should hold the later position 95% of the time
     uses_markers: bool
 
@@ -30,10 +32,10 @@ class Forecast:
 class Forecaster:
     """Times are seconds from any origin, and rise within each stream. Values are finite."""
 
-    def __init__(self, lead_s: float, rehearsal: Recording | None = None, network: Network | None = None) -> None:
+    def __init__(self, lead_s: float, rehearsal: Recording | None = None) -> None:
         self.lead_s = lead_s
-        self._shape, self._markers = Shape(), Markers(network)
-        self._from_images, self._from_markers = FromImages(lead_s), FromMarkers(lead_s)
+        self._shape, self._markers = Shape(), Markers()
+        self._from_images, self._from_markers = FromImages(), FromMarkers()
         self.restart()
         if rehearsal:
             # It is learned as a session is, so it serves any lead.
@@ -76,16 +78,23 @@ class Forecaster:
             else:
                 self.add_position(time_s, event)
 
-    def forecast(self, time_s: float) -> Forecast | None:
-        """None until it is ready, and when the last position is too old. It changes nothing."""
+    def forecast(self, time_s: float, ahead_s: float | None = None) -> Forecast | None:
+        """For `ahead_s` after `time_s`, and by default the lead. It changes nothing.
+
+        None until it is ready for that horizon, when the last position is too old, and beyond MAX_AHEAD_S.
+        """
+        ahead_s = self.lead_s if ahead_s is None else ahead_s
+        if not 0 <= ahead_s <= MAX_AHEAD_S:
+            return None
         age_s = max(0.0, time_s - self._path.latest_s)
-        estimate = self._from_images.estimate(age_s) if age_s <= MAX_AGE_S else None
+        estimate = self._from_images.estimate(age_s, ahead_s) if age_s <= MAX_AGE_S else None
         if estimate is None and (breathing := self._breathing(time_s)):
-            estimate = self._from_markers.estimate(time_s, self._path, self._shape, breathing)
+            estimate = self._from_markers.estimate(time_s, ahead_s, self._path, self._shape, breathing)
         if estimate is None:
             return None
-        # Errors are measured against the images, whose own noise is no error of the forecast.
-        square_mm2 = max(estimate.mean_square_mm2 - self._noise_mm2.value, 0.3 * estimate.mean_square_mm2)
+        # Errors are measured against the images, whose own noise is no error of a forecast, but is of the present.
+        noise_mm2, present = self._noise_mm2.value, max(0.0, 1 - (age_s + ahead_s) / HORIZONS_S[1])
+        square_mm2 = max(estimate.mean_square_mm2 - noise_mm2, 0.3 * estimate.mean_square_mm2, present * noise_mm2)
         bound_mm = BOUND_PER_RMS * math.sqrt(square_mm2)
         return Forecast(estimate.position_mm, estimate.predicted_mm, bound_mm, estimate.uses_markers)
 
@@ -101,4 +110,4 @@ class Forecaster:
 
 
 def open_forecaster(rehearsal: Rehearsal | None, lead_s: float) -> Forecaster:
-    return Forecaster(lead_s, rehearsal.recording, Network(rehearsal)) if rehearsal else Forecaster(lead_s)
+    return Forecaster(lead_s, rehearsal.recording if rehearsal else None)

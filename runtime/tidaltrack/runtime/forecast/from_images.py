@@ -1,113 +1,129 @@
-"""The forecast while images come several times a second: three regressions, blended by their recent errors."""
+"""The forecast while images come several times a second: the prior and three regressions, blended by their errors."""
 
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from tidaltrack.protocol.geometry import Floats
-from tidaltrack.runtime.forecast import features, markers
+from tidaltrack.runtime.forecast import features, markers, prior
+from tidaltrack.runtime.forecast.curves import MIN_STEP_S, Errors, Estimate, shares
+from tidaltrack.runtime.forecast.features import HORIZONS_S
 from tidaltrack.runtime.forecast.history import History
-from tidaltrack.runtime.forecast.learning import Errors, Ridge, refit_stalest
+from tidaltrack.runtime.forecast.learning import Ridge, refit_stalest
 from tidaltrack.runtime.forecast.markers import Breathing
 from tidaltrack.runtime.forecast.shape import Shape
 
-STEP_S = 0.1  # each regression also looks this much past the present and the lead, to carry on between exposures
-LEARN_EVERY_S = 0.06
 SHORT_KNOTS = 7
 SHORT_S, LONG_S = features.KNOTS_S[SHORT_KNOTS], features.KNOTS_S[-1]
-FITTED_S = 2.4  # of examples before a regression is tried
-PROVEN_S = 1.0  # of trials before it is believed
-SHARPNESS = 4  # of the blend: a regression with twice the mean square error gets a sixteenth of the weight
-_ORIGIN = np.where(features.GRID_S < 0.25, 1.0, 0.0) / np.sum(features.GRID_S < 0.25)
-
-
-@dataclass(frozen=True)
-class Estimate:
-    position_mm: Floats
-    predicted_mm: Floats
-    mean_square_mm2: float  # expected of the forecast, against a position as noisy as the images give
-    uses_markers: bool
+NEAR_S = 0.5  # an example is learned this soon, and completed when its last horizon has passed
+JUDGE_EVERY_S = 0.13
+MAX_STEP_S = 0.25  # the most time that one example or trial counts for
+FITTED_S = (2.0, 3.4, 4.2)  # of examples before each regression is tried: a large one fits its first few too well
+PROVEN_S = 1.0  # of trials before a model is believed
+SHARPNESS = 2  # of the blend: a model with twice the mean square error gets a quarter of the weight
+# A blend errs less than its models do while they agree. Its mean square is these shares of theirs, and of their spread.
+OF_ERRORS, OF_SPREAD = 0.82, 1.6
+_TRUST = np.array([0.5, 1, 1, 1])  # for equal errors the prior counts less, as it is the last to see an early breath
+_FAR = HORIZONS_S > NEAR_S
 
 
 @dataclass(frozen=True)
 class _Issued:
     time_s: float
-    position_mm: Floats
-    origin_mm: Floats
+    step_s: float
+    origin_mm: Floats  # [axis, 1]
     features: Floats
-    forecasts_mm: list[Floats]  # [axis, horizon], from each regression that has its features
+    guess_mm: Floats  # [axis, horizon]: it stands in for the far horizons until they have passed
+
+    def followed_mm(self, path: History) -> Floats:
+        return path.before(path.latest_s, path.latest_s - self.time_s - HORIZONS_S)
 
 
 class FromImages:
-    def __init__(self, lead_s: float) -> None:
-        self._lead_s = lead_s
-        self._horizons_s = np.array([STEP_S, lead_s, lead_s + STEP_S])
+    def __init__(self) -> None:
         # Each reads the first so many features. The short one works at once after a gap, the last needs markers.
         short = features.PATH_PENALTIES[:, : 3 * SHORT_KNOTS]
         long = np.hstack([features.PATH_PENALTIES, np.tile(features.PHASE_PENALTIES, (3, 1))])
         fused = np.hstack([long, np.tile(markers.PENALTIES, (3, 1))])
-        self._ridges = [Ridge(penalties, len(self._horizons_s)) for penalties in (short, long, fused)]
+        self._ridges = [Ridge(penalties, len(HORIZONS_S)) for penalties in (short, long, fused)]
         self.restart()
 
     def restart(self) -> None:
-        self._errors = [Errors() for _ in self._ridges]
-        self._latest: _Issued | None = None
-        self._pending: deque[tuple[_Issued, float]] = deque()
-        self._queued_s = -np.inf
+        self._errors = Errors(1 + len(self._ridges))
+        self._curves_mm: Floats | None = None  # [model, axis, horizon], the prior first; NaN from one that cannot say
+        self._pending: deque[_Issued] = deque()
+        self._unfinished: deque[_Issued] = deque()
+        self._queued_s = self._judged_s = -np.inf
 
     def learn(self, path: History) -> None:
         """Score the forecasts that have come due. Then learn from them."""
-        while self._pending and self._pending[0][0].time_s + self._horizons_s[-1] <= path.latest_s:
-            issued, step_s = self._pending.popleft()
-            due_s = issued.time_s + self._lead_s
-            sample = path.sample_until(due_s + STEP_S)
-            if sample is None or path.unbroken_since_s > issued.time_s:
-                continue
-            since_s = path.latest_s - issued.time_s
-            moves_mm = path.before(path.latest_s, since_s - self._horizons_s) - issued.origin_mm[:, None]
-            for ridge, errors, forecast_mm in zip(self._ridges, self._errors, issued.forecasts_mm, strict=False):
-                if ridge.seen_s >= FITTED_S and sample[0] > due_s - STEP_S:
-                    errors.add(_carried_on(forecast_mm, sample[0] - due_s) - sample[1], step_s)
-                ridge.add(issued.features, moves_mm, step_s)
+        if (step_s := path.latest_s - self._judged_s) >= JUDGE_EVERY_S and (latest := path.sample_until(np.inf)):
+            self._errors.judge(*latest, min(step_s, MAX_STEP_S))
+            self._judged_s = path.latest_s
+        for issued in _due(self._pending, NEAR_S, path):
+            moves_mm = np.where(_FAR, issued.guess_mm, issued.followed_mm(path)) - issued.origin_mm
+            for ridge in self._reading(issued.features):
+                ridge.add(issued.features, moves_mm, issued.step_s)
+            self._unfinished.append(issued)
+        for issued in _due(self._unfinished, HORIZONS_S[-1], path):
+            missed_mm = _FAR * (issued.followed_mm(path) - issued.guess_mm)
+            for ridge in self._reading(issued.features):
+                ridge.revise(issued.features, missed_mm, issued.step_s)
         refit_stalest(self._ridges)
 
     def issue(self, path: History, shape: Shape, breathing: Breathing | None) -> None:
         """Forecast from the path's latest position."""
         time_s = path.latest_s
         unbroken_s = time_s - path.unbroken_since_s
-        self._latest = None
+        self._curves_mm = None
         if unbroken_s < SHORT_S:
             return
         recent_mm = path.before(time_s, features.GRID_S)
-        origin_mm = recent_mm @ _ORIGIN
-        parts = [((recent_mm @ features.SMOOTHING).T - origin_mm).ravel()]
+        origin_mm = recent_mm @ features.ORIGIN[:, None]
+        moves_mm = np.full((1 + len(self._ridges), 3, len(HORIZONS_S)), np.nan)
+        parts = [(recent_mm @ features.SMOOTHING - origin_mm).T.ravel()]
         if unbroken_s >= LONG_S:
+            moves_mm[0] = prior.expected_moves_mm(recent_mm, unbroken_s, path.last_step_s)
             parts.append(features.phase_features(shape.axis @ recent_mm, unbroken_s, shape.scale_mm))
             if breathing:
                 parts.append(breathing.features(time_s, shape.scale_mm))
         values = np.concatenate(parts)
-        forecasts_mm = [origin_mm[:, None] + ridge.predict(values) for ridge in self._ridges[: len(parts)]]
-        self._latest = _Issued(time_s, recent_mm[:, 0], origin_mm, values, forecasts_mm)
-        if time_s - self._queued_s >= LEARN_EVERY_S:
-            self._pending.append((self._latest, min(time_s - self._queued_s, 0.25)))
+        for index, ridge in enumerate(self._reading(values)):
+            if ridge.seen_s >= FITTED_S[index]:
+                moves_mm[1 + index] = ridge.predict(values)
+        self._curves_mm = curves_mm = origin_mm + moves_mm
+        if (step_s := min(time_s - self._queued_s, MAX_STEP_S)) >= MIN_STEP_S:
+            self._errors.enter(time_s, curves_mm)
+            self._pending.append(_Issued(time_s, step_s, origin_mm, values, origin_mm + np.nan_to_num(moves_mm[0])))
             self._queued_s = time_s
 
-    def estimate(self, age_s: float) -> Estimate | None:
-        """For `age_s` after the latest position."""
-        if (latest := self._latest) is None:
+    def estimate(self, age_s: float, ahead_s: float) -> Estimate | None:
+        """For `age_s` after the latest position, and `ahead_s` after that."""
+        if self._curves_mm is None:
             return None
-        proven = [index for index in range(len(latest.forecasts_mm)) if self._errors[index].seen_s >= PROVEN_S]
-        if not proven:
+        reading = shares(np.array([age_s, age_s + ahead_s]))
+        tried_s, recent_mm2, mean_square_mm2 = self._errors.at(reading[1])
+        proven = (tried_s >= PROVEN_S) & np.isfinite(self._curves_mm[:, 0, 0])
+        if not proven.any():
             return None
-        weights = np.array([self._errors[index].recent_mm2 ** -SHARPNESS for index in proven])
+        weights = (_TRUST * recent_mm2**-SHARPNESS)[proven]
         weights /= weights.sum()
-        blend_mm = np.stack([latest.forecasts_mm[index] for index in proven], axis=-1) @ weights
-        position_mm = latest.position_mm + (blend_mm[:, 0] - latest.position_mm) * (age_s / STEP_S)
-        squares_mm2 = [self._errors[index].mean_square_mm2 * self._ridges[index].doubt for index in proven]
-        square_mm2 = float(weights @ squares_mm2) * (1 + age_s / self._lead_s) ** 2
-        return Estimate(position_mm, _carried_on(blend_mm, age_s), square_mm2, proven[-1] == len(self._ridges) - 1)
+        now_mm, later_mm = (self._curves_mm[proven] @ reading.T).T
+        predicted_mm = later_mm @ weights
+        # Past errors cannot foresee an early breath, but the models start to disagree as it begins.
+        apart_mm2 = np.square(later_mm.T - predicted_mm).sum(axis=1)
+        square_mm2 = float(weights @ (OF_ERRORS * mean_square_mm2[proven] + OF_SPREAD * apart_mm2))
+        return Estimate(now_mm @ weights, predicted_mm, square_mm2, uses_markers=bool(proven[-1]))
+
+    def _reading(self, values: Floats) -> list[Ridge]:
+        """Those that find all their features here."""
+        return [ridge for ridge in self._ridges if ridge.size <= len(values)]
 
 
-def _carried_on(forecast_mm: Floats, age_s: float) -> Floats:
-    return forecast_mm[:, 1] + (forecast_mm[:, 2] - forecast_mm[:, 1]) * (age_s / STEP_S)
+def _due(queue: deque[_Issued], after_s: float, path: History) -> Iterator[_Issued]:
+    """Take out those that are this old. One with a gap in the images since is dropped."""
+    while queue and queue[0].time_s + after_s <= path.latest_s:
+        if (issued := queue.popleft()).time_s >= path.unbroken_since_s:
+            yield issued

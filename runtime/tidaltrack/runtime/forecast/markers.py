@@ -11,14 +11,12 @@ from tidaltrack.protocol.messages import MAX_CHANNELS
 from tidaltrack.runtime.forecast import features
 from tidaltrack.runtime.forecast.history import History
 from tidaltrack.runtime.forecast.learning import Average
-from tidaltrack.runtime.forecast.rehearsal import Network
 
 MAX_GAP_S = 0.45
 READY_S = 2.5
 MIN_CORRELATION = 0.6
 MAX_REACH_MM = 100.0  # no tumour moves this far from its usual place
-NETWORK_PENALTIES = np.full(3, 7.0)
-PENALTIES = np.concatenate([features.SIGNAL_PENALTIES, features.PHASE_PENALTIES, NETWORK_PENALTIES])
+PENALTIES = np.concatenate([features.SIGNAL_PENALTIES, features.PHASE_PENALTIES])
 _NOW = np.zeros(1)
 
 
@@ -60,13 +58,12 @@ class Channel:
 
 
 class Markers:
-    def __init__(self, network: Network | None) -> None:
-        self._network = network
+    def __init__(self) -> None:
         self._channels: dict[str, Channel] = {}
-        self._rehearsed: dict[str, Calibration] | None = None  # None during the rehearsal itself
+        self._rehearsed: set[str] = set()
 
     def end_rehearsal(self) -> None:
-        self._rehearsed = {name: each.calibration for name, each in self._channels.items() if each.calibration}
+        self._rehearsed = {name for name, channel in self._channels.items() if channel.calibration}
 
     def restart(self) -> None:
         self._channels.clear()
@@ -95,24 +92,20 @@ class Markers:
             for name, channel in self._channels.items()
             if channel.calibration and channel.history.covers(start_s, end_s)
         }
-        rehearsed = {name: pair[1] for name, pair in usable.items()} if self._rehearsed is None else self._rehearsed
-        known = {name: pair for name, pair in usable.items() if name in rehearsed}
-        return Breathing(known or usable, rehearsed, self._network if known else None) if usable else None
+        known = {name: pair for name, pair in usable.items() if name in self._rehearsed}
+        return Breathing(known or usable) if usable else None
 
 
 @dataclass(frozen=True)
 class Breathing:
     channels: dict[str, tuple[History, Calibration]]
-    rehearsed: dict[str, Calibration]
-    network: Network | None
 
-    def signal_mm(self, time_s: float) -> Floats:
-        """On GRID_S."""
+    def signal_mm(self, time_s: float, lags_s: Floats = features.GRID_S) -> Floats:
         total = sum(calibration.weight for _, calibration in self.channels.values())
-        signal_mm = np.zeros(len(features.GRID_S))
+        signal_mm = np.zeros(len(lags_s))
         for history, today in self.channels.values():
             share = today.weight / total / today.per_mm
-            signal_mm += (history.before(time_s, features.GRID_S)[0] - today.offset) * share
+            signal_mm += (history.before(time_s, lags_s)[0] - today.offset) * share
         return signal_mm
 
     def features(self, time_s: float, scale_mm: float) -> Floats:
@@ -121,14 +114,4 @@ class Breathing:
         knots_mm = signal_mm @ features.SMOOTHING
         unbroken_s = time_s - max(history.unbroken_since_s for history, _ in self.channels.values())
         phase = features.phase_features(signal_mm, unbroken_s, scale_mm)
-        return np.concatenate([knots_mm[1:] - knots_mm[0], phase, self._network_move_mm(time_s)])
-
-    def _network_move_mm(self, time_s: float) -> Floats:
-        """The TCN reads each channel as it would have read in the rehearsal."""
-        if self.network is None:
-            return np.zeros(3)
-        readings = {}
-        for name, (history, today) in self.channels.items():
-            then, values = self.rehearsed[name], history.before(time_s, self.network.lags_s)[0]
-            readings[name] = (values - today.offset) * (then.per_mm / today.per_mm) + then.offset
-        return self.network.move_mm(readings)
+        return np.concatenate([knots_mm[1:] - knots_mm[0], phase])

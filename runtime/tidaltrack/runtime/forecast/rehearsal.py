@@ -1,7 +1,6 @@
 """The `motion` folder of a MODEL or BUNDLE: the rehearsal, and the TCN that was trained on it."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
@@ -12,7 +11,6 @@ import numpy as np
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats
 from tidaltrack.protocol.record import Record
-from tidaltrack.runtime.backends.cpu import cpu_session
 
 RATE_HZ = 25  # of the samples that the TCN reads, whatever the markers' own rate
 WINDOW = 15
@@ -56,30 +54,8 @@ class Recording:
 @dataclass(frozen=True)
 class Rehearsal:
     recording: Recording
-    graph: bytes  # ONNX: "markers" [batch, channel, WINDOW], oldest first, to "position" [batch, 3]
+    graph: bytes  # ONNX: "markers" [batch, channel, WINDOW], oldest first, to "position" [batch, 3]. For study only
     lead_s: float  # that the TCN was trained for
-
-
-class Network:
-    """The TCN, run without torch."""
-
-    def __init__(self, rehearsal: Rehearsal) -> None:
-        self._session = cpu_session(rehearsal.graph)
-        self._channels = [name.casefold() for name in rehearsal.recording.channels]
-        self._usual = np.nanmean(rehearsal.recording.markers[:, 1:], axis=0).astype("f4")
-        window_s = np.arange(WINDOW)[::-1] / RATE_HZ
-        self.lags_s = np.concatenate([window_s, window_s + rehearsal.lead_s])
-
-    def move_mm(self, readings: Mapping[str, Floats]) -> Floats:
-        """Its forecast less its forecast of the present: where the couch or the baseline is then cancels out.
-
-        `readings` are at `lags_s`. A channel that has none rests at its usual value.
-        """
-        windows = np.empty((2, len(self._channels), WINDOW), "f4")
-        for index, name in enumerate(self._channels):
-            windows[:, index] = readings[name].reshape(2, WINDOW) if name in readings else self._usual[index]
-        later_mm, now_mm = self._session.run(None, {"markers": windows})[0]
-        return np.asarray(later_mm - now_mm, float)
 
 
 def write_rehearsal(folder: Path, rehearsal: Rehearsal) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from tidaltrack.protocol.geometry import Floats
 from tidaltrack.runtime.forecast.forecaster import Forecast, Forecaster
 from tidaltrack.runtime.forecast.history import SAME_TIME_S
-from tidaltrack.runtime.forecast.rehearsal import Network, Recording, Rehearsal
+from tidaltrack.runtime.forecast.rehearsal import Recording
 from tidaltrack.trainer.motion.examples import Examples, pair_up
 from tidaltrack.trainer.motion.fit import STEPS, fit_linear, fit_network
 from tidaltrack.trainer.motion.networks import LSTM, TCN
@@ -56,12 +56,10 @@ def compare(
     tcn = fit_network(TCN, learned, steps)
     predicted_mm["TCN"] = tcn.predict(held_out.windows)
     on_stage("Trying the default forecast")
-    rehearsal = Rehearsal(recording.between(-np.inf, split_s), tcn.to_onnx(), lead_s)
-    for name, network in (("Default without the TCN", None), (DEFAULT, Network(rehearsal))):
-        forecaster = Forecaster(lead_s, rehearsal.recording, network)
-        forecasts = forecasts_at(held_out.time_s, forecaster, recording.between(split_s, np.inf))
-        predicted_mm[name] = predictions(forecasts, unpredicted_mm)
-    return Comparison(held_out, predicted_mm, forecasts, rehearsal.graph)
+    forecaster = Forecaster(lead_s, recording.between(-np.inf, split_s))
+    forecasts = forecasts_at(held_out.time_s, forecaster, recording.between(split_s, np.inf))
+    predicted_mm[DEFAULT] = predictions(forecasts, unpredicted_mm)
+    return Comparison(held_out, predicted_mm, forecasts, tcn.to_onnx())
 
 
 def forecasts_at(times_s: Floats, forecaster: Forecaster, session: Recording) -> list[Forecast | None]:

@@ -40,7 +40,7 @@ class Predictor(nn.Module):
             return np.asarray(self(_tensor(windows[..., -self.window :])).numpy(), float)
 
     def to_onnx(self) -> bytes:
-        """For two windows at once, as the runtime asks."""
+        """For two windows at once."""
         return onnx_graph(self, torch.zeros(2, len(self.marker_offset), self.window), "markers", "position")
 
 
