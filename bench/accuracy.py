@@ -16,8 +16,8 @@ from bench.template_matching import write_template_track
 from tidaltrack.protocol.room import read_room
 
 # Each case, and the case whose planning set and model serve it.
-CASES = {case: case for case in ("sphere-10", "ovoid", "real", "sphere-20", "sphere-30")}
-CASES |= dict.fromkeys(("misaligned", "next-day", "faults"), "sphere-20")
+CASES = {case: case for case in ("sphere-10", "ovoid", "real", "sphere-20", "sphere-30", "faint")}
+CASES |= dict.fromkeys(("misaligned", "next-day", "faults", "shrunk", "swollen", "beam-on", "metal"), "sphere-20")
 GANTRY_CASES = {"arc-20": "arc-20", "arc-irregular": "arc-20", "arc-real": "arc-real", "bench": "bench"}
 CASES |= GANTRY_CASES
 

@@ -122,8 +122,9 @@ def test_the_defaults_are_printed_and_a_model_that_cannot_gate_must_be_asked_for
     assert "view b gives wrong positions" in str(run("export", model, "--out", tmp_path / "poor").exception)
     assert not (tmp_path / "poor").exists()
     warnings = run("export", model, "--out", tmp_path / "poor", "--allow-untrackable").stderr
-    assert "view b NOT TRACKABLE: it is within 1 mm in 41%" in warnings
-    assert "do not gate a beam" in warnings
+    assert "view b NOT TRACKABLE" in warnings
+    assert "within 1 mm in 41%" in warnings
+    assert "Do not gate a beam" in warnings
 
 
 @pytest.mark.parametrize(

@@ -74,6 +74,7 @@ def test_tensorrt_rtx_builds_a_turned_graph(graph, build_plan):
     assert len(build_plan(turned_graph(graph.read_bytes(), "transposed"))) > 50_000
 
 
+@pytest.mark.parametrize("graph", [False], indirect=True)  # a gantry tunes each layer between its convolutions
 def test_equalising_changes_the_weights_and_not_the_scores(graph):
     model = onnx.load(graph)
     equalise(model, IMAGES)

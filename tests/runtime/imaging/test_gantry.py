@@ -120,7 +120,7 @@ def test_a_frozen_image_is_noticed_though_the_search_area_moves_on(tmp_path):
 
 
 def test_a_blind_sector_holds_there_and_nowhere_else(tmp_path):
-    sectors = (GOOD, replace(GOOD, trackable=False, within_1mm=0.3), replace(GOOD, trackable=False, within_1mm=0.8))
+    sectors = (GOOD, replace(GOOD, trackable=False, held=0.7), replace(GOOD, trackable=False, held=0.6))
     sightings = Arc(tmp_path, sectors=sectors).turn([119, 120, 239, 240, -1], step_s=30)
     assert [sighting.fault for sighting in sightings] == [None, Hold.BLIND_SECTOR, Hold.BLIND_SECTOR, None, None]
 

@@ -1,3 +1,6 @@
+import re
+
+import cv2
 import msgspec
 import numpy as np
 import pytest
@@ -85,6 +88,29 @@ def test_a_collimated_image_is_still_this_patient(look, frame):
     shaded = frame // 20
     shaded[45:150, 60:165] = frame[45:150, 60:165]
     assert look(shaded).fault != Hold.WRONG_ANATOMY
+
+
+@pytest.mark.parametrize("turn_deg", [0, 30])
+@pytest.mark.parametrize("shadow_counts", [4, 150])
+def test_a_collimator_that_is_closed_too_far_is_named(look, frame, rng, turn_deg, shadow_counts):
+    field = cv2.boxPoints(((115, 100), (56, 48), turn_deg)).astype(int)
+    shaded = np.where(
+        cv2.fillConvexPoly(np.zeros(frame.shape), field, 1), frame, rng.poisson(shadow_counts, frame.shape)
+    )
+    sighting = look(shaded.astype("u2"))
+    assert (sighting.pixel, sighting.fault) == (None, Hold.FIELD_TOO_SMALL)
+    # 56 × 48 pixels of the 160 × 160 that are searched.
+    assert int(re.search(r"hides (\d+)%", sighting.hint)[1]) == pytest.approx(89.5, abs=2)
+
+
+@pytest.mark.parametrize("lines", [np.s_[::9], np.s_[:, ::14]], ids=["rows", "columns"])
+def test_stripes_that_drown_the_anatomy_are_named(look, frame, lines):
+    glow = np.full(frame.shape, 30_000)
+    for first in range(3):
+        glow[first:, first:][lines] = 55_000
+    sighting = look((frame // 8 + glow).astype("u2"))
+    assert (sighting.pixel, sighting.fault) == (None, Hold.POOR_IMAGE)
+    assert "stripes" in sighting.hint
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ def test_on_a_gantry_the_area_follows_the_target_round():
 
 
 def test_a_large_tumour_gets_larger_cells():
-    assert aimed("a", VIEW, path([0, 0, 0], radius_mm=50)).area.binning == 6
+    assert aimed("a", VIEW, path([0, 0, 0], radius_mm=50)).area.binning == 8
 
 
 def test_a_target_off_the_panel_is_refused():

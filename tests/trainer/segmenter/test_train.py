@@ -7,27 +7,33 @@ import numpy as np
 import pytest
 import tifffile
 import torch
+from scipy import ndimage
 
 from tests.spot import GANTRY_ROOM
+from tests.spot import ROOM as SPOT_ROOM
 from tidaltrack.protocol import manifest as files
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import View
 from tidaltrack.protocol.store import open_model
+from tidaltrack.protocol.verdict import HardDay
 from tidaltrack.runtime.imaging.prepare import mark_angle, normalise
+from tidaltrack.runtime.imaging.scores import read_scores
 from tidaltrack.trainer.drr.camera import Poses
 from tidaltrack.trainer.drr.slabs import paint
 from tidaltrack.trainer.drr.tissues import split
-from tidaltrack.trainer.segmenter import default_recipe, paper_recipe
-from tidaltrack.trainer.segmenter.area import UNJUDGED
-from tidaltrack.trainer.segmenter.detector import USUAL_IMAGER, expose
+from tidaltrack.trainer.segmenter import default_recipe, hardships, paper_recipe
+from tidaltrack.trainer.segmenter.area import UNJUDGED, aimed
+from tidaltrack.trainer.segmenter.day import draw_tumours
+from tidaltrack.trainer.segmenter.detector import expose
 from tidaltrack.trainer.segmenter.drr_set import write_drr_set
 from tidaltrack.trainer.segmenter.fit import fit
+from tidaltrack.trainer.segmenter.held_out import NO_HARDSHIP, Examples, one_day
 from tidaltrack.trainer.segmenter.layers import cast_layers
 from tidaltrack.trainer.segmenter.network import Segmenter
 from tidaltrack.trainer.segmenter.scenes import prepare
 from tidaltrack.trainer.segmenter.settings import Training
 from tidaltrack.trainer.segmenter.train import train_model
-from tidaltrack.trainer.segmenter.verdict import Answers, Examples, answer, judge, judged
+from tidaltrack.trainer.segmenter.verdict import Answers, judge, judged
 from tidaltrack.workbench.simulate.demo_room import DEMO_ROOM
 from tidaltrack.workbench.simulate.phantom import breathing_chest
 
@@ -65,6 +71,12 @@ def network(scene):
     return fitted(scene, default_recipe, 700)[0]
 
 
+def readings(network, attenuations):
+    with torch.no_grad():
+        scores = network(torch.from_numpy(normalise(attenuations))[:, None]).numpy()
+    return [read_scores(each, "default") for each in scores]
+
+
 def errors_mm(network, scene, shift_mm, nodules_mm, shade=False):
     """The patient is shifted, with a copy of the tumour at each of these offsets from its place."""
     phase, integrals = scene.phases[0], torch.zeros(1, *scene.view.shape)
@@ -73,8 +85,10 @@ def errors_mm(network, scene, shift_mm, nodules_mm, shade=False):
         poses = Poses(phase.centroid_mm, np.add([shift_mm], offset_mm, dtype=float), np.eye(3)[None])
         paint(integrals, scene.view, np.zeros((1, 2)), stack, poses, np.ones(1))
     integrals[..., :20] += 3 * shade
-    images = expose(integrals.repeat(4, 1, 1), None, scene.view.mm_per_px, USUAL_IMAGER, np.random.default_rng(1))
-    cells = answer(network, normalise(images.numpy()), "default").cells
+    images = expose(
+        integrals.repeat(4, 1, 1), None, scene.view.mm_per_px, hardships.ordinary(4), np.random.default_rng(1)
+    )
+    cells = np.array([reading.cell or (np.nan, np.nan) for reading in readings(network, images.numpy())])
     return scene.view.mm_per_px * np.linalg.norm(
         cells - scene.view.pixel_from_room(phase.centroid_mm + shift_mm), axis=1
     )
@@ -96,6 +110,50 @@ def test_an_absent_tumour_is_not_found(network, scene):
 @pytest.mark.parametrize("nodule_mm", [(0, 20, 0), (0, -20, 0), (14, 0, -14), (-14, 0, 14)])
 def test_a_second_nodule_does_not_capture_the_position(network, scene, nodule_mm):
     assert not (errors_mm(network, scene, (0, 0, 0), [0, nodule_mm]) > 1.5).any()
+
+
+def on_days(network, chest, scene, hardship, amount, count=24):
+    """Each ray-cast image's miss and what the network made of it."""
+    tissues, rng = split(chest.phases[0].hu, chest.phases[0].target), np.random.default_rng(2)
+    amounts = hardships.ordinary(count) | {hardship: np.full(count, amount)}
+    images, true_mm = one_day(chest, tissues, scene.view, scene.path, amounts, np.ones(count, bool), rng)
+    found = readings(network, images)
+    cells = np.array([each.cell or (np.nan, np.nan) for each in found])
+    return scene.view.mm_per_px * np.linalg.norm(cells - scene.view.pixel_from_room(true_mm), axis=1), found
+
+
+@pytest.mark.parametrize("size_ratio", [0.7, 1.0, 1.3])
+def test_a_tumour_of_another_size_is_placed_and_measured(network, chest, scene, size_ratio):
+    misses_mm, found = on_days(network, chest, scene, hardships.SWOLLEN, size_ratio)
+    assert np.mean(misses_mm < 1) > 0.8
+    assert np.median([each.size_ratio for each in found if each.cell]) == pytest.approx(size_ratio, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("hardship", "amount"),
+    [(hardships.SWOLLEN, 0.3), (hardships.SWOLLEN, 2.2), (hardships.FADED, 0.03), (hardships.STARVED, 1.0)],
+    ids=["tiny", "huge", "faded", "starved"],
+)
+def test_far_past_training_no_position_is_believed(network, chest, scene, hardship, amount):
+    _, found = on_days(network, chest, scene, hardship, amount)
+    assert all(each.fault(aimed("b", ROOM["b"], scene.path)) for each in found)
+
+
+def test_a_noisier_image_is_given_a_larger_error(network, chest, scene):
+    clean, noisy = (on_days(network, chest, scene, hardships.STARVED, photons)[1] for photons in (3000, 100))
+    errors = [np.median([each.error_cells for each in found if each.cell]) for found in (clean, noisy)]
+    assert errors[1] > 1.2 * errors[0]
+
+
+def test_a_lobe_or_a_cavity_moves_the_label_with_the_shadow(scene):
+    phase, count, rng = scene.phases[0], 12, np.random.default_rng(0)
+    amounts = hardships.ordinary(count) | {hardships.LOBE: np.full(count, 0.65), hardships.SWOLLEN: np.full(count, 1.3)}
+    tumours = draw_tumours(Poses(phase.centroid_mm, np.zeros((1, 3)), np.eye(3)[None]), scene.path, amounts, rng)
+    shadows = torch.zeros(count, *scene.view.shape)
+    for part in tumours.parts:
+        paint(shadows, scene.view, np.zeros((count, 2)), phase.contour, part.poses, part.gains)
+    centres = np.array([ndimage.center_of_mass(shadow)[::-1] for shadow in shadows.numpy()])
+    assert centres == pytest.approx(scene.view.pixel_from_room(tumours.centroids_mm), abs=0.15)
 
 
 def test_a_tumour_without_contrast_keeps_its_outline(chest, scene):
@@ -137,17 +195,24 @@ def test_the_paper_recipe_labels_the_projected_tumour(scene):
 def test_a_verdict_counts_a_tumour_that_was_not_found_as_a_miss():
     true = np.array([[1, 1], [2, 2], [3, 3], [4, 4], [np.nan] * 2, [np.nan] * 2])
     found = np.array([[1, 2], [2, 2], [6, 7], [np.nan] * 2, [np.nan] * 2, [5, 5]])
-    verdict = judge(true, found, cell_mm=0.6)
+    verdict = judge(true, found, np.full(6, 0.3), cell_mm=0.6)
     assert (verdict.trackable, verdict.within_1mm, verdict.false_sightings) == (False, 0.5, 0.5)
-    assert verdict.mean_error_mm == pytest.approx(1.2)
+    assert (verdict.mean_error_mm, verdict.within_error) == pytest.approx((1.2, 2 / 3))
 
 
 @pytest.mark.parametrize(("others", "trackable"), [(np.nan, True), (5, False)])
 def test_a_view_may_miss_a_few_images_but_not_misplace_them(others, trackable):
     true = np.array([[0, 0]] * 100 + [[np.nan] * 2])
     found = np.array([[0, 0]] * 92 + [[others] * 2] * 8 + [[np.nan] * 2])
-    verdict = judge(true, found, cell_mm=1)
+    verdict = judge(true, found, np.full(101, 0.3), cell_mm=1)
     assert (verdict.within_1mm, verdict.trackable, verdict.misleading) == (0.92, trackable, not trackable)
+
+
+@pytest.mark.parametrize(("foreseen_mm", "misleading"), [(1.1, False), (0.3, True), (np.nan, True)])
+def test_errors_a_little_over_2_mm_mislead_unless_they_are_foreseen(foreseen_mm, misleading):
+    true = np.array([[0, 0]] * 10 + [[np.nan] * 2])
+    found = np.array([[0, 0]] * 7 + [[2.5, 0]] * 3 + [[np.nan] * 2])
+    assert judge(true, found, np.full(11, foreseen_mm), cell_mm=1).misleading == misleading
 
 
 @pytest.mark.parametrize(("good", "trackable"), [(6, True), (5, False)])
@@ -155,12 +220,28 @@ def test_sectors_that_mislead_are_blind_and_do_not_spoil_a_quarter_turn_of_good_
     sectors, true = np.repeat(np.arange(20), 3), np.tile([[0, 0], [0, 0], [np.nan] * 2], (20, 1))
     found = true + 9 * (sectors >= good)[:, None]
     kv = files.TrainedView(GANTRY_ROOM["kv"], files.SearchArea(0, 0, 1, (8, 8)), UNJUDGED)
-    view = judged(kv, Examples(None, true, sectors), Answers(None, found))
+    view = judged(
+        kv, Examples(None, true, sectors, np.full(60, NO_HARDSHIP)), Answers(None, found, np.ones(60), []), False
+    )
     assert (view.verdict.trackable, view.verdict.misleading) == (trackable, False)
     assert view.poor_sectors == [
         f"At {15 * good}° to 300°: blind, so the beam is held.",
         "At 300° to 360°: off the panel, so the beam is held.",
     ]
+
+
+@pytest.mark.parametrize("short", [False, True])
+def test_hard_days_are_given_apart_with_the_worst_first_and_a_short_training_is_inconclusive(short):
+    wire, dose = (hardships.HARDSHIPS.index(each) for each in (hardships.WIRE, hardships.STARVED))
+    kinds = np.array([NO_HARDSHIP] * 3 + [wire] * 4 + [dose] * 4)
+    true = np.array([[np.nan] * 2] + [[0, 0]] * 10)
+    found_mm = np.array([np.nan, 0.1, np.nan, 0.5, 0.5, 0.5, 1.5, 0.5, np.nan, np.nan, 3])
+    view = files.TrainedView(SPOT_ROOM["a"], files.SearchArea(0, 0, 1, (8, 8)), UNJUDGED)
+    answers = Answers(None, np.outer(found_mm / 0.4, [1, 0]), np.full(11, 0.3), [])
+    verdict = judged(view, Examples(None, true, np.zeros(11), kinds), answers, short).verdict
+    assert (verdict.within_1mm, verdict.held, verdict.trackable, verdict.inconclusive) == (0.5, 0.5, False, short)
+    assert verdict.hard_days == (HardDay("a low dose", 0.25, 0.5, 0.25), HardDay("a wire", 0.75, 0, 0))
+    assert verdict.words.startswith("INCONCLUSIVE" if short else "NOT TRACKABLE")
 
 
 def test_an_untrained_view_is_not_trackable_and_the_model_records_its_settings(chest, tmp_path):

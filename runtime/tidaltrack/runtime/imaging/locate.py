@@ -1,5 +1,7 @@
 """Find the target in the frames of one exposure, or say why an image is not believed."""
 
+import statistics
+from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +13,7 @@ from tidaltrack.protocol.store import Bundle
 from tidaltrack.runtime.backends import Backend, Image
 from tidaltrack.runtime.events import Frame
 from tidaltrack.runtime.imaging.anatomy import AnatomyCheck
+from tidaltrack.runtime.imaging.causes import explained
 from tidaltrack.runtime.imaging.pose import PoseCheck
 from tidaltrack.runtime.imaging.prepare import (
     attenuation_from_cells,
@@ -22,6 +25,8 @@ from tidaltrack.runtime.imaging.prepare import (
 from tidaltrack.runtime.imaging.quality import Repeats, clipped_at, exposure_fault
 from tidaltrack.runtime.imaging.scores import outline_cells, read_scores
 
+SIZES, FEWEST_SIZES = 64, 5  # a size is the median of a breath or more, since ribs pass over the tumour's edge
+
 
 class Locator:
     def __init__(self, bundle: Bundle, backend: Backend) -> None:
@@ -32,6 +37,7 @@ class Locator:
         planned_mm = bundle.manifest.tracking.planned_mm
         self._poses = {name: PoseCheck(view, planned_mm) for name, view in self._views.items()}
         self._repeats = {name: Repeats() for name in self._views}
+        self._sizes = {name: deque[float](maxlen=SIZES) for name in self._views}
         self._pool = ThreadPoolExecutor(len(self._views), "locate")
 
     def locate(self, frames: Sequence[Frame]) -> dict[str, Sighting]:
@@ -48,23 +54,32 @@ class Locator:
         attenuation = attenuation_from_cells(cells, view.geometry)
         normalised = normalise(attenuation)
         if fault := exposure_fault(cells, attenuation, normalised):
-            return Sighting(fault=fault)
+            return explained(Sighting(fault=fault), attenuation)
         if self._repeats[name].seen_before(frame.pixels, view.area_at(frame.pose)):
             return Sighting(fault=Hold.FROZEN_IMAGE)
         if complaint := self._anatomy[name].complaint(frame, attenuation, normalised):
-            return complaint
+            return explained(complaint, attenuation)
         gantry_deg = frame.pose.gantry_deg if view.geometry.on_gantry else None
         image = mark_angle(normalised, gantry_deg) if self._recipe == "default" else paper_grey(attenuation)
         return self._sighting(frame, self._backend.run({name: image})[name], attenuation)
 
     def _sighting(self, frame: Frame, scores: Image, attenuation: Image) -> Sighting:
-        reading = read_scores(scores, self._recipe)
-        if reading.cell is None:
-            return Sighting(confidence=reading.confidence, fault=Hold.LOW_CONFIDENCE)
+        view, reading, sizes = self._views[frame.view], read_scores(scores, self._recipe), self._sizes[frame.view]
+        fault = reading.fault(view)
+        if reading.size_ratio and fault in (None, Hold.TUMOUR_CHANGED):
+            sizes.append(reading.size_ratio)
+        size_ratio = statistics.median(sizes) if len(sizes) >= FEWEST_SIZES else None
+        if fault or reading.cell is None:
+            size_ratio = size_ratio if fault is Hold.TUMOUR_CHANGED else None
+            return Sighting(confidence=reading.confidence, size_ratio=size_ratio, fault=fault)
         if clipped_at(reading.cell, attenuation):
             return Sighting(fault=Hold.SATURATED_IMAGE)
         cells = np.vstack([reading.cell, outline_cells(scores, self._recipe, reading.cell)])
-        view = self._views[frame.view]
         pixel, *outline = map(tuple, view.area_at(frame.pose).pixel_from_cell(cells).tolist())
-        error_mm = reading.error_cells and reading.error_cells * view.area.binning * view.geometry.mm_per_px
-        return Sighting(pixel=pixel, confidence=reading.confidence, error_mm=error_mm, outline_px=tuple(outline))
+        return Sighting(
+            pixel=pixel,
+            confidence=reading.confidence,
+            error_mm=reading.error_mm(view),
+            size_ratio=size_ratio,
+            outline_px=tuple(outline),
+        )

@@ -1,7 +1,8 @@
-"""Read a position, a confidence and an outline from a segmenter's scores.
+"""Read a position, its error, a size and an outline from a segmenter's scores, and say whether to believe them.
 
 The default recipe's channels are logits for "the centroid is in this cell" and "this cell is in the target".
-The first competes in one softmax with "not here", whose logit is 0. The paper's are background and target.
+The first competes in one softmax with "not here", whose logit is 0. Two more hold the logarithms of the error and of
+the size; a model of version 1 lacks them. The paper's first two are background and target.
 """
 
 import math
@@ -10,14 +11,17 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from tidaltrack.protocol.decision import Hold
 from tidaltrack.protocol.geometry import Floats
-from tidaltrack.protocol.manifest import Recipe
+from tidaltrack.protocol.manifest import Recipe, TrainedView
 from tidaltrack.runtime.backends import Image
 
 MIN_CONFIDENCE = 0.8
+MIN_GLIMPSE = 0.4  # the confidence from which a peak is taken for the tumour, to say what is wrong with it
+MAX_ERROR_CELLS = 0.85  # with the usual cells, this puts 95% of positions within 2 mm
 PEAK_RADIUS = 3  # cells
 PEAK_SIGMA_CELLS = 1.0  # of the peak that training asks for; the network widens it by its own doubt
-MIN_ERROR_CELLS = 0.22  # what the width of a sharp peak does not show
+MIN_ERROR_CELLS = 0.22  # in version 1, what the width of a sharp peak does not show
 
 
 @dataclass(frozen=True)
@@ -25,10 +29,22 @@ class Reading:
     cell: tuple[float, float] | None  # (u, v); None when the target was not found
     confidence: float
     error_cells: float | None = None  # the standard deviation of u and of v
+    size_ratio: float | None = None  # the diameter over the plan's
+
+    def error_mm(self, view: TrainedView) -> float | None:
+        return self.error_cells and self.error_cells * view.area.binning * view.geometry.mm_per_px
+
+    def fault(self, view: TrainedView) -> Hold | None:
+        smallest, largest = view.verdict.size_ratios
+        if self.size_ratio is not None and not smallest <= self.size_ratio <= largest:
+            return Hold.TUMOUR_CHANGED
+        if not (self.error_cells or 0) <= MAX_ERROR_CELLS:
+            return Hold.POOR_IMAGE
+        return None if self.cell else Hold.LOW_CONFIDENCE
 
 
 def read_scores(scores: Image, recipe: Recipe) -> Reading:
-    return _read_peak(scores[0]) if recipe == "default" else _read_area(_inside(scores, recipe))
+    return _read_peak(scores) if recipe == "default" else _read_area(_inside(scores, recipe))
 
 
 def outline_cells(scores: Image, recipe: Recipe, cell: tuple[float, float]) -> Floats:
@@ -47,24 +63,29 @@ def _inside(scores: Image, recipe: Recipe) -> Image:
     return np.asarray(scores[1] if recipe == "default" else scores[1] - scores[0])
 
 
-def _read_peak(logits: Image) -> Reading:
+def _read_peak(scores: Image) -> Reading:
     """The confidence is the probability that the centroid lies within PEAK_RADIUS of the best cell."""
+    logits = scores[0]
     row, column = divmod(int(logits.argmax()), logits.shape[1])
     best = float(logits[row, column])
     if not np.isfinite(best):
         return Reading(None, 0.0)
     odds = np.exp(np.maximum(logits - best, -50))
     top, left = max(row - PEAK_RADIUS, 0), max(column - PEAK_RADIUS, 0)
-    peak = odds[top : row + PEAK_RADIUS + 1, left : column + PEAK_RADIUS + 1]
+    window = np.s_[..., top : row + PEAK_RADIUS + 1, left : column + PEAK_RADIUS + 1]
+    peak = odds[window]
     confidence = float(peak.sum() / (odds.sum() + np.exp(min(-best, 50.0))))
     # A peak that the edge cuts off would give a position pulled inwards.
-    if peak.size < (2 * PEAK_RADIUS + 1) ** 2 or not confidence >= MIN_CONFIDENCE:
+    if peak.size < (2 * PEAK_RADIUS + 1) ** 2 or not confidence >= MIN_GLIMPSE:
         return Reading(None, confidence)
     u, v = _centroid(peak)
+    cell = (left + u, top + v) if confidence >= MIN_CONFIDENCE else None
+    if len(scores) > 2:
+        error_cells, size_ratio = np.exp((scores[2:][window] * peak).sum(axis=(1, 2)) / peak.sum()).tolist()
+        return Reading(cell, confidence, error_cells, size_ratio)
     steps = np.arange(len(peak))
     variance = (peak.sum(axis=0) @ (steps - u) ** 2 + peak.sum(axis=1) @ (steps - v) ** 2) / (2 * peak.sum())
-    error_cells = math.sqrt(MIN_ERROR_CELLS**2 + max(variance - PEAK_SIGMA_CELLS**2, 0))
-    return Reading((left + u, top + v), confidence, error_cells)
+    return Reading(cell, confidence, math.sqrt(MIN_ERROR_CELLS**2 + max(variance - PEAK_SIGMA_CELLS**2, 0)))
 
 
 def _read_area(logits: Image) -> Reading:

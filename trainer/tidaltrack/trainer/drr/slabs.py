@@ -39,7 +39,8 @@ def paint(images: Tensor, view: View, corners: Floats, stack: Stack, poses: Pose
     cells = stack.view.pixel_from_room(poses.planned_from_moved(view.source_mm + offsets_mm))
     # Turning and scaling are the same for all slabs, as at the pivot's depth. Only the shift differs between them.
     linear = (cells[:, -2:] - cells[:, -3:-2]).transpose(0, 2, 1)
-    add_warped(images, stack.slabs, linear, cells[:, :-3] - (linear @ middle)[:, None], gains)
+    thickening = 1 / np.linalg.norm(np.linalg.solve(poses.matrix, rays[:, 0, :, None]), axis=(1, 2))
+    add_warped(images, stack.slabs, linear, cells[:, :-3] - (linear @ middle)[:, None], gains * thickening)
 
 
 def _depth_range_mm(patient: Patient, mu: Volume, view: View) -> tuple[float, float]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import replace
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import AS_DESCRIBED, Floats, Pose, View, as_point
@@ -13,7 +14,9 @@ from tidaltrack.trainer.planning.patient import Patient, Volume
 from tidaltrack.trainer.segmenter.network import STRIDE
 
 CELL_MM = 0.9  # at the isocentre; a CT holds no finer detail
-MAX_TARGET_CELLS = 56  # a larger target gets larger cells, so that the network sees all of it at once
+MAX_TARGET_CELLS = 42  # a larger target gets larger cells, so that the network sees its edges at once
+FULL_GIVE_MM = 12.0  # the edge of a larger tumour would move so far that the plan no longer fits it
+SIZE_RATIOS = (0.52, 1.65)  # the diameters, over the plan's, that are believed: those that training dwells on
 SET_UP_MM = 15.0
 DEEP_BREATH_MM = 25.0
 CONTEXT_MM = 10.0
@@ -30,7 +33,12 @@ class Path:
     planned_mm: Floats
     phases_mm: Floats  # [n, 3]
     inhale: Floats  # the unit vector along which a deeper breath takes it
-    radius_mm: float
+    radius_mm: float  # of a ball of the tumour's volume
+
+    @property
+    def give(self) -> float:
+        """How much of a small tumour's change in size and shape this one is trained for."""
+        return min(1.0, FULL_GIVE_MM / self.radius_mm)
 
     @property
     def reach_mm(self) -> Floats:
@@ -46,8 +54,7 @@ def breathing_path(patient: Patient, targets: dict[int, Volume]) -> Path:
     height = phases_mm @ to_feet
     # A short path says little about its direction, so a few millimetres towards the feet are added to it.
     inhale = phases_mm[height.argmax()] - phases_mm[height.argmin()] + 3 * to_feet
-    inside_mm = target.origin_mm + target.spacing_mm * np.argwhere(target.values >= 0.5 * target.values.max())[:, ::-1]
-    radius_mm = np.linalg.norm(inside_mm - target.centroid_mm(), axis=1).max() + target.spacing_mm.min() / 2
+    radius_mm = np.cbrt(3 / (4 * np.pi) * target.values.sum() * target.spacing_mm.prod())
     planned_mm = patient.room_from_patient(target.centroid_mm())
     return Path(planned_mm, phases_mm, inhale / np.linalg.norm(inhale), float(radius_mm))
 
@@ -78,7 +85,9 @@ def aimed(name: str, view: View, path: Path) -> TrainedView:
     columns, rows = STRIDE * np.minimum(np.round(cells / STRIDE), panel_px // (binning * STRIDE)).astype(int)
     centre_mm = (path.reach_mm.min(axis=0) + path.reach_mm.max(axis=0)) / 2
     area = SearchArea(0, 0, binning, (int(rows), int(columns))).centred_on(centre_mm, view)
-    return TrainedView(view, area, UNJUDGED, as_point(centre_mm) if view.on_gantry else None)
+    smallest, largest = (round(ratio**path.give, 2) for ratio in SIZE_RATIOS)
+    verdict = replace(UNJUDGED, size_ratios=(smallest, largest))
+    return TrainedView(view, area, verdict, as_point(centre_mm) if view.on_gantry else None)
 
 
 def cell_view(view: TrainedView, pose: Pose) -> View:

@@ -6,7 +6,9 @@ import numpy as np
 
 from tidaltrack.protocol.geometry import Floats
 from tidaltrack.trainer.drr.camera import Poses
-from tidaltrack.trainer.segmenter.area import SET_UP_MM
+from tidaltrack.trainer.segmenter import hardships
+from tidaltrack.trainer.segmenter.area import SET_UP_MM, Path
+from tidaltrack.trainer.segmenter.hardships import Amounts
 
 BREATH_MM = (-5.0, 18.0)  # along the direction of inhalation, from any phase
 FAR_FROM_VESSELS_MM = 11.0  # now and then the tumour lies this far from its place in the lung
@@ -19,40 +21,63 @@ class Placed:
 
 
 @dataclass(frozen=True)
+class Tumours:
+    parts: tuple[Placed, Placed]  # the tumour, and a smaller copy as a lobe or a cavity, whose gain is mostly 0
+    centroids_mm: Floats
+    sizes: Floats  # the diameter over the plan's, from the volume
+
+
+@dataclass(frozen=True)
 class Days:
     bone: Placed
     soft: Placed
     lung: Placed
-    tumour: Placed
-
-    @property
-    def centroids_mm(self) -> Floats:
-        return np.asarray(self.tumour.poses.pivot_mm + self.tumour.poses.shift_mm)
+    tumours: Tumours
 
 
-def draw_days(centroid_mm: Floats, inhale: Floats, count: int, rng: np.random.Generator, spread: float = 1) -> Days:
-    """`spread` scales how far the tissues part and change. The set-up error and the breath keep their range."""
+def draw_days(centroid_mm: Floats, path: Path, amounts: Amounts, rng: np.random.Generator) -> Days:
+    count = len(amounts[hardships.BONY])
 
-    def jitter(sigma_mm: float) -> Floats:
-        return np.asarray(looseness * rng.normal(0, sigma_mm, (count, 3)))
+    def placed(shift_mm: Floats, strain: float, gains: tuple[float, float], gain: Floats | float = 1) -> Placed:
+        return Placed(Poses(centroid_mm, shift_mm, _strained(strain, count, rng)), gain * rng.uniform(*gains, count))
 
-    def placed(shift_mm: Floats, strain: float, gains: tuple[float, float]) -> Placed:
-        # Small independent terms make a turn, a stretch and a shear together.
-        matrix = np.eye(3) + rng.normal(0, spread * strain, (count, 3, 3))
-        middle = sum(gains) / 2
-        return Placed(Poses(centroid_mm, shift_mm, matrix), middle + spread * (rng.uniform(*gains, count) - middle))
-
-    # On some days the tissues keep their places against each other, and on others they do not.
-    looseness = spread * rng.uniform(0, 1.5, (count, 1))
     set_up = in_ball(SET_UP_MM, count, rng)
-    breath = inhale * rng.uniform(*BREATH_MM, (count, 1)) * rng.uniform(0, 1, (count, 1)) ** 0.5
+    breath = path.inhale * rng.uniform(*BREATH_MM, (count, 1)) * rng.uniform(0, 1, (count, 1)) ** 0.5
+    bone = placed(set_up + rng.normal(0, 5, (count, 3)), 0.025, (0.6, 2.0), amounts[hardships.BONY])
+    soft = placed(set_up + breath * rng.uniform(0.2, 1.2, (count, 1)) + _loose(3, count, rng), 0.025, (0.85, 1.15))
+    lung = placed(set_up + breath, 0.04, (0.6, 1.3))
+    return Days(bone, soft, lung, draw_tumours(lung.poses, path, amounts, rng))
+
+
+def draw_tumours(lung: Poses, path: Path, amounts: Amounts, rng: np.random.Generator) -> Tumours:
+    """Near their place in the lung, which may have one pose for them all."""
+    count, centroid_mm = len(amounts[hardships.LOBE]), lung.pivot_mm
     astray = in_ball(FAR_FROM_VESSELS_MM, count, rng) * (rng.random((count, 1)) < 0.1)
-    return Days(
-        bone=placed(set_up + rng.normal(0, spread * 5, (count, 3)), 0.025, (0.6, 3.5)),
-        soft=placed(set_up + breath * rng.uniform(0.2, 1.2, (count, 1)) + jitter(3), 0.025, (0.85, 1.15)),
-        lung=placed(set_up + breath, 0.04, (0.6, 1.3)),
-        tumour=placed(set_up + breath + jitter(1.6) + astray, 0.03, (0.7, 1.25)),
+    shifts_mm = lung.shift_mm + _loose(1.6, count, rng) + astray
+    scale = (amounts[hardships.SHRUNK] * amounts[hardships.SWOLLEN]) ** path.give
+    matrix = scale[:, None, None] * _strained(np.hypot(0.03, path.give * amounts[hardships.STRETCHED]), count, rng)
+    gains = amounts[hardships.FADED] * rng.uniform(0.7, 1.25, count)
+    part, cavity = path.give * amounts[hardships.LOBE], rng.random(count) < 0.4
+    direction = in_ball(1, count, rng)
+    direction /= np.where(cavity, 1 / (1 - part), np.linalg.norm(direction, axis=1))[:, None]
+    offsets_mm, weight = 0.85 * path.radius_mm * scale[:, None] * direction, np.where(cavity, -0.8, 0.8) * (part > 0)
+    second = Poses(centroid_mm, shifts_mm + offsets_mm, np.where(part > 0, part, 1)[:, None, None] * matrix)
+    added = weight * part**3
+    return Tumours(
+        parts=(Placed(Poses(centroid_mm, shifts_mm, matrix), gains), Placed(second, gains * weight)),
+        centroids_mm=centroid_mm + shifts_mm + offsets_mm * (added / (1 + added))[:, None],
+        sizes=np.cbrt(np.linalg.det(matrix) * (1 + added.clip(min=0))),
     )
+
+
+def _loose(sigma_mm: float, count: int, rng: np.random.Generator) -> Floats:
+    """On some days the tissues keep their places against each other, and on others they do not."""
+    return np.asarray(rng.uniform(0, 1.5, (count, 1)) * rng.normal(0, sigma_mm, (count, 3)))
+
+
+def _strained(strain: Floats | float, count: int, rng: np.random.Generator) -> Floats:
+    """Small independent terms make a turn, a stretch and a shear together."""
+    return np.asarray(np.eye(3) + np.reshape(strain, (-1, 1, 1)) * rng.normal(size=(count, 3, 3)).clip(-2.5, 2.5))
 
 
 def in_ball(radius_mm: float, count: int, rng: np.random.Generator) -> Floats:

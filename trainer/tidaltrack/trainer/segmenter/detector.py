@@ -1,55 +1,34 @@
 """Make line integrals look as an imager would give them: hardened, scattered, blurred, noisy and part hidden."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from tidaltrack.protocol.geometry import Floats
+from tidaltrack.trainer.segmenter import hardships
+from tidaltrack.trainer.segmenter.hardships import Amounts, log_uniform
 
+PHOTONS_PER_MM2 = (3e4, 8e5)  # in air, at the isocentre
 MIN_EXIT_PHOTONS = 100.0  # in a cell; an imager raises its dose for a thick patient
-STARVED_PER_MM2 = (30.0, 900.0)  # photons that get through, whatever the patient's thickness
-GLOW = (0.05, 2.5)  # the treatment beam's scatter, against the image's own signal
-GLOW_NOISE = 3.0  # each of its photons gives this many times the light
-FLARE, FLARE_MM = (0.1, 4.0), (15.0, 60.0)  # at the middle of the image, and the distance in which it falls by e
-STRIPES = (0.003, 0.05)  # the spread of the gain from one row or column to the next
+SCATTER = (0.0, 1.2)  # to primary
+GLOW_NOISE = 3.0  # each photon from the treatment beam gives this many times the light
+FLARE_MM = (15.0, 60.0)  # the distance in which it falls by e
 EDGES = 0.12  # the share of images that a collimator's or a couch's edge crosses
 
 
-@dataclass(frozen=True)
-class Imagers:
-    """The ranges that each image's conditions are drawn from."""
-
-    photons_per_mm2: tuple[float, float]  # in air, at the isocentre
-    scatter: tuple[float, float]  # to primary
-    # Shares of the images:
-    starved: float = 0.0
-    glowing: float = 0.0
-    flared: float = 0.0
-    striped: float = 0.0
-
-
-# Hard images cost precision on the others. A gantry's panel rides beside the treatment beam and looks through the
-# patient's side, so it meets them far more often than a fixed one, whose place was chosen.
-FIXED_IMAGER = Imagers((3e4, 8e5), (0.0, 1.2), starved=0.06, glowing=0.1, flared=0.06, striped=0.08)
-GANTRY_IMAGER = Imagers((3e4, 8e5), (0.0, 1.2), starved=0.25, glowing=0.4, flared=0.25, striped=0.3)
-USUAL_IMAGER = Imagers((8e4, 3e5), (0.2, 0.7))
-
-
 def expose(
-    integrals: Tensor, keep_clear: Floats | None, cell_mm: float, imagers: Imagers, rng: np.random.Generator
+    integrals: Tensor, keep_clear: Floats | None, cell_mm: float, amounts: Amounts, rng: np.random.Generator
 ) -> Tensor:
     """The attenuation that the runtime would read. With `keep_clear`, circles [n, (u, v, radius)], edges are added."""
     count, device = len(integrals), integrals.device
     draws = [
         rng.uniform(0, 0.035, count),
-        rng.uniform(*imagers.scatter, count),
-        log_uniform(imagers.photons_per_mm2, count, rng) * cell_mm**2,
+        rng.uniform(*SCATTER, count),
+        log_uniform(PHOTONS_PER_MM2, count, rng) * cell_mm**2,
         rng.uniform(0, 1, count),
         *rng.uniform(-0.35, 0.25, count) + rng.uniform(-0.05, 0.05, (2, count)),
         rng.uniform(0, 0.25, count) * (rng.random(count) < 0.5),
-        _sometimes(imagers.starved, STARVED_PER_MM2, count, rng) * cell_mm**2,
+        amounts[hardships.STARVED] * cell_mm**2,
     ]
     hardening, scatter, photons, spread, down, across, bleed, starved = to_device(np.array(draws), device)[
         ..., None, None
@@ -60,18 +39,15 @@ def expose(
     primary = torch.exp(-integrals / (1 + hardening * integrals.clamp(min=0)))
     level = primary.mean(dim=(1, 2), keepdim=True)
     intensity = primary + scatter * torch.lerp(level, _haze(primary), spread)
-    _add_flare(intensity, imagers.flared, cell_mm, rng)
+    _add_lag(intensity, amounts[hardships.LAG], rng)
+    _add_flare(intensity, amounts[hardships.FLARE], cell_mm, rng)
     if keep_clear is not None:
         _shade_edges(intensity, keep_clear, rng)
     exit_photons = torch.where(starved > 0, starved, (photons * level).clamp(min=MIN_EXIT_PHOTONS))
-    counts, glow = intensity * (exit_photons / level), _glow(integrals, imagers.glowing, rng) * exit_photons
+    counts, glow = intensity * (exit_photons / level), _glow(integrals, amounts[hardships.GLOW], rng) * exit_photons
     noise = torch.add(counts, glow, alpha=GLOW_NOISE).sqrt_().mul_(standard_noise(counts, rng))
-    counts.add_(glow).add_(_blur(noise, bleed, bleed)).mul_(_stripes(integrals, imagers.striped, rng))
+    counts.add_(glow).add_(_blur(noise, bleed, bleed)).mul_(_line_gains(integrals, amounts, rng))
     return torch.log(counts.clamp_(min=0.5)).neg_()
-
-
-def log_uniform(limits: tuple[float, float], count: int, rng: np.random.Generator) -> Floats:
-    return np.asarray(limits[0] * (limits[1] / limits[0]) ** rng.random(count))
 
 
 def standard_noise(like: Tensor, rng: np.random.Generator) -> Tensor:
@@ -83,26 +59,29 @@ def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     return torch.from_numpy(array).float().to(device, non_blocking=True)
 
 
-def _sometimes(share: float, limits: tuple[float, float], count: int, rng: np.random.Generator) -> Floats:
-    return log_uniform(limits, count, rng) * (rng.random(count) < share)
+def _add_lag(intensity: Tensor, shares: Floats, rng: np.random.Generator) -> None:
+    for index in np.flatnonzero(shares):
+        down, across = rng.integers(-2, 3, 2).tolist()
+        inner = intensity[index, 2:-2, 2:-2]
+        inner.lerp_(intensity[index].roll((down, across), (0, 1))[2:-2, 2:-2], shares[index])
 
 
-def _add_flare(intensity: Tensor, share: float, cell_mm: float, rng: np.random.Generator) -> None:
+def _add_flare(intensity: Tensor, strengths: Floats, cell_mm: float, rng: np.random.Generator) -> None:
     """Scatter from the bare panel beside the patient, which washes out a thick part from one side."""
     rows, columns = intensity.shape[1:]
-    for index in np.flatnonzero(rng.random(len(intensity)) < share):
-        (strength,), (fall_mm,), angle = log_uniform(FLARE, 1, rng), log_uniform(FLARE_MM, 1, rng), rng.uniform(0, 7)
+    for index in np.flatnonzero(strengths):
+        (fall_mm,), angle = log_uniform(FLARE_MM, 1, rng), rng.uniform(0, 7)
         down, across = (
             to_device(np.exp(np.minimum((np.arange(size) - size / 2) * cell_mm * along / fall_mm, 3)), intensity.device)
             for size, along in ((rows, np.sin(angle)), (columns, np.cos(angle)))
         )
-        intensity[index].addr_(down * intensity[index, rows // 2, columns // 2], across, alpha=strength)
+        intensity[index].addr_(down * intensity[index, rows // 2, columns // 2], across, alpha=strengths[index])
 
 
-def _glow(like: Tensor, share: float, rng: np.random.Generator) -> Tensor:
+def _glow(like: Tensor, level: Floats, rng: np.random.Generator) -> Tensor:
     """The treatment beam's scatter. Each pulse brightens the lines that are being read, along rows or columns."""
     count, by_axis = len(like), []
-    level, read_along = _sometimes(share, GLOW, count, rng), rng.integers(2, size=count)
+    read_along = rng.integers(2, size=count)
     period, width, height, start = rng.uniform((5, 0.5, -0.2, 0), (40, 2.5, 0.7, 40), (count, 1, 4)).transpose(2, 0, 1)
     for axis, size in enumerate(like.shape[1:]):
         from_pulse = abs((np.arange(size) + start) % period - period / 2)
@@ -111,14 +90,18 @@ def _glow(like: Tensor, share: float, rng: np.random.Generator) -> Tensor:
     return by_axis[0][:, :, None] + by_axis[1][:, None]
 
 
-def _stripes(like: Tensor, share: float, rng: np.random.Generator) -> Tensor:
+def _line_gains(like: Tensor, amounts: Amounts, rng: np.random.Generator) -> Tensor:
     """The gain of each row, times that of each column."""
-    count = len(like)
-    rows, columns = (
-        to_device(1 + _sometimes(share, STRIPES, count, rng)[:, None] * rng.standard_normal((count, size)), like.device)
-        for size in like.shape[1:]
-    )
-    return rows[:, :, None] * columns[:, None]
+    count, by_axis = len(like), []
+    stripes, grid, dead = (amounts[each][:, None] for each in (hardships.STRIPES, hardships.GRID, hardships.DEAD_LINE))
+    grid_along, dead_along = rng.integers(2, size=(2, count, 1))
+    for axis, size in enumerate(like.shape[1:]):
+        lines, per_line = np.arange(size), rng.uniform(0.4, np.pi, (count, 1))
+        gains = 1 + stripes * rng.standard_normal((count, size))
+        gains += (grid_along == axis) * grid * np.sin(per_line * lines + rng.uniform(0, 7, (count, 1)))
+        gains *= 1 - (dead_along == axis) * dead * (lines == rng.integers(size, size=(count, 1)))
+        by_axis.append(to_device(gains, like.device))
+    return by_axis[0][:, :, None] * by_axis[1][:, None]
 
 
 def _blur(images: Tensor, down: Tensor, across: Tensor) -> Tensor:

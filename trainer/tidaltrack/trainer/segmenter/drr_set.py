@@ -15,7 +15,8 @@ from tidaltrack.protocol.output import whole_folder
 from tidaltrack.trainer.drr.slabs import paint
 from tidaltrack.trainer.planning.patient import Patient
 from tidaltrack.trainer.segmenter.day import draw_days
-from tidaltrack.trainer.segmenter.detector import USUAL_IMAGER, expose
+from tidaltrack.trainer.segmenter.detector import expose
+from tidaltrack.trainer.segmenter.hardships import ordinary
 from tidaltrack.trainer.segmenter.recipe import Scene
 from tidaltrack.trainer.segmenter.scenes import prepare
 
@@ -51,15 +52,15 @@ def _write_view(folder: Path, scene: Scene, count: int, seed: int) -> None:
             # The pose has a generator of its own, so that image n shows the same moment in every view.
             posing = np.random.default_rng([seed, index])
             phase = scene.phases[posing.integers(len(scene.phases))]
-            day = draw_days(phase.centroid_mm, scene.path.inhale, 1, posing)
+            day = draw_days(phase.centroid_mm, scene.path, ordinary(1), posing)
+            tumour = day.tumours.parts[0]
             integrals, contour = torch.zeros(2, 1, *view.shape)
-            for name in ("bone", "soft", "lung", "tumour"):
-                paint(
-                    integrals, view, corners, getattr(phase, name), getattr(day, name).poses, getattr(day, name).gains
-                )
-            paint(contour, view, corners, phase.contour, day.tumour.poses, np.ones(1))
+            stacks = (phase.bone, phase.soft, phase.lung, phase.tumour)
+            for stack, layer in zip(stacks, (day.bone, day.soft, day.lung, tumour), strict=True):
+                paint(integrals, view, corners, stack, layer.poses, layer.gains)
+            paint(contour, view, corners, phase.contour, tumour.poses, np.ones(1))
             noise = np.random.default_rng([seed, index, *folder.name.encode()])
-            images.write(expose(integrals, None, view.mm_per_px, USUAL_IMAGER, noise)[0].numpy(), contiguous=True)
+            images.write(expose(integrals, None, view.mm_per_px, ordinary(1), noise)[0].numpy(), contiguous=True)
             masks.write((contour[0] > 1).byte().numpy(), contiguous=True)
-            centroid_mm = day.centroids_mm[0]
+            centroid_mm = day.tumours.centroids_mm[0]
             labels.writerow([index, *np.round([*view.pixel_from_room(centroid_mm), *centroid_mm], 3)])

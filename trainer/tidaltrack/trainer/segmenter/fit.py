@@ -12,7 +12,7 @@ from tidaltrack.trainer.segmenter.recipe import Batch, Recipe, Scene
 
 CELLS_IN_BATCH = {"cpu": 72_000, "cuda": 600_000}
 # Drawing has a fixed cost for each call, and a call has one pose and one phase. So a few are made, and dealt out.
-DRAWS, BATCHES_A_DRAW = 10, 4
+DRAWS, BATCHES_A_DRAW = 6, 4
 SETTLED = 0.9  # from here on the batch norms are fixed, as they will be in use
 HEAD_START = 0.1  # of the time, during which a slow start does not yet shorten the schedule
 
@@ -52,7 +52,7 @@ def fit(
             rendering_s += time.monotonic() - drawing
         batch = waiting.pop()
         network.zero_grad()
-        recipe.loss(network(batch.images[:, None]), batch).backward()
+        recipe.loss(network.heads(batch.images[:, None]), batch).backward()
         for optimiser in optimisers:
             optimiser.step()
         step, images = step + 1, images + len(batch.images)
@@ -65,10 +65,13 @@ def fit(
 
 
 def _batches(recipe: Recipe, scenes: Sequence[Scene], progress: float, rng: np.random.Generator) -> list[Batch]:
-    rows, columns = recipe.batch_shape(scenes[0], progress, rng)
-    size = max(4, CELLS_IN_BATCH[scenes[0].device.type] // (rows * columns))
-    drawn = draw_all_round(recipe, scenes, DRAWS, size * BATCHES_A_DRAW, (rows, columns), rng)
-    return [drawn.every(DRAWS * BATCHES_A_DRAW, first) for first in range(DRAWS * BATCHES_A_DRAW)]
+    batches = []
+    for rows, columns in recipe.batch_shapes(scenes[0], progress, rng):
+        size = max(4, CELLS_IN_BATCH[scenes[0].device.type] // (rows * columns))
+        drawn = draw_all_round(recipe, scenes, DRAWS, size * BATCHES_A_DRAW, (rows, columns), rng)
+        batches += [drawn.every(DRAWS * BATCHES_A_DRAW, first) for first in range(DRAWS * BATCHES_A_DRAW)]
+    # A run of batches of one shape would pull the weights towards it.
+    return [batches[index] for index in rng.permutation(len(batches))]
 
 
 def draw_all_round(

@@ -7,8 +7,9 @@ from torch import Tensor
 
 from tidaltrack.trainer.drr.camera import Poses
 from tidaltrack.trainer.drr.slabs import paint
-from tidaltrack.trainer.segmenter.detector import log_uniform, standard_noise, to_device
-from tidaltrack.trainer.segmenter.network import Segmenter
+from tidaltrack.trainer.segmenter.detector import standard_noise, to_device
+from tidaltrack.trainer.segmenter.hardships import log_uniform
+from tidaltrack.trainer.segmenter.network import Heads, Segmenter
 from tidaltrack.trainer.segmenter.recipe import Batch, Scene
 
 PRIOR_LOGITS = (0.0, -3.0)
@@ -22,8 +23,8 @@ def new_network(scene: Scene) -> Segmenter:
     return Segmenter(PRIOR_LOGITS)
 
 
-def batch_shape(scene: Scene, progress: float, rng: np.random.Generator) -> tuple[int, int]:
-    return scene.view.shape
+def batch_shapes(scene: Scene, progress: float, rng: np.random.Generator) -> list[tuple[int, int]]:
+    return [scene.view.shape]
 
 
 def draw(scene: Scene, count: int, shape: tuple[int, int], rng: np.random.Generator) -> Batch:
@@ -42,11 +43,11 @@ def draw(scene: Scene, count: int, shape: tuple[int, int], rng: np.random.Genera
     gammas = to_device(log_uniform(GAMMA, count, rng)[:, None, None], scene.device)
     grey = ((integrals - low) / (high - low + 1e-9)) ** gammas
     images = (grey + NOISE * standard_noise(grey, rng)).clamp(0, 1)
-    return Batch(images, (contours > 1).float(), scene.view.pixel_from_room(centroids_mm))
+    return Batch(images, (contours > 1).float(), scene.view.pixel_from_room(centroids_mm), np.ones(count))
 
 
-def loss(scores: Tensor, batch: Batch) -> Tensor:
-    return torch.nn.functional.cross_entropy(scores, batch.masks.long())
+def loss(heads: Heads, batch: Batch) -> Tensor:
+    return torch.nn.functional.cross_entropy(heads.scores[:, :2], batch.masks.long())
 
 
 def optimisers(network: Segmenter) -> list[torch.optim.Optimizer]:

@@ -11,7 +11,7 @@ from torch import Tensor
 from tidaltrack.protocol.geometry import Floats, View
 from tidaltrack.trainer.segmenter.area import Path
 from tidaltrack.trainer.segmenter.layers import Layers
-from tidaltrack.trainer.segmenter.network import Segmenter
+from tidaltrack.trainer.segmenter.network import Heads, Segmenter
 
 
 @dataclass(frozen=True)
@@ -33,14 +33,16 @@ class Batch:
     images: Tensor  # [n, rows, columns], prepared
     masks: Tensor  # likewise: 1 inside the target's outline
     cells: Floats  # [n, (u, v)] of the target's centroid; NaN where there is no target
+    sizes: Floats  # its diameter over the plan's
 
     @classmethod
     def joined(cls, batches: Sequence["Batch"]) -> "Batch":
-        images, masks, cells = zip(*((each.images, each.masks, each.cells) for each in batches), strict=True)
-        return cls(torch.cat(images), torch.cat(masks), np.concatenate(cells))
+        images, masks, cells, sizes = zip(*(vars(each).values() for each in batches), strict=True)
+        return cls(torch.cat(images), torch.cat(masks), np.concatenate(cells), np.concatenate(sizes))
 
     def every(self, step: int, first: int) -> "Batch":
-        return Batch(self.images[first::step].contiguous(), self.masks[first::step], self.cells[first::step])
+        images, *labels = (each[first::step] for each in vars(self).values())
+        return Batch(images.contiguous(), *labels)
 
 
 class Recipe(Protocol):
@@ -50,9 +52,10 @@ class Recipe(Protocol):
 
     def draw(self, scene: Scene, count: int, shape: tuple[int, int], rng: np.random.Generator) -> Batch: ...
 
-    def batch_shape(self, scene: Scene, progress: float, rng: np.random.Generator) -> tuple[int, int]: ...
+    def batch_shapes(self, scene: Scene, progress: float, rng: np.random.Generator) -> list[tuple[int, int]]:
+        """The next batches have these shapes, in equal shares."""
 
-    def loss(self, scores: Tensor, batch: Batch) -> Tensor: ...
+    def loss(self, heads: Heads, batch: Batch) -> Tensor: ...
 
     def optimisers(self, network: Segmenter) -> list[torch.optim.Optimizer]: ...
 

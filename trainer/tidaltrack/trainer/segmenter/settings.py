@@ -8,7 +8,7 @@ from tidaltrack.protocol.manifest import Recipe
 
 Device = Literal["auto", "cpu", "cuda"]
 
-STEPS_A_MINUTE = 800  # two server cores manage half as many again, so a busy or older machine takes them all too
+STEPS_A_MINUTE = 1000  # two recent server cores manage half as many again; on slower ones the clock ends training
 MINUTES = (0.5, 24 * 60)
 FIXED_MINUTES, GANTRY_MINUTES = 10.0, 20.0  # the defaults; a gantry has every angle to learn
 
@@ -30,3 +30,8 @@ class Training:
     @property
     def planned_steps(self) -> int:
         return self.steps or round(STEPS_A_MINUTE * self.minutes)
+
+
+def too_short(steps: int, on_gantry: bool) -> bool:
+    """With under half of the default's steps, a view that fails might yet have been learned."""
+    return steps < STEPS_A_MINUTE * (GANTRY_MINUTES if on_gantry else FIXED_MINUTES) / 2

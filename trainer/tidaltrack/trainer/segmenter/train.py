@@ -21,18 +21,20 @@ from tidaltrack.protocol.output import whole_folder
 from tidaltrack.protocol.store import seal
 from tidaltrack.trainer.planning.patient import Patient
 from tidaltrack.trainer.segmenter import default_recipe, paper_recipe
+from tidaltrack.trainer.segmenter.cautions import cautions
 from tidaltrack.trainer.segmenter.contact_sheet import write_contact_sheet
 from tidaltrack.trainer.segmenter.fit import Effort, draw_all_round, fit
+from tidaltrack.trainer.segmenter.held_out import Examples, held_out
 from tidaltrack.trainer.segmenter.network import Segmenter, write_onnx
 from tidaltrack.trainer.segmenter.recipe import Recipe, Scene
 from tidaltrack.trainer.segmenter.scenes import prepare, whole_panels
 from tidaltrack.trainer.segmenter.sector_plot import write_sector_plot
-from tidaltrack.trainer.segmenter.settings import Device, Training
-from tidaltrack.trainer.segmenter.verdict import Examples, answer, held_out, judged
+from tidaltrack.trainer.segmenter.settings import Device, Training, too_short
+from tidaltrack.trainer.segmenter.verdict import answer, judged
 
 RECIPES: dict[str, Recipe] = {"default": default_recipe, "paper": paper_recipe}
 PREPARING = 0.25  # the share of the time after which no further phase is prepared
-FINISHING_S, FINISHING_GANTRY_S = 6.0, 15.0  # for each view
+FINISHING_S, FINISHING_GANTRY_S = 8.0, 25.0  # for each view
 MIN_LEARNING_S = 5.0
 CALIBRATION_DRAWS, CALIBRATION_IMAGES = 16, 64
 KEPT_IMAGES = 240  # of those held out, for the check on an export
@@ -55,7 +57,7 @@ def train_model(
     with whole_folder(out) as folder:
         on_progress("Preparing the CT", 0)
         ready = prepare(patient, room, device, began + PREPARING * allowed_s, partial(on_progress, "Preparing the CT"))
-        examples = {}
+        examples, warnings = {}, cautions(patient, ready.planned, ready.views)
         for name, view in ready.views.items():
             examples[name] = held_out(patient, ready.planned, view, ready.path, training.recipe, rng)
             files.view_folder(folder, name).mkdir(parents=True)
@@ -71,7 +73,7 @@ def train_model(
             recipe, scenes = RECIPES[training.recipe], ready.scenes[name]
             calibration = draw_all_round(recipe, scenes, CALIBRATION_DRAWS, count, view.area.shape, rng).images
             np.save(place / files.CALIBRATION_IMAGES, calibration.cpu().half().numpy())
-            views[name] = _write_view(place, networks[name], examples[name], view, training)
+            views[name] = _write_view(place, networks[name], examples[name], view, training, efforts[name])
             on_progress("Checking on held-out images", len(views) / len(room))
 
         planned_mm, exhale = as_point(ready.path.planned_mm), as_point(patient.room_axes @ EXHALE_IN_PATIENT)
@@ -82,6 +84,7 @@ def train_model(
             "phases_used": len(ready.phases),
             "phases_in_ct": len(patient.phases),
             "isocentre_mm": as_point(patient.isocentre_mm),
+            "warnings": warnings,
             "effort": {name: asdict(effort) for name, effort in efforts.items()},
             "versions": {"tidaltrack": version("tidaltrack"), "torch": str(torch.__version__)},
         }
@@ -129,16 +132,16 @@ def _learn(
 
 
 def _write_view(
-    place: Path, network: Segmenter, examples: Examples, view: TrainedView, training: Training
+    place: Path, network: Segmenter, examples: Examples, view: TrainedView, training: Training, effort: Effort
 ) -> TrainedView:
-    answers, area = answer(network, examples.images, training.recipe), view.area
+    answers, area = answer(network, examples.images, view, training.recipe), view.area
     write_onnx(network, area.shape, place / files.SEGMENTER)
-    kept = np.sort(np.random.default_rng(0).permutation(len(examples.images))[:KEPT_IMAGES])
+    kept = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(examples.ordinary))[:KEPT_IMAGES])
     np.save(place / files.HELD_OUT_IMAGES, examples.images[kept])
-    np.save(place / files.HELD_OUT_PIXELS, area.pixel_from_cell(answers.cells[kept]))
+    np.save(place / files.HELD_OUT_PIXELS, area.pixel_from_cell(answers.peaks[kept]))
     cell_mm = view.geometry.mm_per_px * area.binning
-    write_contact_sheet(place / files.CONTACT_SHEET, examples, answers, training.recipe, cell_mm)
-    view = judged(view, examples, answers)
+    write_contact_sheet(place / files.CONTACT_SHEET, examples, answers, cell_mm)
+    view = judged(view, examples, answers, too_short(effort.steps, view.geometry.on_gantry))
     if view.sectors:
         write_sector_plot(place / files.SECTOR_PLOT, place.name, view)
     return view

@@ -96,15 +96,13 @@ def _print_result(manifest: ModelManifest, out: Path) -> None:
     print("On simulated images that it did not train on:")
     for name, view in manifest.tracking.views.items():
         verdict = view.verdict
-        word, colour = ("trackable", "green") if verdict.trackable else ("NOT TRACKABLE", "red")
-        word += ". It gives wrong positions, so this model will hold the beam" if verdict.misleading else ""
-        typer.secho(f"  View {name}: {word}.", fg=colour, bold=True)
+        typer.secho(f"  View {name}: {verdict.words}.", fg="green" if verdict.trackable else "red", bold=True)
         if view.sectors:
             for sentence in view.poor_sectors or ["Trackable at every gantry angle."]:
                 print(f"    {sentence}")
             print(f"    By gantry angle: {view_folder(out, name) / SECTOR_PLOT}")
-        print(f"    Found within 1 mm in {verdict.within_1mm:.0%} of images.")
-        if verdict.mean_error_mm is not None:
-            print(f"    Expected error: {verdict.mean_error_mm:.2f} mm, and 95% within {verdict.p95_error_mm:.2f} mm.")
-        print(f"    With the tumour left out, wrongly found in {verdict.false_sightings:.0%}.")
+        for sentence in verdict.details:
+            print(f"    {sentence}")
         print(f"    Examples: {view_folder(out, name) / CONTACT_SHEET}")
+    for warning in record["warnings"]:
+        typer.secho(f"Warning: {warning}", fg="yellow")

@@ -1,0 +1,46 @@
+"""An image that is mostly shadow or stripes looks blank, or like nobody. Find such plainer causes of a refusal."""
+
+import cv2
+import numpy as np
+
+from tidaltrack.protocol.decision import Hold, Sighting
+from tidaltrack.runtime.backends import Image
+
+MIN_LINES, MIN_IN_LINES = 10, 0.5  # kinks that run right across the image, and their share of all kinks' power
+SMOOTH_CELLS = 5  # a shadow is noisy
+MIN_HIDDEN = 0.4  # of the search area
+MIN_SHADOW = 4.0  # a shadow's depth, over the spread of the anatomy beside it
+MIN_STRAIGHT = 0.9  # the share of the box around an open field that the field fills
+
+
+def explained(refusal: Sighting, attenuation: Image) -> Sighting:
+    if refusal.fault is Hold.SATURATED_IMAGE:
+        return refusal
+    if _lined(attenuation) or _lined(attenuation.T):
+        hint = "stripes hide the anatomy: raise the dose, or expose between the treatment beam's pulses"
+        return Sighting(fault=Hold.POOR_IMAGE, hint=hint)
+    if (hidden := _hidden(attenuation)) >= MIN_HIDDEN:
+        hint = f"the collimator hides {hidden:.0%} of the search area: open it"
+        return Sighting(fault=Hold.FIELD_TOO_SMALL, hint=hint)
+    if refusal.fault is Hold.BLANK_IMAGE:
+        return Sighting(fault=Hold.BLANK_IMAGE, hint="no anatomy shows: the view is blocked, or the dose is too low")
+    return refusal
+
+
+def _lined(attenuation: Image) -> bool:
+    kinks = np.diff(attenuation, 2, axis=0)
+    lines = kinks.mean(axis=1) ** 2
+    return bool(lines.mean() > MIN_IN_LINES * np.mean(kinks**2) and np.sum(lines > lines.max() / 9) >= MIN_LINES)
+
+
+def _hidden(attenuation: Image) -> float:
+    """The share that lies in a deep shadow around a four-sided field."""
+    smooth = np.asarray(cv2.medianBlur(np.ascontiguousarray(attenuation), SMOOTH_CELLS), np.float32)
+    grey = (255 * (smooth - smooth.min()) / (np.ptp(smooth) + 1e-9)).astype(np.uint8)
+    field = cv2.threshold(grey, 0, 1, cv2.THRESH_BINARY_INV | cv2.THRESH_OTSU)[1].astype(bool)
+    if field.all() or not field.any():
+        return 0.0
+    _, (width, height), _ = cv2.minAreaRect(np.argwhere(field))
+    straight = field.sum() >= MIN_STRAIGHT * (width + 1) * (height + 1)
+    deep = smooth[~field].mean() - smooth[field].mean() >= MIN_SHADOW * smooth[field].std()
+    return float(1 - field.mean()) if straight and deep else 0.0
