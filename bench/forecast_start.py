@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
-from unittest.mock import patch
 
 import numpy as np
 from scipy.interpolate import CubicSpline
@@ -18,7 +17,6 @@ from tidaltrack.protocol import manifest as m
 from tidaltrack.protocol.decision import Sighting
 from tidaltrack.protocol.geometry import Floats, View
 from tidaltrack.runtime.events import Event, Frame, MarkerSample
-from tidaltrack.runtime.forecast import prior
 from tidaltrack.runtime.forecast.forecaster import Forecaster
 from tidaltrack.runtime.settings import DEFAULT_RADIUS_MM, Settings
 from tidaltrack.runtime.tracker import Tracker
@@ -117,8 +115,6 @@ def main() -> None:
         f"{len(starts)} sessions", ["5 to 10 s", "Used", "10 to 30 s", "Used", "Outside", "Breaches", "Farthest, mm"]
     )
     print_played("Default", [each.play() for each in starts])
-    with patch.object(prior, "expected_moves_mm", lambda *_: np.nan):
-        print_played("Without the prior", [each.play() for each in starts])
 
 
 if __name__ == "__main__":

@@ -54,8 +54,8 @@ def test_without_rehearsal_or_markers_it_waits_and_then_learns():
     assert ratio(forecaster, session.between(5.01, 30), times(15, 30)) < 0.3
 
 
-def test_the_prior_forecasts_the_second_breath_with_a_bound_that_leaves_room_for_a_beam():
-    time_s, session = times(5, 9), without_markers(record(0, 9))
+def test_the_third_breath_is_forecast_with_a_bound_that_leaves_room_for_a_beam():
+    time_s, session = times(8, 12), without_markers(record(0, 12))
     assert ratio(Forecaster(0.4), session, time_s) < 0.3
     assert np.median([each.bound95_mm for each in forecasts_at(time_s, Forecaster(0.4), session)]) < 3
 

@@ -11,17 +11,10 @@ HORIZONS_S = np.array([0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 1.0, 1.2, 1.4, 1.6
 # A signal is read at these lags, whatever its own rate.
 GRID_S = np.concatenate([np.arange(91) / 30, np.arange(16, 46) / 5])
 CELLS_S = np.gradient(GRID_S)
-
-
-def smoothing(knots_s: Floats) -> Floats:
-    """[lag, knot]: weights that average GRID_S around each knot, as far as the next."""
-    hats = np.array([np.interp(GRID_S, knots_s, unit, right=0) for unit in np.eye(len(knots_s))]).T
-    return np.asarray(hats / hats.sum(axis=0))
-
-
 # The regressions read it around these, more widely the older they are.
 KNOTS_S = np.array([0, 0.067, 0.133, 0.2, 0.3, 0.4, 0.55, 0.7, 0.9, 1.1, 1.4, 1.7, 2.0, 2.5, 3.0])
-SMOOTHING = smoothing(KNOTS_S)
+_HATS = np.array([np.interp(GRID_S, KNOTS_S, unit, right=0) for unit in np.eye(len(KNOTS_S))]).T
+SMOOTHING = _HATS / _HATS.sum(axis=0)  # [lag, knot]: averages GRID_S around each knot, as far as the next
 ORIGIN = (GRID_S < 0.25) / np.sum(GRID_S < 0.25)  # moves are measured from here, which is less noisy than one sample
 
 _BY_AGE = 1 + 3 * KNOTS_S**2

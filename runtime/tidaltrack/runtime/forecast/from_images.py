@@ -1,4 +1,4 @@
-"""The forecast while images come several times a second: the prior and three regressions, blended by their errors."""
+"""The forecast while images come several times a second: three regressions, blended by their errors."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tidaltrack.protocol.geometry import Floats
-from tidaltrack.runtime.forecast import features, markers, prior
+from tidaltrack.runtime.forecast import features, markers
 from tidaltrack.runtime.forecast.curves import MIN_STEP_S, Errors, Estimate, shares
 from tidaltrack.runtime.forecast.features import HORIZONS_S
 from tidaltrack.runtime.forecast.history import History
@@ -25,7 +25,6 @@ PROVEN_S = 1.0  # of trials before a model is believed
 SHARPNESS = 2  # of the blend: a model with twice the mean square error gets a quarter of the weight
 # A blend errs less than its models do while they agree. Its mean square is these shares of theirs, and of their spread.
 OF_ERRORS, OF_SPREAD = 0.82, 1.6
-_TRUST = np.array([0.5, 1, 1, 1])  # for equal errors the prior counts less, as it is the last to see an early breath
 _FAR = HORIZONS_S > NEAR_S
 
 
@@ -35,7 +34,7 @@ class _Issued:
     step_s: float
     origin_mm: Floats  # [axis, 1]
     features: Floats
-    guess_mm: Floats  # [axis, horizon]: it stands in for the far horizons until they have passed
+    guess_mm: Floats  # [axis, horizon]: the forecast itself stands in for the far horizons until they have passed
 
     def followed_mm(self, path: History) -> Floats:
         return path.before(path.latest_s, path.latest_s - self.time_s - HORIZONS_S)
@@ -51,8 +50,8 @@ class FromImages:
         self.restart()
 
     def restart(self) -> None:
-        self._errors = Errors(1 + len(self._ridges))
-        self._curves_mm: Floats | None = None  # [model, axis, horizon], the prior first; NaN from one that cannot say
+        self._errors = Errors(len(self._ridges))
+        self._curves_mm: Floats | None = None  # [model, axis, horizon]; NaN from one that cannot say
         self._pending: deque[_Issued] = deque()
         self._unfinished: deque[_Issued] = deque()
         self._queued_s = self._judged_s = -np.inf
@@ -82,21 +81,21 @@ class FromImages:
             return
         recent_mm = path.before(time_s, features.GRID_S)
         origin_mm = recent_mm @ features.ORIGIN[:, None]
-        moves_mm = np.full((1 + len(self._ridges), 3, len(HORIZONS_S)), np.nan)
+        moves_mm = np.full((len(self._ridges), 3, len(HORIZONS_S)), np.nan)
         parts = [(recent_mm @ features.SMOOTHING - origin_mm).T.ravel()]
         if unbroken_s >= LONG_S:
-            moves_mm[0] = prior.expected_moves_mm(recent_mm, unbroken_s, path.last_step_s)
             parts.append(features.phase_features(shape.axis @ recent_mm, unbroken_s, shape.scale_mm))
             if breathing:
                 parts.append(breathing.features(time_s, shape.scale_mm))
-        values = np.concatenate(parts)
+        values, guess_mm = np.concatenate(parts), origin_mm
         for index, ridge in enumerate(self._reading(values)):
             if ridge.seen_s >= FITTED_S[index]:
-                moves_mm[1 + index] = ridge.predict(values)
+                moves_mm[index] = ridge.predict(values)
+                guess_mm = origin_mm + moves_mm[index]
         self._curves_mm = curves_mm = origin_mm + moves_mm
         if (step_s := min(time_s - self._queued_s, MAX_STEP_S)) >= MIN_STEP_S:
             self._errors.enter(time_s, curves_mm)
-            self._pending.append(_Issued(time_s, step_s, origin_mm, values, origin_mm + np.nan_to_num(moves_mm[0])))
+            self._pending.append(_Issued(time_s, step_s, origin_mm, values, guess_mm))
             self._queued_s = time_s
 
     def estimate(self, age_s: float, ahead_s: float) -> Estimate | None:
@@ -108,7 +107,7 @@ class FromImages:
         proven = (tried_s >= PROVEN_S) & np.isfinite(self._curves_mm[:, 0, 0])
         if not proven.any():
             return None
-        weights = (_TRUST * recent_mm2**-SHARPNESS)[proven]
+        weights = recent_mm2[proven] ** -SHARPNESS
         weights /= weights.sum()
         now_mm, later_mm = (self._curves_mm[proven] @ reading.T).T
         predicted_mm = later_mm @ weights

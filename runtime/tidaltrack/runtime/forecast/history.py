@@ -37,11 +37,6 @@ class History:
         self._count += 1
         self.latest_s = time_s
 
-    @property
-    def last_step_s(self) -> float:
-        """Between the last two samples, of which there must be two."""
-        return self.latest_s - float(self._times_s[self._count - 2])
-
     def covers(self, start_s: float, end_s: float) -> bool:
         return self.unbroken_since_s <= start_s and end_s - self.latest_s <= self._max_gap_s
 
