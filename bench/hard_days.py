@@ -22,7 +22,7 @@ from tidaltrack.trainer.planning.choices import Choices
 from tidaltrack.trainer.planning.load import load_patient
 from tidaltrack.trainer.segmenter import hardships
 from tidaltrack.trainer.segmenter.area import breathing_path, cell_view
-from tidaltrack.trainer.segmenter.held_out import one_day
+from tidaltrack.trainer.segmenter.held_out import DayCaster
 
 SWEEPS = {
     "Diameter, over the plan's": (hardships.SWOLLEN, [0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 1, 1.3, 1.5, 1.7, 2, 2.5, 3, 4]),
@@ -45,6 +45,7 @@ def sweep(bundle, patient, days, rng):
     planned = patient.phases[patient.planned_phase]
     tissues = split(body_only(planned.hu, planned.target.centroid_mm()), planned.target)
     path = breathing_path(patient, {patient.planned_phase: planned.target})
+    caster = DayCaster(patient, tissues, path)
     steps = [(hardship, amount) for hardship, amounts in SWEEPS.values() for amount in amounts]
     amounts = hardships.ordinary(len(steps))
     for image, (hardship, amount) in enumerate(steps):
@@ -58,7 +59,7 @@ def sweep(bundle, patient, days, rng):
     for name, view in bundle.manifest.tracking.views.items():
         grid, block = cell_view(view, AS_DESCRIBED), np.ones((view.area.binning,) * 2)
         for _ in range(days):
-            images = one_day(patient, tissues, grid, path, amounts, np.ones(len(steps), bool), rng)
+            images = caster.images(grid, amounts, np.ones(len(steps), bool), rng)
             for step, attenuation, true_mm in zip(steps, *images, strict=True):
                 pixels = np.kron(60_000 * np.exp(attenuation.min() - attenuation), block).astype(np.uint16)
                 sighting = locator.locate([Frame(0, name, pixels)])[name]

@@ -50,7 +50,7 @@ class Verdict(Record, frozen=True):
 
     @property
     def blind(self) -> bool:
-        """Of a sector: nothing that is seen there is believed. It has few images, so one bad day must not decide."""
+        """Nothing that is seen in such a sector is believed. It has few images, so one bad day must not decide."""
         return self.false_sightings > 0.2 or (self.p95_error_mm or 0) > 3 or self.held > 2 / 3
 
     @property
@@ -60,7 +60,7 @@ class Verdict(Record, frozen=True):
     @property
     def words(self) -> str:
         if self.trackable:
-            return "trackable" if self.precise else "trackable, but not always within 1 mm"
+            return "trackable" if self.precise else "trackable but weak: expect holds, or errors over 1 mm"
         if self.inconclusive:
             return "INCONCLUSIVE. Training was too short to tell, so train for longer"
         return "NOT TRACKABLE" + ". It gives wrong positions, so it will hold the beam" * self.misleading

@@ -27,7 +27,7 @@ from tidaltrack.trainer.segmenter.day import draw_tumours
 from tidaltrack.trainer.segmenter.detector import expose
 from tidaltrack.trainer.segmenter.drr_set import write_drr_set
 from tidaltrack.trainer.segmenter.fit import fit
-from tidaltrack.trainer.segmenter.held_out import NO_HARDSHIP, Examples, one_day
+from tidaltrack.trainer.segmenter.held_out import NO_HARDSHIP, DayCaster, Examples
 from tidaltrack.trainer.segmenter.layers import cast_layers
 from tidaltrack.trainer.segmenter.network import Segmenter
 from tidaltrack.trainer.segmenter.scenes import prepare
@@ -116,7 +116,7 @@ def on_days(network, chest, scene, hardship, amount, count=24):
     """Each ray-cast image's miss and what the network made of it."""
     tissues, rng = split(chest.phases[0].hu, chest.phases[0].target), np.random.default_rng(2)
     amounts = hardships.ordinary(count) | {hardship: np.full(count, amount)}
-    images, true_mm = one_day(chest, tissues, scene.view, scene.path, amounts, np.ones(count, bool), rng)
+    images, true_mm = DayCaster(chest, tissues, scene.path).images(scene.view, amounts, np.ones(count, bool), rng)
     found = readings(network, images)
     cells = np.array([each.cell or (np.nan, np.nan) for each in found])
     return scene.view.mm_per_px * np.linalg.norm(cells - scene.view.pixel_from_room(true_mm), axis=1), found
@@ -233,13 +233,13 @@ def test_sectors_that_mislead_are_blind_and_do_not_spoil_a_quarter_turn_of_good_
 @pytest.mark.parametrize("short", [False, True])
 def test_hard_days_are_given_apart_with_the_worst_first_and_a_short_training_is_inconclusive(short):
     wire, dose = (hardships.HARDSHIPS.index(each) for each in (hardships.WIRE, hardships.STARVED))
-    kinds = np.array([NO_HARDSHIP] * 3 + [wire] * 4 + [dose] * 4)
-    true = np.array([[np.nan] * 2] + [[0, 0]] * 10)
-    found_mm = np.array([np.nan, 0.1, np.nan, 0.5, 0.5, 0.5, 1.5, 0.5, np.nan, np.nan, 3])
+    kinds = np.array([NO_HARDSHIP] * 5 + [wire] * 4 + [dose] * 4)
+    true = np.array([[np.nan] * 2] + [[0, 0]] * 12)
+    found_mm = np.array([np.nan, 0.1, np.nan, np.nan, np.nan, 0.5, 0.5, 0.5, 1.5, 0.5, np.nan, np.nan, 3])
     view = files.TrainedView(SPOT_ROOM["a"], files.SearchArea(0, 0, 1, (8, 8)), UNJUDGED)
-    answers = Answers(None, np.outer(found_mm / 0.4, [1, 0]), np.full(11, 0.3), [])
-    verdict = judged(view, Examples(None, true, np.zeros(11), kinds), answers, short).verdict
-    assert (verdict.within_1mm, verdict.held, verdict.trackable, verdict.inconclusive) == (0.5, 0.5, False, short)
+    answers = Answers(None, np.outer(found_mm / 0.4, [1, 0]), np.full(13, 0.3), [])
+    verdict = judged(view, Examples(None, true, np.zeros(13), kinds), answers, short).verdict
+    assert (verdict.within_1mm, verdict.held, verdict.trackable, verdict.inconclusive) == (0.25, 0.75, False, short)
     assert verdict.hard_days == (HardDay("a low dose", 0.25, 0.5, 0.25), HardDay("a wire", 0.75, 0, 0))
     assert verdict.words.startswith("INCONCLUSIVE" if short else "NOT TRACKABLE")
 

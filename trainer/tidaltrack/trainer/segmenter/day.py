@@ -11,6 +11,7 @@ from tidaltrack.trainer.segmenter.area import SET_UP_MM, Path
 from tidaltrack.trainer.segmenter.hardships import Amounts
 
 BREATH_MM = (-5.0, 18.0)  # along the direction of inhalation, from any phase
+SHARPNESS = (-1.0, 1.2)  # cut off at 0 and 1
 FAR_FROM_VESSELS_MM = 11.0  # now and then the tumour lies this far from its place in the lung
 
 
@@ -25,6 +26,7 @@ class Tumours:
     parts: tuple[Placed, Placed]  # the tumour, and a smaller copy as a lobe or a cavity, whose gain is mostly 0
     centroids_mm: Floats
     sizes: Floats  # the diameter over the plan's, from the volume
+    sharpness: Floats  # a CT blurs the edge and an X-ray does not, so this share is drawn as the contour's solid
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,7 @@ def draw_tumours(lung: Poses, path: Path, amounts: Amounts, rng: np.random.Gener
         parts=(Placed(Poses(centroid_mm, shifts_mm, matrix), gains), Placed(second, gains * weight)),
         centroids_mm=centroid_mm + shifts_mm + offsets_mm * (added / (1 + added))[:, None],
         sizes=np.cbrt(np.linalg.det(matrix) * (1 + added.clip(min=0))),
+        sharpness=rng.uniform(*SHARPNESS, count).clip(0, 1),
     )
 
 

@@ -31,7 +31,6 @@ FAR_SIZE, FAR_SIZES = 0.05, (0.35, 2.3)  # past what is tracked, so that it can 
 NEAR = (0.3, 0.7)  # where in a cut the target lies
 NODULE_DISTANCE_MM = (17.0, 36.0)
 NODULE_MAX_RADIUS_MM = 10.0
-SHARPNESS = (-1.0, 1.2)  # cut off at 0 and 1
 EARLY_CONTEXT, LATE_CONTEXT = (24, 36), (40, 60)  # cells of a cut's side, beyond the target's own
 CUTS, WHOLE_FROM = 4, 0.5  # from this progress on, a batch of the whole search area comes with so many of cuts
 
@@ -75,8 +74,7 @@ def draw(scene: Scene, count: int, shape: tuple[int, int], rng: np.random.Genera
         paint(integrals, view, corners, stack, turned, layer.gains * extra)
     # The planned phase's contour is the one that a person drew, so its tumour is lent to half the images.
     owner = scene.phases[0] if rng.random() < 0.5 else phase
-    # A CT blurs the tumour's edge and an X-ray does not, so part of it is drawn as the sharp solid of its contour.
-    gains, sharp = days.tumours.parts[0].gains, rng.uniform(*SHARPNESS, count).clip(0, 1)
+    gains, sharp = days.tumours.parts[0].gains, days.tumours.sharpness
     for part in days.tumours.parts:
         paint(contours, view, corners, owner.contour, _lent(part.poses, owner), present * part.gains / gains)
         paint(integrals, view, corners, owner.tumour, _lent(part.poses, owner), present * part.gains * (1 - sharp))

@@ -24,7 +24,7 @@ from tidaltrack.trainer.segmenter import default_recipe, paper_recipe
 from tidaltrack.trainer.segmenter.cautions import cautions
 from tidaltrack.trainer.segmenter.contact_sheet import write_contact_sheet
 from tidaltrack.trainer.segmenter.fit import Effort, draw_all_round, fit
-from tidaltrack.trainer.segmenter.held_out import Examples, held_out
+from tidaltrack.trainer.segmenter.held_out import DayCaster, Examples, held_out
 from tidaltrack.trainer.segmenter.network import Segmenter, write_onnx
 from tidaltrack.trainer.segmenter.recipe import Recipe, Scene
 from tidaltrack.trainer.segmenter.scenes import prepare, whole_panels
@@ -59,7 +59,7 @@ def train_model(
         ready = prepare(patient, room, device, began + PREPARING * allowed_s, partial(on_progress, "Preparing the CT"))
         examples, warnings = {}, cautions(patient, ready.planned, ready.views)
         for name, view in ready.views.items():
-            examples[name] = held_out(patient, ready.planned, view, ready.path, training.recipe, rng)
+            examples[name] = held_out(DayCaster(patient, ready.planned, ready.path), view, training.recipe, rng)
             files.view_folder(folder, name).mkdir(parents=True)
             np.save(files.view_folder(folder, name) / files.ANATOMY, whole_panels(patient, ready.planned, view))
 

@@ -15,7 +15,6 @@ from tidaltrack.trainer.segmenter.hardships import HARDSHIPS
 from tidaltrack.trainer.segmenter.held_out import SECTORS, Examples
 from tidaltrack.trainer.segmenter.network import Segmenter
 
-MAX_HELD = 0.25
 MAX_FALSE_SIGHTINGS = 0.05
 MIN_TRACKABLE_SECTORS = SECTORS // 4  # a quarter of a turn shows what was depth
 WRONG_MM = 2.0
@@ -51,7 +50,7 @@ def judge(true_cells: Floats, found_cells: Floats, foreseen_mm: Floats, cell_mm:
     held, false_sightings = float(1 - found[present].mean()), float(found[~present].mean())
     shares = errors_mm / foreseen_mm[present & found]
     verdict = Verdict(
-        trackable=held <= MAX_HELD and false_sightings <= MAX_FALSE_SIGHTINGS,
+        trackable=false_sightings <= MAX_FALSE_SIGHTINGS,
         within_1mm=float((errors_mm < 1).sum() / present.sum()),
         mean_error_mm=float(errors_mm.mean()) if len(errors_mm) else None,
         p95_error_mm=float(np.percentile(errors_mm, 95)) if len(errors_mm) else None,
@@ -59,7 +58,7 @@ def judge(true_cells: Floats, found_cells: Floats, foreseen_mm: Floats, cell_mm:
         held=held,
         within_error=float(np.mean(shares <= CIRCLE_95)) if len(shares) and np.isfinite(shares).all() else None,
     )
-    return replace(verdict, trackable=False) if verdict.misleading else verdict
+    return replace(verdict, trackable=False) if verdict.misleading or verdict.blind else verdict
 
 
 def judged(view: TrainedView, examples: Examples, answers: Answers, short: bool) -> TrainedView:
