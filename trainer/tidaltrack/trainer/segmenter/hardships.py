@@ -7,7 +7,7 @@ import numpy as np
 
 from tidaltrack.protocol.geometry import Floats
 
-ORDINARY = 0.3  # the share of training images that have none of them
+ORDINARY = 0.4  # the share of training images that have none of them
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ def _measuring(heads: Heads, cells: Floats, sizes: Floats) -> Tensor:
     log_error, log_size = (weights.detach() * measures).sum(dim=1).T
     misses, foreseen = (offsets.square().sum(dim=1) + 0.0025).sqrt(), MISS_PER_ERROR * log_error.exp()
     # An image that is foreseen to be hard counts for less, so that hard days do not cost the others their precision.
-    placing = misses * (USUAL_MISS_CELLS / foreseen.detach().clamp(min=LEAST_MISS_CELLS)).sqrt()
+    placing = misses * USUAL_MISS_CELLS / foreseen.detach().clamp(min=LEAST_MISS_CELLS)
     foreseeing = misses.detach() / foreseen + log_error  # least where the mean miss is the one foreseen
     sizing: Tensor = (log_size - to_device(np.log(sizes[whole]), device)).abs()
     return torch.add(placing + 2 * sizing, foreseeing, alpha=0.3)

@@ -8,7 +8,7 @@ from tidaltrack.protocol.manifest import Recipe
 
 Device = Literal["auto", "cpu", "cuda"]
 
-STEPS_A_MINUTE = 1000  # two recent server cores manage half as many again; on slower ones the clock ends training
+STEPS_A_MINUTE = 1400  # two recent server cores just manage this; on slower ones the clock ends training
 MINUTES = (0.5, 24 * 60)
 FIXED_MINUTES, GANTRY_MINUTES = 10.0, 20.0  # the defaults; a gantry has every angle to learn
 
