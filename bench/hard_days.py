@@ -1,6 +1,7 @@
 """Sweep the tumour's size and contrast, the dose and the scatter to far past what a bundle was trained for.
 
 Each image is ray cast from the bundle's own planning CT, on another day, and goes through all of the runtime's checks.
+It stands alone: no earlier image helps it, and no second view checks it.
 """
 
 import argparse

@@ -1,7 +1,5 @@
 """Find the target in the frames of one exposure, or say why an image is not believed."""
 
-import statistics
-from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,6 +12,7 @@ from tidaltrack.runtime.backends import Backend, Image
 from tidaltrack.runtime.events import Frame
 from tidaltrack.runtime.imaging.anatomy import AnatomyCheck
 from tidaltrack.runtime.imaging.causes import explained
+from tidaltrack.runtime.imaging.following import Following
 from tidaltrack.runtime.imaging.pose import PoseCheck
 from tidaltrack.runtime.imaging.prepare import (
     attenuation_from_cells,
@@ -25,8 +24,6 @@ from tidaltrack.runtime.imaging.prepare import (
 from tidaltrack.runtime.imaging.quality import Repeats, clipped_at, exposure_fault
 from tidaltrack.runtime.imaging.scores import outline_cells, read_scores
 
-SIZES, FEWEST_SIZES = 64, 5  # a size is the median of a breath or more, since ribs pass over the tumour's edge
-
 
 class Locator:
     def __init__(self, bundle: Bundle, backend: Backend) -> None:
@@ -37,7 +34,7 @@ class Locator:
         planned_mm = bundle.manifest.tracking.planned_mm
         self._poses = {name: PoseCheck(view, planned_mm) for name, view in self._views.items()}
         self._repeats = {name: Repeats() for name in self._views}
-        self._sizes = {name: deque[float](maxlen=SIZES) for name in self._views}
+        self._following = {name: Following(view) for name, view in self._views.items()}
         self._pool = ThreadPoolExecutor(len(self._views), "locate")
 
     def locate(self, frames: Sequence[Frame]) -> dict[str, Sighting]:
@@ -64,13 +61,10 @@ class Locator:
         return self._sighting(frame, self._backend.run({name: image})[name], attenuation)
 
     def _sighting(self, frame: Frame, scores: Image, attenuation: Image) -> Sighting:
-        view, reading, sizes = self._views[frame.view], read_scores(scores, self._recipe), self._sizes[frame.view]
-        fault = reading.fault(view)
-        if reading.size_ratio and fault in (None, Hold.TUMOUR_CHANGED):
-            sizes.append(reading.size_ratio)
-        size_ratio = statistics.median(sizes) if len(sizes) >= FEWEST_SIZES else None
-        if fault or reading.cell is None:
-            size_ratio = size_ratio if fault is Hold.TUMOUR_CHANGED else None
+        view, following = self._views[frame.view], self._following[frame.view]
+        reading = following.add(frame.time_ns, read_scores(scores, self._recipe))
+        if (fault := reading.fault(view)) or reading.cell is None:
+            size_ratio = following.size_ratio if fault is Hold.TUMOUR_CHANGED else None
             return Sighting(confidence=reading.confidence, size_ratio=size_ratio, fault=fault)
         if clipped_at(reading.cell, attenuation):
             return Sighting(fault=Hold.SATURATED_IMAGE)
@@ -80,6 +74,6 @@ class Locator:
             pixel=pixel,
             confidence=reading.confidence,
             error_mm=reading.error_mm(view),
-            size_ratio=size_ratio,
+            size_ratio=following.size_ratio,
             outline_px=tuple(outline),
         )

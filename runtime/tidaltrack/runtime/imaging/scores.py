@@ -17,7 +17,7 @@ from tidaltrack.protocol.manifest import Recipe, TrainedView
 from tidaltrack.runtime.backends import Image
 
 MIN_CONFIDENCE = 0.8
-MIN_GLIMPSE = 0.4  # the confidence from which a peak is taken for the tumour, to say what is wrong with it
+MIN_GLIMPSE = 0.55  # a peak that is more likely the tumour than not
 MAX_ERROR_CELLS = 0.85  # with the usual cells, this puts 95% of positions within 2 mm
 PEAK_RADIUS = 3  # cells
 PEAK_SIGMA_CELLS = 1.0  # of the peak that training asks for; the network widens it by its own doubt
@@ -30,6 +30,7 @@ class Reading:
     confidence: float
     error_cells: float | None = None  # the standard deviation of u and of v
     size_ratio: float | None = None  # the diameter over the plan's
+    glimpse: tuple[float, float] | None = None  # the peak that those two are of, even if it is no position
 
     def error_mm(self, view: TrainedView) -> float | None:
         return self.error_cells and self.error_cells * view.area.binning * view.geometry.mm_per_px
@@ -82,7 +83,7 @@ def _read_peak(scores: Image) -> Reading:
     cell = (left + u, top + v) if confidence >= MIN_CONFIDENCE else None
     if len(scores) > 2:
         error_cells, size_ratio = np.exp((scores[2:][window] * peak).sum(axis=(1, 2)) / peak.sum()).tolist()
-        return Reading(cell, confidence, error_cells, size_ratio)
+        return Reading(cell, confidence, error_cells, size_ratio, (left + u, top + v))
     steps = np.arange(len(peak))
     variance = (peak.sum(axis=0) @ (steps - u) ** 2 + peak.sum(axis=1) @ (steps - v) ** 2) / (2 * peak.sum())
     return Reading(cell, confidence, math.sqrt(MIN_ERROR_CELLS**2 + max(variance - PEAK_SIGMA_CELLS**2, 0)))
