@@ -14,7 +14,7 @@ from scipy.interpolate import CubicSpline
 
 from bench.forecast_data import LEAD_S, MARKER_NOISE_MM, PAIRED, print_header, print_row
 from tidaltrack.protocol import manifest as m
-from tidaltrack.protocol.decision import Sighting
+from tidaltrack.protocol.decision import Decision, Sighting
 from tidaltrack.protocol.geometry import Floats, View
 from tidaltrack.runtime.events import Event, Frame, MarkerSample
 from tidaltrack.runtime.forecast.forecaster import Forecaster
@@ -23,7 +23,8 @@ from tidaltrack.runtime.tracker import Tracker
 from tidaltrack.workbench.files.traces import read_markers
 
 FIRST_S, SESSION_S, WARM_UP_S = 60, 30, 5
-IMAGES_S, MARKERS_S = np.arange(SESSION_S * 15) / 15, np.arange(SESSION_S * 25) / 25
+IMAGE_HZ = 15
+IMAGES_S = np.arange(SESSION_S * IMAGE_HZ) / IMAGE_HZ
 SIGHTING_MM, BREACH_MM = 0.15, 2.0
 VIEWS = {
     "a": View.from_vectors([1000, 0, 0], [-500, 0, 0], [0, 0, -1], [0, -1, 0], 0.388, (768, 768)),
@@ -42,21 +43,26 @@ class Session:
         exhaled_mm = usual_mm[usual_mm[:, 1] >= np.quantile(usual_mm[:, 1], 0.8)].mean(axis=0)
         return np.asarray(self.trace(self.start_s + time_s)[:, :3] - exhaled_mm)
 
-    def play(self) -> Floats:
-        """For each exposure: the error, the move over the lead, the distance off plan, the bound and the gate."""
+    def answers(self, settings: Settings, seconds: int = SESSION_S) -> list[Decision]:
+        """The decision for each exposure."""
+        images_s, markers_s = np.arange(seconds * IMAGE_HZ) / IMAGE_HZ, np.arange(seconds * 25) / 25
         rng, events = np.random.default_rng(int(self.start_s)), list[Event]()
-        chests = rng.normal(self.trace(self.start_s + MARKERS_S)[:, 3], MARKER_NOISE_MM)
-        for at_s, chest in zip(MARKERS_S.tolist(), chests.tolist(), strict=True):
+        chests = rng.normal(self.trace(self.start_s + markers_s)[:, 3], MARKER_NOISE_MM)
+        for at_s, chest in zip(markers_s.tolist(), chests.tolist(), strict=True):
             events.append(MarkerSample(round(at_s * 1e9), {"chest": chest}))
-        for at_s, point_mm in zip(IMAGES_S.tolist(), self.true_mm(IMAGES_S), strict=True):
+        for at_s, point_mm in zip(images_s.tolist(), self.true_mm(images_s), strict=True):
             for name, view in VIEWS.items():
                 u, v = rng.normal(view.pixel_from_room(point_mm), SIGHTING_MM / view.mm_per_px).tolist()
                 events.append(Frame(round(at_s * 1e9), name, cast(Any, Sighting(pixel=(u, v), confidence=1))))
-        tracker = _tracker()
+        tracker = _tracker(settings)
         decisions = [
             each for event in sorted(events, key=lambda event: event.time_ns) for each in tracker.handle(event)
         ]
-        answers = [each for each in decisions if each.exposure_ns is not None]
+        return [each for each in decisions if each.exposure_ns is not None]
+
+    def play(self) -> Floats:
+        """For each exposure: the error, the move over the lead, the distance off plan, the bound and the gate."""
+        answers = self.answers(Settings())
         later_mm, predicted_mm = (
             self.true_mm(IMAGES_S + LEAD_S),
             [each.predicted_mm or [np.nan] * 3 for each in answers],
@@ -65,23 +71,23 @@ class Session:
         return np.vstack([distances_mm, np.array([(each.uncertainty_mm, each.gate) for each in answers], float).T])
 
 
-def _tracker() -> Tracker:
+def _tracker(settings: Settings) -> Tracker:
     """Each frame carries its sighting in place of pixels."""
     area, verdict = m.SearchArea(0, 0, 1, (8, 8)), m.Verdict(True, 1, SIGHTING_MM, 0.4, 0)
     views = {name: m.TrainedView(view, area, verdict) for name, view in VIEWS.items()}
     tracking = m.Tracking(m.Identity("", "", ""), (0, 0, 0), "default", views)
     return Tracker(
-        tracking, lambda frames: {each.view: cast(Any, each.pixels) for each in frames}, Forecaster(LEAD_S), Settings()
+        tracking, lambda frames: {each.view: cast(Any, each.pixels) for each in frames}, Forecaster(LEAD_S), settings
     )
 
 
-def sessions(data: Path, every_s: float) -> Iterator[Session]:
+def sessions(data: Path, every_s: float, seconds: int = SESSION_S) -> Iterator[Session]:
     """`ten-minutes` begins as `high-motion` does, so only its second half is used. It gets a chest that trails it."""
     for name in (*PAIRED, "ten-minutes"):
         trace = read_markers([data / "traces" / f"{name}.csv"])
         trailing = np.interp(trace.time_s - 0.1, trace.time_s, -0.5 * trace.values[:, 1])
         spline = CubicSpline(trace.time_s, np.column_stack([trace.values, trailing])[:, :4])
-        for start_s in np.arange(FIRST_S if name in PAIRED else 300, trace.time_s[-1] - SESSION_S - 1, every_s):
+        for start_s in np.arange(FIRST_S if name in PAIRED else 300, trace.time_s[-1] - seconds - 1, every_s):
             yield Session(spline, start_s)
 
 

@@ -121,7 +121,7 @@ def test_a_senders_wrong_clock_holds_at_once():
 
 def test_a_forecast_that_is_not_a_number_holds_and_is_not_published():
     class Broken(Forecaster):
-        def forecast(self, time_s):
+        def forecast(self, time_s, ahead_s):
             return Forecast(np.array(PLANNED_MM), np.array(PLANNED_MM), np.nan, False)
 
     [decision] = s.play(s.new_tracker(forecaster=Broken(0.4)), s.frames(0, 0.01))

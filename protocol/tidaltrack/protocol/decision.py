@@ -41,6 +41,7 @@ class Hold(StrEnum):
     BAD_MESSAGE = auto()
     COUCH_MOVED = auto()
     WRONG_COUCH_ANGLE = auto()
+    WRONG_DELAY = auto()
     MODE_EXPIRED = auto()
     DEPTH_UNKNOWN = auto()
     LEARNING = auto()
@@ -84,6 +85,7 @@ _WORDS = {
     Hold.BAD_MESSAGE: "A message could not be read",
     Hold.COUCH_MOVED: "The couch is moving, or has just moved",
     Hold.WRONG_COUCH_ANGLE: "The couch is not at the planned angle",
+    Hold.WRONG_DELAY: "The beam started sooner or stopped later than the settings allow for",
     Hold.MODE_EXPIRED: "Too long without seeing the tumour from a second direction",
     Hold.DEPTH_UNKNOWN: "The tumour's depth along the X-ray beam is not known well enough",
     Hold.LEARNING: "Still learning today's breathing",

@@ -18,6 +18,7 @@ MAX_SIDE_PX = 4096
 MAX_MESSAGE_BYTES = MAX_HEADER_BYTES + 2 * MAX_SIDE_PX**2
 MAX_CHANNELS = 64
 MAX_AHEAD_NS = 20_000_000  # clocks on two machines may differ by this much
+MAX_AGE_NS = 500_000_000  # of a message as it arrives
 
 Time = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=128)]
@@ -67,7 +68,7 @@ class Couch(Message, frozen=True, kw_only=True, tag="couch_moved"):
 
 
 class Beam(Message, frozen=True, kw_only=True, tag="beam"):
-    """What the treatment beam really did. It is recorded."""
+    """What the treatment beam really did. It is recorded, and checked against the delays in the settings."""
 
     time_ns: Time
     on: bool
@@ -117,6 +118,8 @@ class Loaded(msgspec.Struct, frozen=True, kw_only=True):
     planned_mm: Point
     window_mm: float | Point  # a sphere's radius, or a box's half-widths
     lead_ms: float
+    beam_on_ms: float | None = None  # this and the next are None only from a daemon that has the lead for both
+    beam_off_ms: float | None = None
     views: dict[str, TrainedView]
     exhale_direction: Point = (0.0, 1.0, -0.3)  # y is positive head first, and z is negative supine
     planned_breath: Breath = "exhalation"
@@ -129,7 +132,8 @@ class Loaded(msgspec.Struct, frozen=True, kw_only=True):
         if shape != (wanted := self.views[view].geometry.shape):
             return (
                 f"A frame of view {view} has {shape[0]} rows and {shape[1]} columns, but the loaded bundle was trained "
-                f"for {wanted[0]} and {wanted[1]}. Send whole frames, or correct room.toml and train again."
+                f"for {wanted[0]} and {wanted[1]}. Send whole frames, or correct room.toml and run "
+                "`tidaltrack export --room`."
             )
         return ""
 

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from tidaltrack.protocol.decision import Hold
 from tidaltrack.protocol.geometry import AS_DESCRIBED, Pose
+from tidaltrack.protocol.messages import Beam
 
 Pixels = NDArray[np.uint16]
 
@@ -59,4 +60,4 @@ class Unusable:
 
 
 Notice = Tick | CouchMoved | ClockOff | Unusable
-Event = Frame | MarkerSample | Notice
+Event = Frame | MarkerSample | Beam | Notice

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tidaltrack.runtime.events import Event, Frame, MarkerSample, Notice, Tick
+from tidaltrack.runtime.events import Frame, MarkerSample, Notice, Tick
 
 SAME_EXPOSURE_NS = 2_000_000
 WAIT_NS = 15_000_000
@@ -29,7 +29,7 @@ class Pairing:
         self._frames: list[Frame] = []
         self._waiting: list[Step] = []
 
-    def add(self, event: Event) -> list[Step]:
+    def add(self, event: Frame | MarkerSample | Notice) -> list[Step]:
         if isinstance(event, Frame):
             steps = [] if self._joins(event) else self.flush()
             self._frames.append(event)
@@ -48,7 +48,7 @@ class Pairing:
             for other in self._frames
         )
 
-    def _can_wait(self, event: Event) -> bool:
+    def _can_wait(self, event: MarkerSample | Notice) -> bool:
         if not self._frames or not isinstance(event, MarkerSample | Tick) or len(self._waiting) >= MAX_WAITING:
             return False
         return abs(event.time_ns - self._frames[0].time_ns) < WAIT_NS

@@ -82,7 +82,9 @@ class Limits(Section, frozen=True):
 
 class Settings(Section, frozen=True):
     lead_ms: Annotated[float, Meta(ge=100, le=1000)] = 400.0
-    latency_ms: Annotated[float, Meta(ge=0, le=500)] = 20.0  # the part of the lead in which a frame reaches the tracker
+    beam_on_ms: Annotated[float, Meta(ge=20, le=2000)] | None = None  # from an exposure, like the next
+    beam_off_ms: Annotated[float, Meta(ge=20, le=1000)] | None = None
+    latency_ms: Annotated[float, Meta(ge=0, le=500)] = 20.0  # the part of each in which a frame reaches the tracker
     image_interval_s: Annotated[float, Meta(ge=0.2, le=2)] | None = None  # declares imaging that is sparse on purpose
     window: Window = Window()
     margin: Margin = Margin()
@@ -91,8 +93,26 @@ class Settings(Section, frozen=True):
     daemon: DaemonSettings = DaemonSettings()
 
     def __post_init__(self) -> None:
-        if self.latency_ms > self.lead_ms:
-            raise ValueError("latency_ms is a part of lead_ms, so it cannot be longer")
+        for name in ("lead_ms", "beam_on_ms", "beam_off_ms"):
+            if self.latency_ms > (getattr(self, name) or math.inf):
+                raise ValueError(f"latency_ms is a part of {name}, so it cannot be longer")
+
+    @property
+    def delays_ms(self) -> tuple[float, float]:
+        """How long after an exposure the beam comes on, and goes off."""
+        return self.beam_on_ms or self.lead_ms, self.beam_off_ms or self.lead_ms
+
+    @property
+    def delays_s(self) -> tuple[float, float]:
+        on_ms, off_ms = self.delays_ms
+        return on_ms / 1000, off_ms / 1000
+
+
+def lead_words(lead_ms: float, on_ms: float | None, off_ms: float | None) -> str:
+    """With the beam's delays, unless both are the lead."""
+    if (on_ms := on_ms or lead_ms) == (off_ms := off_ms or lead_ms) == lead_ms:
+        return f"{lead_ms:g} ms"
+    return f"{lead_ms:g} ms, with beam on after {on_ms:g} ms and off after {off_ms:g} ms"
 
 
 def read_settings(path: Path | None) -> Settings:

@@ -12,13 +12,17 @@ class Timeline:
 
     @property
     def now_s(self) -> float:
-        return (self.now_ns - (self._origin_ns or 0)) / 1e9
+        return self.seconds(self.now_ns)
+
+    def seconds(self, time_ns: int) -> float:
+        """Before the first event, every time is the beginning."""
+        return 0.0 if self._origin_ns is None else (time_ns - self._origin_ns) / 1e9
 
     def advance(self, time_ns: int) -> float:
         if self._origin_ns is None:
             self._origin_ns = self.now_ns = time_ns
         self.now_ns = max(self.now_ns, time_ns)
-        return (time_ns - self._origin_ns) / 1e9
+        return self.seconds(time_ns)
 
     def stepped_back(self, tick_ns: int) -> bool:
         """Whether this tick shows that the clock was set back. If so, time goes on from the tick."""

@@ -6,25 +6,27 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Self
 
-import numpy as np
 from msgspec.structs import replace
 
 from tidaltrack.protocol.decision import Decision, Hold, Mode, Sighting
 from tidaltrack.protocol.geometry import Floats, as_point
 from tidaltrack.protocol.manifest import MOTION, Tracking
+from tidaltrack.protocol.messages import Beam
 from tidaltrack.protocol.store import Bundle
 from tidaltrack.runtime.backends import open_backend
 from tidaltrack.runtime.couch import CouchCorrection
 from tidaltrack.runtime.estimate.estimator import Estimator, State
 from tidaltrack.runtime.events import ClockOff, CouchMoved, Event, Frame, MarkerSample, Tick, Unusable
+from tidaltrack.runtime.evidence.beam import BeamWatch
 from tidaltrack.runtime.evidence.couch import CouchWatch
 from tidaltrack.runtime.evidence.freshness import Freshness
 from tidaltrack.runtime.evidence.images import Fix, ImageWatch
 from tidaltrack.runtime.evidence.markers import MarkerWatch
 from tidaltrack.runtime.forecast.forecaster import Forecast, Forecaster, open_forecaster
 from tidaltrack.runtime.forecast.rehearsal import read_rehearsal
+from tidaltrack.runtime.gate.foresight import Foresight
 from tidaltrack.runtime.gate.machine import Evidence, Gate, margin_mm, step
-from tidaltrack.runtime.gate.outlook import Lookout, Outlook
+from tidaltrack.runtime.gate.outlook import Outlook
 from tidaltrack.runtime.imaging.locate import Locator
 from tidaltrack.runtime.pairing import SAME_EXPOSURE_NS, Exposure, Pairing, Step
 from tidaltrack.runtime.settings import Settings
@@ -46,7 +48,7 @@ class Tracker:
     ) -> None:
         self.resources = ExitStack()  # closed with the tracker
         self._locate, self._forecaster, self._settings = locate, forecaster, settings
-        self._lookout = Lookout(tracking.planned_mm, settings.window, settings.lead_ms / 1000)
+        self._foresight, self._beam = Foresight(forecaster, tracking.planned_mm, settings), BeamWatch(settings)
         self._pairing, self._time, self._gate = Pairing(len(tracking.views)), Timeline(), Gate()
         self._estimator, self._freshness = Estimator(tracking, settings.limits, rehearsal), Freshness(settings)
         self._images = ImageWatch(tracking, self._estimator, self._freshness)
@@ -56,10 +58,13 @@ class Tracker:
         self._answered: deque[tuple[int, float]] = deque(maxlen=64)  # recent exposures, in both kinds of time
         self._mishaps: set[Hold] = set()  # faults that no decision has named yet
         self._unusable_s: dict[Hold, float] = {}  # when each kind of message last came
-        self._new_markers = False
+        self._new_markers, self._arrived_s = False, -math.inf
         self._misleading = any(view.verdict.misleading for view in tracking.views.values())
 
     def handle(self, event: Event) -> list[Decision]:
+        if isinstance(event, Beam):  # the next decision names any fault
+            self._beam.reported(self._time.seconds(event.time_ns), event.on)
+            return []
         return [decision for decision in map(self._take, self._pairing.add(event)) if decision]
 
     def finish(self) -> list[Decision]:
@@ -78,6 +83,7 @@ class Tracker:
     def _take(self, event: Step) -> Decision | None:
         if isinstance(event, Tick) and self._time.stepped_back(event.time_ns):
             self._answered.clear()
+            self._beam.lose_track()
             self._restart(Hold.TIME_BACKWARDS)
         time_s = self._time.advance(event.time_ns)
         match event:
@@ -92,6 +98,7 @@ class Tracker:
                 self._restart(Hold.COUCH_MOVED)
             case ClockOff():
                 self._mishaps.add(Hold.CLOCK_OFF)
+                self._beam.lose_track()
             case Unusable():
                 self._unusable_s[event.reason] = self._time.now_s
         return self._decide()
@@ -126,8 +133,8 @@ class Tracker:
         before = self._images.fix
         if before and self._stale(time_s) and not self._gate.faulty:  # a pause in which no tick came
             self._mishaps.add(Hold.STALE_IMAGE)
-        arrived_s = max(self._time.now_s, time_s + max(frame.late_ns for frame in frames) / 1e9)
-        sightings = self._images.add(time_s, arrived_s, frames, self._locate(frames))
+        self._arrived_s = max(self._time.now_s, time_s + max(frame.late_ns for frame in frames) / 1e9)
+        sightings = self._images.add(time_s, self._arrived_s, frames, self._locate(frames))
         fix = self._images.fix if self._images.fix is not before else None
         if fix and not fix.doubt:
             self._learn(fix)
@@ -156,17 +163,17 @@ class Tracker:
         faults, fresh, outlook = self._faults(), measured, None
         decision = Decision(time_ns=self._time.now_ns, couch_correction_mm=self._set_up.move_mm(self._time.now_s))
         if fix := self._usable_fix(measured):
-            # The lead already holds the images' delay, so a tick looks no further ahead than an exposure would.
+            # Each delay already holds the images' delay, so a tick looks no further ahead than an exposure would.
             state = fix.state
             for_s = state.time_s if measured else max(state.time_s, self._time.now_s - self._freshness.delay_s)
-            forecasts = self._forecasts(for_s)
+            ahead = self._foresight.look(for_s, self._freshness.late_s, self._beam.starts_s, state, measured)
             recent = measured or self._freshness.recent(state.time_s, self._time.now_s)
-            if isinstance(forecasts, Hold):
-                faults.add(forecasts)
-            elif forecasts and (recent or forecasts[0].uses_markers):
-                fresh |= self._freshness.sparse and self._new_markers and forecasts[0].uses_markers
-                outlook = self._lookout.outlook(for_s, forecasts, state, measured)
-                decision = self._with_forecast(decision, state, forecasts[0], outlook, for_s)
+            if isinstance(ahead, Hold):
+                faults.add(ahead)
+            elif ahead and (recent or ahead[0].uses_markers):
+                forecast, outlook = ahead
+                fresh |= self._freshness.sparse and self._new_markers and forecast.uses_markers
+                decision = self._with_forecast(decision, state, forecast, outlook, for_s)
             if recent:
                 decision = replace(decision, mode=fix.mode)
             if measured:
@@ -181,19 +188,9 @@ class Tracker:
             set_up=self._set_up.hold,
         )
         self._gate = step(self._gate, evidence, self._settings)
+        self._beam.follow(self._freshness.delays_from_s(max(self._time.now_s, self._arrived_s)), self._gate.open)
         self._mishaps, self._new_markers = set(), False
         return replace(decision, gate=self._gate.open, reasons=self._gate.reasons)
-
-    def _forecasts(self, for_s: float) -> list[Forecast] | Hold:
-        """For the lead, and for when the beam will really act if frames are late. None of them while it learns."""
-        forecasts: list[Forecast] = []
-        for late_s in sorted({0.0, self._freshness.late_s}):
-            if (forecast := self._forecaster.forecast(for_s + late_s)) is None:
-                return Hold.STALE_IMAGE if forecasts else []
-            if not np.isfinite([*forecast.position_mm, *forecast.predicted_mm, forecast.bound95_mm]).all():
-                return Hold.NOT_A_NUMBER
-            forecasts.append(forecast)
-        return forecasts
 
     def _with_forecast(
         self, decision: Decision, state: State, forecast: Forecast, outlook: Outlook, for_s: float
@@ -206,13 +203,14 @@ class Tracker:
             position_mm=as_point(forecast.position_mm),
             position_uncertainty_mm=math.hypot(state.bound95_mm, carried_mm),
             predicted_mm=as_point(forecast.predicted_mm),
-            uncertainty_mm=outlook.whole_bound95_mm,
+            uncertainty_mm=math.hypot(forecast.bound95_mm, state.depth95_mm),
             margin_mm=margin_mm(outlook.whole_bound95_mm, self._settings.margin),
         )
 
     def _faults(self) -> set[Hold]:
         now_s = self._time.now_s
         faults = self._mishaps | self._images.faults(now_s) | self._markers.faults(now_s) | self._couch.faults(now_s)
+        faults |= self._beam.faults(now_s)
         faults |= {reason for reason, at_s in self._unusable_s.items() if self._freshness.fault_stands(at_s, now_s)}
         if self._misleading:
             faults.add(Hold.MISLEADING_VIEW)

@@ -50,7 +50,7 @@ def breathe(sender, feed):
 def session(bundle, tmp_path_factory):
     """A recording with every kind of event in it, and the decisions that a client heard."""
     folder, heard = tmp_path_factory.mktemp("session"), []
-    (folder / "settings.toml").write_text("lead_ms = 250\n[window]\nhalf_widths_mm = [2, 4, 3]")
+    (folder / "settings.toml").write_text("lead_ms = 250\nbeam_on_ms = 300\n[window]\nhalf_widths_mm = [2, 4, 3]")
     with running_daemon(bundle.folder, folder / "settings.toml", folder) as daemon, connected(daemon) as (sender, feed):
         until(lambda: heard.append(breathe(sender, feed)) or heard[-1].decision.predicted_mm, pause_s=0.05)
         sender.send_beam(True, time.time_ns())
@@ -64,6 +64,7 @@ def session(bundle, tmp_path_factory):
 def test_it_holds_the_settings_the_decisions_the_beam_and_only_the_search_areas(session):
     recording, heard = session
     assert recording.opening.settings.window == Window(half_widths_mm=(2, 4, 3))
+    assert (recording.opening.loaded().beam_on_ms, recording.opening.loaded().beam_off_ms) == (300, 250)
     recorded = {published.sequence: published for published in recording.decisions()}
     assert [recorded[published.sequence] for published in heard] == heard
     assert [beam.on for beam in recording.beam()] == [True]

@@ -35,6 +35,7 @@ class Made:
     identity: Identity = IDENTITY
     replay: bool = False
     latency_s: float = 0.012
+    settings: Settings = Settings()  # noqa: RUF009 (it is frozen)
 
     def offset_mm(self, time_s):
         depth_mm = self.breath_mm * np.sin(np.pi * np.asarray(time_s) / self.period_s) ** 4
@@ -90,7 +91,7 @@ class Made:
         views = {name: TrainedView(view, SearchArea(0, 0, 1, (8, 8)), GOOD) for name, view in ROOM.items()}
         tracking = Tracking(self.identity, PLANNED_MM, "default", views)
         return Opening(
-            tidaltrack="0", session="s", bundle="b", tracking=tracking, settings=Settings(), replay=self.replay
+            tidaltrack="0", session="s", bundle="b", tracking=tracking, settings=self.settings, replay=self.replay
         )
 
     def track(self, path):

@@ -16,6 +16,7 @@ from tidaltrack.protocol.messages import Beam
 from tidaltrack.runtime.events import ClockOff
 from tidaltrack.runtime.recording.reader import read_recording
 from tidaltrack.runtime.recording.recorder import Recorder
+from tidaltrack.runtime.settings import Settings
 from tidaltrack.workbench.evaluate.report import make_report
 from tidaltrack.workbench.files.track import read_track
 
@@ -81,6 +82,15 @@ def test_the_machines_beam_is_judged_and_not_the_gate(tmp_path):
     # 10 sin⁴ is over 3 mm for 47.0% of a breath, and over 5 mm for 36.4%.
     assert "Machine's beam outside the window: 47.0% (at most 10.0 mm from the plan)" in lines
     assert "The beam was on for 7.3 s with the tumour more than 2 mm outside" in lines
+
+
+@pytest.mark.parametrize(("on_ms", "off_ms"), [(1490, 340), (100, 700), (2000, 100)])
+def test_the_beam_follows_the_gate_by_the_delays_that_were_set(tmp_path, on_ms, off_ms):
+    made = Made(seconds=19, settings=Settings(beam_on_ms=on_ms, beam_off_ms=off_ms))
+    beam_s = np.diff(np.minimum(made.gate_s() + np.array([on_ms, off_ms]) / 1000, 19 - 1 / 15)).clip(0).sum()
+    for each in both(made, tmp_path):
+        assert (each.figures.beam_on_ms, each.figures.beam_off_ms, each.figures.windows) == (on_ms, off_ms, [])
+        assert each.figures.delivery.beam_s == pytest.approx(beam_s, abs=0.1)
 
 
 def test_sparse_images_are_judged_from_a_recording_and_a_track_says_that_it_cannot(tmp_path):

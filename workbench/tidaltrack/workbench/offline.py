@@ -12,7 +12,7 @@ from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.messages import Beam, Published
 from tidaltrack.protocol.store import Bundle
 from tidaltrack.runtime.events import Frame
-from tidaltrack.runtime.recording.items import Closing, Opening
+from tidaltrack.runtime.recording.items import FORMAT_VERSION, Closing, Opening
 from tidaltrack.runtime.recording.reader import RecordedSession
 from tidaltrack.runtime.settings import Settings
 from tidaltrack.runtime.threads import use_one_thread
@@ -67,6 +67,13 @@ def track_recording(
     use_one_thread()
     views, rerun = bundle.manifest.tracking.views, Rerun()
     whole_frames = recording.opening.settings.daemon.record == "whole-frames"
+    # The recorded beam followed the recorded gate, so it says nothing of the timing of another.
+    then = recording.opening
+    same_gate = (then.version, then.bundle, recorded_settings(bundle, recording)) == (
+        FORMAT_VERSION,
+        bundle.id,
+        settings,
+    )
     made: list[Decision] = []
     recorded: list[Decision] = []
     with (
@@ -79,7 +86,7 @@ def track_recording(
                 rerun.recorded += 1
             elif isinstance(item, Closing):
                 rerun.complete = True
-            elif not isinstance(item, Opening | Beam):
+            elif not isinstance(item, Opening) and (same_gate or not isinstance(item, Beam)):
                 # Each event's decisions follow it in the file.
                 rerun.different += sum(old != new for old, new in zip_longest(recorded, made))
                 if isinstance(item, Frame) and whole_frames:
@@ -109,4 +116,5 @@ def _check_suits(bundle: Bundle, recording: RecordedSession) -> None:
 
 def _setup(bundle: Bundle, settings: Settings) -> Setup:
     tracking = bundle.manifest.tracking
-    return Setup(tracking.identity, bundle.id, tracking.planned_mm, settings.lead_ms, settings.window.size_mm)
+    gate = tracking.planned_mm, settings.lead_ms, settings.window.size_mm
+    return Setup(tracking.identity, bundle.id, *gate, False, *settings.delays_ms)

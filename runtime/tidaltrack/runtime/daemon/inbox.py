@@ -4,6 +4,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from tidaltrack.protocol.decision import LIFETIME_NS
+from tidaltrack.protocol.messages import Beam
 from tidaltrack.runtime.events import Event, Frame, MarkerSample, Unusable
 from tidaltrack.runtime.evidence.freshness import FAULT_LIFETIME_S
 from tidaltrack.runtime.pairing import SAME_EXPOSURE_NS
@@ -94,5 +95,5 @@ class Inbox:
     def _ready(self, exposure: _Exposure, now_ns: int) -> bool:
         awaited = any(not self._newer(exposure, view) for view in exposure.partners - exposure.frames.keys())
         # A moved couch or a bad clock behind it must hold the beam at once.
-        urgent = awaited and any(not isinstance(item, _Exposure | MarkerSample) for item in self._waiting)
+        urgent = awaited and any(not isinstance(item, _Exposure | MarkerSample | Beam) for item in self._waiting)
         return not awaited or urgent or not 0 < exposure.due_ns - now_ns <= PARTNER_WAIT_NS

@@ -10,8 +10,6 @@ from tidaltrack.runtime.daemon.health import Health
 from tidaltrack.runtime.daemon.session import Session
 from tidaltrack.runtime.events import ClockOff, CouchMoved, Event, Frame, MarkerSample, Unusable
 
-MAX_AGE_NS = 500_000_000
-
 Input = m.FrameHeader | m.Markers | m.Couch | m.Beam
 _decoder = m.Decoder[Input](Input)
 
@@ -47,13 +45,12 @@ def admit(parts: Sequence[memoryview], now_ns: int, session: Session | None, hea
         health.refuse("unexpected", "A replay and a live sender are both sending. Their messages are never mixed.")
         return []
     session.in_use |= not message.replay
-    if not -m.MAX_AHEAD_NS <= (age_ns := now_ns - message.time_ns) <= MAX_AGE_NS:
+    if not -m.MAX_AHEAD_NS <= (age_ns := now_ns - message.time_ns) <= m.MAX_AGE_NS:
         health.refuse("mistimed", _clock_words(age_ns))
         return _mistimed(message, now_ns)
     match message:
         case m.Beam():
-            session.record(message)
-            return []
+            return [message]
         case m.Couch():
             return [CouchMoved(message.time_ns, message.moving, message.couch_deg)]
         case m.Markers():

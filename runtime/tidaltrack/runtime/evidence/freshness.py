@@ -32,8 +32,12 @@ class Freshness:
 
     @property
     def late_s(self) -> float:
-        """How much later than the lead allows for the beam will act on the latest exposure."""
+        """How much later than its delays allow for the beam will act on the latest exposure."""
         return max(0.0, self.delay_s - self._latency_s)
+
+    def delays_from_s(self, arrived_s: float) -> float:
+        """The delays count from an exposure, so a decision made now stands for one that would arrive now, on time."""
+        return arrived_s - min(self.delay_s, self._latency_s)
 
     @property
     def sparse(self) -> bool:

@@ -28,7 +28,7 @@ class Gate:
     reasons: tuple[Hold, ...] = (Hold.STALE_IMAGE,)
     faults_s: Mapping[Hold, float] = field(default_factory=dict)  # not yet recovered from: when each was last present
     good_since_s: float = math.inf  # the first such exposure after them
-    closed_s: float = -math.inf  # when the forecast last left the window
+    closed_s: float = -math.inf  # when it last closed, unless for a fault
 
     @property
     def open(self) -> bool:
@@ -55,10 +55,11 @@ def step(gate: Gate, evidence: Evidence, settings: Settings) -> Gate:
             good_since_s = min(good_since_s, evidence.anchored_s)
         if not evidence.anchored_s - good_since_s >= settings.limits.recovery_s:
             return Gate(_in_order({*gate.faults_s, Hold.RECOVERING}), gate.faults_s, good_since_s)
+    closed_s = evidence.time_s if gate.open else gate.closed_s
     if evidence.set_up or evidence.outlook is None:
-        return Gate((evidence.set_up or Hold.LEARNING,))
+        return Gate((evidence.set_up or Hold.LEARNING,), closed_s=closed_s)
     if reason := _shortfall(evidence.outlook, 0 if gate.open else settings.margin.hysteresis_mm, settings):
-        return Gate((reason,), closed_s=evidence.time_s if gate.open else gate.closed_s)
+        return Gate((reason,), closed_s=closed_s)
     if evidence.fresh and evidence.time_s - gate.closed_s >= MIN_HOLD_S:
         return Gate(())
     return Gate(gate.reasons, closed_s=gate.closed_s)

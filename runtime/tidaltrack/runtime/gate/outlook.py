@@ -36,26 +36,39 @@ class Lookout:
     So it must be inside both now and after it has gone on at its own velocity for as long as a decision stands.
     """
 
-    def __init__(self, planned_mm: Point, window: Window, lead_s: float) -> None:
-        self._straight_s = min(lead_s, STRAIGHT_S)
+    def __init__(self, planned_mm: Point, window: Window, off_s: float) -> None:
+        self._straight_s = min(off_s, STRAIGHT_S)
         self._planned_mm, self._window = np.array(planned_mm), window
         self._earlier: deque[tuple[float, Floats]] = deque(maxlen=16)
         self._positions: deque[tuple[float, Floats]] = deque(maxlen=32)  # like the forecasts, from the plan
 
-    def outlook(self, time_s: float, forecasts: Sequence[Forecast], state: State, measured: bool) -> Outlook:
-        """The worst of the forecasts for each time at which the beam may act. The first is for the lead.
+    def outlook(
+        self,
+        time_s: float,
+        running: Sequence[Forecast],
+        state: State,
+        measured: bool,
+        starting: Sequence[Forecast] = (),
+        revocable: bool = False,
+    ) -> Outlook:
+        """The worst of the forecasts for a beam that is `running`, or of those for one that is yet to start.
 
-        Only those from a new measurement are kept, so that ticks change no later exposure's outlook.
+        The first of `running` is for the beam-off delay, and the last is the furthest.
+        A `revocable` start is judged again from nearer by, so it need only be likely to pass then.
+        Only forecasts from a new measurement are kept, so that ticks change no later exposure's outlook.
         """
+        closing_mm, forecasts = running[0].predicted_mm - self._planned_mm, starting or running
         offsets_mm = [forecast.predicted_mm - self._planned_mm for forecast in forecasts]
+        if measured:
+            self._earlier.append((time_s, closing_mm))
+            self._positions.append((time_s, state.position_mm - self._planned_mm))
+        if revocable:
+            return Outlook(min(map(self._window.clearance_mm, offsets_mm)), running[-1].bound95_mm, state.depth95_mm)
         for earlier_s, earlier_mm in reversed(self._earlier):
             if MIN_STEP_S <= (step_s := time_s - earlier_s) <= MAX_STEP_S:
-                onward_mm = (offsets_mm[0] - earlier_mm) * max(STANDS_S / step_s, STANDS_SHARE)
+                onward_mm = (closing_mm - earlier_mm) * max(STANDS_S / step_s, STANDS_SHARE)
                 offsets_mm.append(offsets_mm[-1] + onward_mm)
                 break
-        if measured:
-            self._earlier.append((time_s, offsets_mm[0]))
-            self._positions.append((time_s, state.position_mm - self._planned_mm))
         clearance_mm = min(map(self._window.clearance_mm, offsets_mm))
         bound95_mm = max(forecast.bound95_mm for forecast in forecasts)
         return Outlook(min(clearance_mm, self._leaving_mm(time_s)), bound95_mm, state.depth95_mm)

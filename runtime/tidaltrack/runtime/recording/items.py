@@ -32,6 +32,8 @@ class Opening(msgspec.Struct, frozen=True, kw_only=True):
             planned_mm=self.tracking.planned_mm,
             window_mm=self.settings.window.size_mm,
             lead_ms=self.settings.lead_ms,
+            beam_on_ms=self.settings.delays_ms[0],
+            beam_off_ms=self.settings.delays_ms[1],
             views=self.tracking.views,
             exhale_direction=self.tracking.exhale_direction,
             planned_breath=self.tracking.planned_breath,
@@ -45,7 +47,7 @@ class Closing(msgspec.Struct, frozen=True, kw_only=True):
     counters: Counters
 
 
-Item = Opening | Event | Beam | Published | Closing
+Item = Opening | Event | Published | Closing
 
 TOPICS: dict[str, type] = {
     "opening": Opening,

@@ -97,10 +97,12 @@ def keys(folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder 
 
 
 def print_setup(bundle: Bundle, settings: "Settings") -> None:
-    manifest = bundle.manifest
+    from tidaltrack.runtime.settings import lead_words
+
+    manifest, lead = bundle.manifest, lead_words(settings.lead_ms, *settings.delays_ms)
     print(f"{_identity_words(manifest.tracking.identity)}: bundle {bundle.id}, ", end="")
     print(f"{manifest.precision} on the {manifest.backend} backend.")
-    print(_gate_words(manifest.tracking.planned_mm, settings.window.words, settings.lead_ms), flush=True)
+    print(_gate_words(manifest.tracking.planned_mm, settings.window.words, lead), flush=True)
     _warn_of_verdicts(manifest.tracking.views)
 
 
@@ -115,13 +117,14 @@ def _warn_of_verdicts(views: dict[str, TrainedView]) -> None:
 
 
 def _print_status(status: Status) -> None:
-    from tidaltrack.runtime.settings import Window
+    from tidaltrack.runtime.settings import Window, lead_words
 
     if loaded := status.loaded:
         size = loaded.window_mm
         window = Window(half_widths_mm=size) if isinstance(size, tuple) else Window(radius_mm=size)
         print(f"{_identity_words(loaded.identity)}: bundle {loaded.bundle}.")
-        print(_gate_words(loaded.planned_mm, window.words, loaded.lead_ms))
+        lead = lead_words(loaded.lead_ms, loaded.beam_on_ms, loaded.beam_off_ms)
+        print(_gate_words(loaded.planned_mm, window.words, lead))
         print(f"Session {loaded.session}. Recording: {status.recording}.")
         if loaded.replay:
             print("This is a replay's session, so the beam is held. A live frame ends it.")
@@ -140,6 +143,6 @@ def _identity_words(identity: Identity) -> str:
     return f"Patient {identity.patient_id}, target {identity.target}{plan}"
 
 
-def _gate_words(planned_mm: tuple[float, ...], window: str, lead_ms: float) -> str:
+def _gate_words(planned_mm: tuple[float, ...], window: str, lead: str) -> str:
     x, y, z = planned_mm
-    return f"The window is {window} around x {x:z.1f}, y {y:z.1f}, z {z:z.1f} mm. The lead is {lead_ms:g} ms."
+    return f"The window is {window} around x {x:z.1f}, y {y:z.1f}, z {z:z.1f} mm. The lead is {lead}."

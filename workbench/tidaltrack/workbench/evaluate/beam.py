@@ -39,21 +39,20 @@ class Delay:
         return abs(self.measured_ms.median - self.set_ms) > 1000 * DELAY_TOLERANCE_S
 
 
-def delays_s(history: History) -> tuple[float, float]:
-    """What the session was set for: how long the beam takes to come on, and to go off."""
-    return history.lead_s, history.lead_s
+def beam_of_spans(opened_s: Floats, on_s: Floats | float, off_s: Floats | float) -> Floats:
+    """A gate that closes before its beam has started, less the time that stopping takes, gives none."""
+    return joined(np.column_stack([opened_s[:, 0] + on_s, opened_s[:, 1] + off_s]))
 
 
 def beam_of_gate(history: History, gate: NDArray[np.bool_]) -> BeamTime:
     """The one step from a gate to the beam that it gives. The last exposure ends the session."""
-    timeline, (on_s, off_s), end_s = history.timeline, delays_s(history), history.track.time_s[-1]
-    on = joined(np.minimum(timeline.spans(gate) + np.array([on_s, off_s]), end_s))
+    timeline, (on_s, off_s), end_s = history.timeline, history.settings.delays_s, history.track.time_s[-1]
+    on = joined(np.minimum(beam_of_spans(timeline.spans(gate), on_s, off_s), end_s))
     start_s = timeline.start_s[timeline.sparse]
     unseen = np.column_stack([start_s + GLIMPSE_S, start_s + timeline.duration_s[timeline.sparse]])
     guessed = joined(unseen + np.array(sorted([on_s, off_s])))
-    return BeamTime(
-        on, (min(timeline.span_s[0] + on_s, end_s), end_s), guessed, timeline.start_s[gate] + history.lead_s
-    )
+    decided_s = np.sort(np.concatenate([on[:, 0], timeline.start_s[gate] + off_s]))
+    return BeamTime(on, (min(timeline.span_s[0] + on_s, end_s), end_s), guessed, decided_s)
 
 
 def real_beam(history: History) -> BeamTime:
@@ -69,7 +68,7 @@ def unpermitted(history: History) -> Floats:
     if history.beam_spans is None:
         return np.empty((0, 2))
     opened = np.empty((0, 2)) if history.replay else history.gate_spans
-    excess = without(history.beam_spans, joined(opened + np.array([0, delays_s(history)[1]])))
+    excess = without(history.beam_spans, beam_of_spans(opened, 0, history.settings.delays_s[1]))
     return excess[lengths_s(excess) > DELAY_TOLERANCE_S]
 
 
@@ -77,8 +76,8 @@ def measured_delays(history: History) -> tuple[Delay, Delay] | None:
     """To beam on and to beam off."""
     if history.beam_spans is None:
         return None
-    opened = history.gate_spans
-    on, off = (_delay(opened[:, edge], history.beam_spans[:, edge], delays_s(history)[edge]) for edge in (0, 1))
+    opened, set_s = history.gate_spans, history.settings.delays_s
+    on, off = (_delay(opened[:, edge], history.beam_spans[:, edge], set_s[edge]) for edge in (0, 1))
     return on, off
 
 

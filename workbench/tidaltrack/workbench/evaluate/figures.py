@@ -83,6 +83,8 @@ class Figures:
     planned_mm: Point | None
     window: Window
     lead_ms: float
+    beam_on_ms: float  # as set, like the next
+    beam_off_ms: float
     duration_s: float
     learning_depth_s: float
     clock_steps: list[tuple[float, float]]  # when it was set back, and by how much, in seconds
@@ -127,6 +129,8 @@ def session_figures(whole: History) -> Figures:
         planned_mm=planned_mm,
         window=window,
         lead_ms=whole.settings.lead_ms,
+        beam_on_ms=whole.settings.delays_ms[0],
+        beam_off_ms=whole.settings.delays_ms[1],
         duration_s=whole.timeline.total_s,
         learning_depth_s=float(whole.depth_known_s - whole.track.time_s[0]),
         clock_steps=_clock_steps(whole),
@@ -166,8 +170,10 @@ def _clock_steps(history: History) -> list[tuple[float, float]]:
 
 
 def _windows(history: History) -> list[WindowTrial]:
+    """Only the forecast for the lead is published, so a gate with other delays cannot be run again."""
     used, planned_mm, trials = history.settings.window, history.planned_mm, []
-    if planned_mm and np.isfinite(history.track.predicted_mm).any():
+    on_the_lead = set(history.settings.delays_s) == {history.lead_s}
+    if planned_mm and on_the_lead and np.isfinite(history.track.predicted_mm).any():
         for window in gating.other_windows(used):
             gate = history.timeline.gate if window == used else gating.gate_with(history, planned_mm, window)
             delivery = gating.judge(history, planned_mm, window, gate)

@@ -93,7 +93,7 @@ def _beam(figures: Figures, history: History) -> Iterator[Finding]:
         yield Finding("outside", "warn", words)
     if (unpermitted := figures.unpermitted_beam) and unpermitted.count:
         on = duration(unpermitted.total_s)
-        words = f"The beam was reported on for {on} with the gate closed for longer than the lead."
+        words = f"The beam was reported on for {on} with the gate closed for longer than the beam-off delay."
         yield Finding("unpermitted_beam", "bad", words)
     if delivery and delivery.unknown_s > NOTABLE_UNKNOWN_S:
         words = (
@@ -114,7 +114,7 @@ def _beam(figures: Figures, history: History) -> Iterator[Finding]:
         if delay and delay.differs:
             words = (
                 f"The beam-{name} delay was {delay.measured_ms.median:.0f} ms, but the session was set for "
-                f"{delay.set_ms:.0f} ms. The gate was timed for a beam that it did not have. Correct the settings."
+                f"{delay.set_ms:.0f} ms. The gate was timed for a beam that it did not have. Correct beam_{name}_ms."
             )
             yield Finding(f"beam_{name}_delay", "warn", words)
     if history.mistimed_beams:

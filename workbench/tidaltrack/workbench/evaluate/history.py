@@ -30,7 +30,7 @@ class History:
     track: Track
     timeline: Timeline
     outlooks_mm: Floats  # of each of the timeline's decisions: the forecast's x, y and z, and the margin
-    settings: Settings  # of a track, only the lead and the window are known; the rest are the defaults
+    settings: Settings  # of a track, only the lead, the delays and the window are known; the rest are the defaults
     planned_mm: Point | None
     origin_s: float = 0.0  # what was taken off the file's times
     name: str = ""  # of the file
@@ -154,9 +154,10 @@ def _of_track(path: Path) -> History:
         return History(track, timeline, outlooks_mm, Settings(), None, origin_s, notes=(note,))
     size = setup.window_mm
     window = Window(half_widths_mm=size) if isinstance(size, tuple) else Window(radius_mm=size)
-    return History(
-        track, timeline, outlooks_mm, Settings(lead_ms=setup.lead_ms, window=window), setup.planned_mm, origin_s
+    settings = Settings(
+        lead_ms=setup.lead_ms, beam_on_ms=setup.beam_on_ms, beam_off_ms=setup.beam_off_ms, latency_ms=0, window=window
     )
+    return History(track, timeline, outlooks_mm, settings, setup.planned_mm, origin_s)
 
 
 def _of_recording(path: Path) -> History:

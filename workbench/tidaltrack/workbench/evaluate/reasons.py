@@ -19,7 +19,7 @@ ROUTINE = UNSEEN | {
 }
 # These spoil no image, so they do not explain why the last good one is old.
 _NOT_OF_IMAGES = frozenset({Hold.MARKERS_LOST, Hold.MARKERS_FROZEN, Hold.MARKERS_DISAGREE, Hold.COUGH})
-_NOT_OF_IMAGES |= {Hold.MISLEADING_VIEW, Hold.WRONG_COUCH_ANGLE}
+_NOT_OF_IMAGES |= {Hold.MISLEADING_VIEW, Hold.WRONG_COUCH_ANGLE, Hold.WRONG_DELAY}
 
 Reason = TypeVar("Reason", bound=str)
 

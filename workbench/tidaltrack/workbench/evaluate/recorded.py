@@ -12,8 +12,7 @@ import numpy as np
 
 from tidaltrack.protocol.decision import Mode
 from tidaltrack.protocol.geometry import Floats
-from tidaltrack.protocol.messages import Beam, Counters, Published
-from tidaltrack.runtime.daemon.intake import MAX_AGE_NS
+from tidaltrack.protocol.messages import MAX_AGE_NS, Beam, Counters, Published
 from tidaltrack.runtime.events import ClockOff, CouchMoved
 from tidaltrack.runtime.recording.items import Closing
 from tidaltrack.runtime.recording.reader import read_recording

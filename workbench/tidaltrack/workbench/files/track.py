@@ -48,10 +48,13 @@ class Setup:
     lead_ms: float
     window_mm: float | Point  # a sphere's radius, or a box's half-widths
     replay: bool = False  # the gate is then what it would have been, and permitted no beam
+    beam_on_ms: float | None = None  # this and the next are the lead where a track does not give them
+    beam_off_ms: float | None = None
 
     @classmethod
     def of(cls, loaded: Loaded) -> Self:
-        return cls(loaded.identity, loaded.bundle, loaded.planned_mm, loaded.lead_ms, loaded.window_mm, loaded.replay)
+        gate = loaded.planned_mm, loaded.lead_ms, loaded.window_mm
+        return cls(loaded.identity, loaded.bundle, *gate, loaded.replay, loaded.beam_on_ms, loaded.beam_off_ms)
 
 
 class TrackWriter:
@@ -174,6 +177,7 @@ def _setup_cells(setup: Setup | None) -> dict[str, str]:
         **{name: _as_text(text) for name, text in texts.items()},
         **_cells(_axes("isocentre_"), identity.isocentre_mm),
         **_cells(["couch_deg"], [identity.couch_deg]),
+        **_cells(["beam_on_ms", "beam_off_ms"], [setup.beam_on_ms, setup.beam_off_ms]),
         "replay": str(int(setup.replay)),
         "version": str(VERSION),
     }
@@ -277,18 +281,19 @@ class _Columns:
 def _read_setup(path: Path, columns: _Columns) -> Setup:
     window = ["window_mm"] if np.isfinite(columns.floats("window_mm")).any() else _axes("window_")
     values = columns.floats(*_axes("planned_"), "lead_ms", *window)
-    placing = columns.floats(*_axes("isocentre_"), "couch_deg")  # empty without a plan, and before they were written
+    # These are empty before they were written, and the first four without a plan.
+    optional = columns.floats(*_axes("isocentre_"), "couch_deg", "beam_on_ms", "beam_off_ms")
     labels = [set(columns.words(name)) for name in ("patient_id", "plan", "target", "bundle", "plan_uid")]
-    one_placing = np.isclose(placing, placing[0], equal_nan=True).all()
-    if not ((values == values[0]).all() and one_placing) or max(map(len, labels)) > 1:
+    constant = np.isclose(optional, optional[0], equal_nan=True).all()
+    if not ((values == values[0]).all() and constant) or max(map(len, labels)) > 1:
         raise InputError(
             f"The rows of {path} do not all give one patient, bundle, planned position, lead and window. "
             "Keep one session in a file, with all its columns."
         )
     patient_id, plan, target, bundle, plan_uid = (label.pop().removeprefix("'") for label in labels)
-    isocentre_mm = as_point(placing[0, :3]) if np.isfinite(placing[0, :3]).all() else None
-    couch_deg = float(placing[0, 3]) if np.isfinite(placing[0, 3]) else None
+    isocentre_mm = as_point(optional[0, :3]) if np.isfinite(optional[0, :3]).all() else None
+    couch_deg, on_ms, off_ms = (value if math.isfinite(value) else None for value in optional[0, 3:].tolist())
     identity = Identity(patient_id, plan, target, plan_uid, isocentre_mm, couch_deg)
     window_mm = float(values[0, 4]) if len(window) == 1 else as_point(values[0, 4:])
     replay = bool((columns.floats("replay") == 1).any())
-    return Setup(identity, bundle, as_point(values[0, :3]), float(values[0, 3]), window_mm, replay)
+    return Setup(identity, bundle, as_point(values[0, :3]), float(values[0, 3]), window_mm, replay, on_ms, off_ms)

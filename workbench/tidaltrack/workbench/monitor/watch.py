@@ -135,6 +135,7 @@ class Watch:
                         "planned_mm": loaded.planned_mm,
                         "window_mm": loaded.window_mm,
                         "lead_s": loaded.lead_ms / 1000,
+                        "delays_s": [(ms or loaded.lead_ms) / 1000 for ms in (loaded.beam_on_ms, loaded.beam_off_ms)],
                         "views": session.backdrops,
                     }
         if loaded:

@@ -17,7 +17,7 @@ from tidaltrack.protocol.geometry import Floats, View
 from tidaltrack.protocol.manifest import Tracking
 from tidaltrack.protocol.store import Bundle
 from tidaltrack.runtime.couch import PlannedPhase
-from tidaltrack.runtime.settings import read_settings
+from tidaltrack.runtime.settings import lead_words, read_settings
 from tidaltrack.trainer.planning.patient import Patient
 from tidaltrack.workbench import live
 from tidaltrack.workbench.evaluate.history import read_history
@@ -86,7 +86,7 @@ def commission(
         "Bundle": f"{bundle.id}, {bundle.manifest.precision} on {bundle.manifest.backend}",
         "Computer": platform.node(),
         "Window": settings.window.words,
-        "Lead": f"{settings.lead_ms:g} ms",
+        "Lead": lead_words(settings.lead_ms, *settings.delays_ms),
         "Settings": scope.settings_file.name if scope.settings_file else "the defaults",
         "Breathing": scope.trace.name if scope.trace else "made up",
     }

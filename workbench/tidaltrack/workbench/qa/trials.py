@@ -91,8 +91,8 @@ def breathing(rig: Rig) -> Result:
         checks.append(at_least("Positions within their 95% bound", 100 * whole.history.bound_held, 90, "%"))
     return Result(
         "Patient-like breathing",
-        "The tumour follows uneven breaths in three dimensions. Each gate decision is judged by where the tumour "
-        "truly is one lead later.",
+        "The tumour follows uneven breaths in three dimensions. The gate is judged by where the tumour truly is "
+        "while a beam with the delays in the settings is on.",
         [
             *checks,
             at_most("Largest 3D error", found.distance_mm.worst, 3, "mm"),

@@ -112,7 +112,7 @@ def whereabouts(history: History, session: Session) -> Section:
         + [figure(value, signed=name != "3D") for value in (each.p5, each.p95, each.worst)]
         for name, each in zip([*"xyz", "3D"], [*delivery.axes_mm, delivery.distance_mm], strict=True)
     ]
-    beam = "the one that the machine reported" if figures.machine_beam else "the gate, one lead later"
+    beam = "the one that the machine reported" if figures.machine_beam else "the gate, after the delays that were set"
     words = (
         f"The tumour was outside the window for {percent(delivery.outside)} of the beam time. Of the time that it "
         f"spent inside, the beam used {percent(delivery.usable_used)}. The beam is {beam}. Each moment of it is judged "

@@ -3,6 +3,7 @@
 import math
 from pathlib import Path
 
+from tidaltrack.runtime.settings import lead_words
 from tidaltrack.workbench.evaluate.course import Session
 from tidaltrack.workbench.evaluate.figures import Figures
 from tidaltrack.workbench.evaluate.findings import NOTABLE_OUTSIDE, NOTABLE_SHIFT_MM
@@ -51,7 +52,7 @@ def _facts(figures: Figures) -> dict[str, str]:
         "Bundle": figures.bundle,
         "Planned x, y, z (mm)": ", ".join(figure(each, digits=1) for each in figures.planned_mm or ()),
         "Window": figures.window.words.removeprefix("a ").capitalize(),
-        "Lead": f"{figures.lead_ms:g} ms",
+        "Lead": lead_words(figures.lead_ms, figures.beam_on_ms, figures.beam_off_ms),
     }
     if who and who.isocentre_mm:
         facts["Isocentre, DICOM (mm)"] = ", ".join(figure(each, digits=1) for each in who.isocentre_mm)

@@ -76,13 +76,22 @@ function drawStrip({ title, value, limit, low, high }, series, { x, nowS, top, h
   pen.restore();
 }
 
-function drawGate(samples, x, top, right) {
+// Each decision stands where the beam acts on it, so an open gate is not green until its beam can have started.
+function drawGate(samples, [onS, offS], x, top, right) {
   text("Gate: open in green, faults in red", LEFT, top - 9, "left", "text");
   box("page", LEFT, top, right - LEFT, RIBBON);
+  const fill = (colour, ...spanS) => {
+    const [from, to] = spanS.map((timeS) => Math.round(Math.min(Math.max(x(timeS), LEFT), right)));
+    if (to > from) box(colour, from, top, to - from, RIBBON);
+  };
+  let startsS = -Infinity;
   samples.forEach(({ time_s, gate }, i) => {
     const endS = Math.min(samples[i + 1]?.time_s ?? Infinity, time_s + LIFETIME_S);
-    const [from, to] = [time_s, endS].map((timeS) => Math.round(Math.min(Math.max(x(timeS), LEFT), right)));
-    box(gate === "open" ? "window" : gate, from, top, to - from, RIBBON);
+    fill(gate === "fault" ? "fault" : "held", time_s + offS, endS + offS);
+    if (gate !== "open") return;
+    const opens = i > 0 && samples[i - 1].gate !== "open";
+    if (opens) startsS = time_s + onS;
+    fill("window", opens ? startsS : Math.max(startsS, time_s + offS), endS + offS);
   });
 }
 
@@ -104,7 +113,7 @@ export function drawCharts(setup, samples, nowS, spanS) {
     inDoubt: points("measured_mm", (each) => !each.in_3d),
     forecast: points("predicted_mm", () => true, setup.lead_s),
   };
-  const right = width - RIGHT, aheadS = setup.lead_s + 0.6;
+  const right = width - RIGHT, aheadS = Math.max(setup.lead_s, setup.delays_s[1]) + 0.6;
   const x = (timeS) => LEFT + ((right - LEFT) * (timeS - nowS + spanS)) / (spanS + aheadS);
   const list = strips(setup.window_mm, [...series.seen, ...series.forecast].map(([, offset]) => offset));
   const pitch = (height - BOTTOM - TITLE - RIBBON) / list.length;
@@ -112,6 +121,6 @@ export function drawCharts(setup, samples, nowS, spanS) {
     const top = Math.round(i * pitch + TITLE);
     drawStrip(strip, series, { x, nowS, top, height: Math.round(pitch - TITLE - 4), right });
   });
-  drawGate(ordered, (timeS) => x(timeS + setup.lead_s), height - BOTTOM - RIBBON, right);
+  drawGate(ordered, setup.delays_s, x, height - BOTTOM - RIBBON, right);
   for (let agoS = 0; agoS <= spanS; agoS += 5) text(agoS ? `−${agoS} s` : "now", x(nowS - agoS), height - 8, "center");
 }

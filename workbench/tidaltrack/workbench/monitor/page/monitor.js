@@ -40,9 +40,11 @@ function identityEntries({ identity, bundle }) {
   if (!identity) return [{ label: "Patient", value: "–" }];
   const entries = { Patient: identity.patient_id, Plan: identity.plan || "–", Target: identity.target };
   if (setup) {
-    const { window_mm: mm, lead_s } = setup;
+    const { window_mm: mm, lead_s, delays_s } = setup;
     entries.Window = Array.isArray(mm) ? `Box, ${mm.map((each) => `±${each}`).join(" ")} mm` : `Sphere, radius ${mm} mm`;
-    entries.Lead = `${Math.round(1000 * lead_s)} ms`;
+    const ms = (seconds) => Math.round(1000 * seconds);
+    if (delays_s.every((each) => each === lead_s)) entries.Lead = `${ms(lead_s)} ms`;
+    else entries["Beam on / off"] = `${delays_s.map(ms).join(" / ")} ms`;
   }
   return Object.entries({ ...entries, Bundle: bundle }).map(([label, value]) => ({ label, value }));
 }
