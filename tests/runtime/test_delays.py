@@ -29,6 +29,12 @@ def test_the_gate_opens_early_for_one_delay_and_closes_early_for_the_other(on_ms
     assert decisions[-1].predicted_mm == pytest.approx(s.breathing(s.seconds(decisions[-1]) + 0.4), abs=0.7)
 
 
+@pytest.mark.parametrize("lead_ms", [400, 450, 700])
+def test_the_pause_after_a_first_breath_is_not_taken_to_last(lead_ms):
+    gate_s = opened_s(s.play(s.new_tracker(Settings(lead_ms=lead_ms)), s.frames(0, 6, s.breathing)))
+    assert all(np.linalg.norm(s.breathing(at_s) - PLANNED_MM) < 5 for at_s in gate_s.ravel() + lead_ms / 1000)
+
+
 def test_a_start_is_called_off_if_the_tumour_does_not_come_back_as_forecast():
     def held_in(time_s):
         return s.breathing(min(time_s, 22))
