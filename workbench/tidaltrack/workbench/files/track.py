@@ -174,10 +174,10 @@ def _setup_cells(setup: Setup | None) -> dict[str, str]:
     return {
         **_cells([*_axes("planned_"), "lead_ms"], [*setup.planned_mm, setup.lead_ms]),
         **(_cells(_axes("window_"), window) if isinstance(window, tuple) else _cells(["window_mm"], [window])),
+        **_cells(["beam_on_ms", "beam_off_ms"], [setup.beam_on_ms, setup.beam_off_ms]),
         **{name: _as_text(text) for name, text in texts.items()},
         **_cells(_axes("isocentre_"), identity.isocentre_mm),
         **_cells(["couch_deg"], [identity.couch_deg]),
-        **_cells(["beam_on_ms", "beam_off_ms"], [setup.beam_on_ms, setup.beam_off_ms]),
         "replay": str(int(setup.replay)),
         "version": str(VERSION),
     }
