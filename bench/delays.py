@@ -31,7 +31,6 @@ def judged(starts: list[Session], beams_s: list[Floats]) -> list[str]:
     on = np.array([covers(each, time_s) for each in beams_s])
     return [
         f"{on[(outside_mm <= 0) & (time_s >= WARM_UP_S)].mean():.1%}",
-        f"{on.sum() * STEP_S:.0f}",
         f"{np.mean(outside_mm[on] > 0):.1%}",
         f"{np.sum(outside_mm[on] > BREACH_MM) * STEP_S:.2f}",
         f"{outside_mm[on].max():.1f}",
@@ -44,7 +43,7 @@ def main() -> None:
     parser.add_argument("--every-s", type=float, default=300, help="between starting points")
     arguments = parser.parse_args()
     starts, rng = list(sessions(arguments.data, arguments.every_s, SESSION_S)), np.random.default_rng(0)
-    print_header(f"{len(starts)} sessions", ["Used", "Beam, s", "Outside", "Breach, s", "Farthest, mm"])
+    print_header(f"{len(starts)} sessions", ["Used", "Outside", "Breach, s", "Farthest, mm"])
     for on_ms, off_ms in PAIRS_MS:
         name, on_s, off_s = f"{on_ms} / {off_ms} ms", on_ms / 1000, off_ms / 1000
         one_lead = [opened_s(each, Settings(lead_ms=on_ms)) for each in starts]  # past a settings file's range

@@ -21,8 +21,9 @@ NEAR_S = 0.5  # an example is learned this soon, and completed when its last hor
 JUDGE_EVERY_S = 0.13
 MAX_STEP_S = 0.25  # the most time that one example or trial counts for
 FITTED_S = (2.0, 3.4, 4.2)  # of examples before each regression is tried: a large one fits its first few too well
-# To look this far ahead it needs examples for this long. Trials in a first pause say nothing of the next breath.
-LONG_AHEAD_S, LONG_FITTED_S = 0.45, 7.0
+# Trials in the pause after a first breath say little of the next. With fewer examples than this the bound is wider,
+# and there is no forecast as far as LONG_AHEAD_S.
+MATURE_S, LONG_AHEAD_S = 7.0, 0.45
 PROVEN_S = 1.0  # of trials before a model is believed
 SHARPNESS = 2  # of the blend: a model with twice the mean square error gets a quarter of the weight
 # A blend errs less than its models do while they agree. Its mean square is these shares of theirs, and of their spread.
@@ -102,7 +103,8 @@ class FromImages:
 
     def estimate(self, age_s: float, ahead_s: float) -> Estimate | None:
         """For `age_s` after the latest position, and `ahead_s` after that."""
-        if self._curves_mm is None or (ahead_s >= LONG_AHEAD_S and self._ridges[0].seen_s < LONG_FITTED_S):
+        maturity = min(1.0, self._ridges[0].seen_s / MATURE_S)
+        if self._curves_mm is None or (ahead_s >= LONG_AHEAD_S and maturity < 1):
             return None
         reading = shares(np.array([age_s, age_s + ahead_s]))
         tried_s, recent_mm2, mean_square_mm2 = self._errors.at(reading[1])
@@ -115,7 +117,7 @@ class FromImages:
         predicted_mm = later_mm @ weights
         # Past errors cannot foresee an early breath, but the models start to disagree as it begins.
         apart_mm2 = np.square(later_mm.T - predicted_mm).sum(axis=1)
-        square_mm2 = float(weights @ (OF_ERRORS * mean_square_mm2[proven] + OF_SPREAD * apart_mm2))
+        square_mm2 = float(weights @ (OF_ERRORS * mean_square_mm2[proven] + OF_SPREAD * apart_mm2)) / maturity
         return Estimate(now_mm @ weights, predicted_mm, square_mm2, uses_markers=bool(proven[-1]))
 
     def _reading(self, values: Floats) -> list[Ridge]:
