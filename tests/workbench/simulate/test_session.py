@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tifffile
 from msgspec import structs
+from scipy import ndimage
 
 from tests.bead import BEAD_MM, bead_patient
 from tests.spot import ROOM
@@ -145,3 +146,13 @@ def test_impossible_conditions_are_refused(given, words):
 def test_a_target_outside_the_image_is_refused():
     with pytest.raises(InputError, match="outside the image of view a"):
         Scene(replace(bead_patient(), isocentre_mm=np.array([90.0, 0, 0])), ROOM, Posture())
+
+
+def test_a_smaller_tumour_keeps_its_place_and_its_density():
+    def shadow(size_ratio):
+        scene = Scene(bead_patient(), ROOM, Posture(size_ratio=size_ratio))
+        return scene.image("a", (0, 0, 0)) - scene.image("a", (0, 0, 0), tumour=False)
+
+    whole, shrunk = shadow(1), shadow(0.8)
+    assert shrunk.sum() / whole.sum() == pytest.approx(0.8**3, rel=0.03)
+    assert ndimage.center_of_mass(shrunk) == pytest.approx(ndimage.center_of_mass(whole), abs=0.1)

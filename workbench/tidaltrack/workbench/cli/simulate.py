@@ -62,6 +62,7 @@ def simulate(
     shift: Annotated[str, _triple("Set-up error of the whole patient, in room mm.")] = _typed(Conditions.shift_mm),
     bone_shift: Annotated[str, _triple("Of the skeleton against the tumour, in mm.")] = _typed(Posture.skeleton_mm),
     turn: Annotated[str, _triple("Of the body about the tumour, in degrees.")] = _typed(Posture.turn_deg),
+    tumour_size: Annotated[float, typer.Option(help="Its diameter over that on the CT.")] = Posture.size_ratio,
     fault: Annotated[
         list[str] | None, typer.Option(metavar="KIND:START-END[:VIEW]", help=f"In seconds. Kinds: {', '.join(Kind)}.")
     ] = None,
@@ -78,7 +79,7 @@ def simulate(
     conditions = Conditions(seconds, frame_rate, dose, typed_point("--shift", shift), faults, seed, path, *beam)
     if turns(views) and not path:
         conditions = conditions.on_usual_arcs()
-    posture = Posture(typed_point("--bone-shift", bone_shift), typed_point("--turn", turn))
+    posture = Posture(typed_point("--bone-shift", bone_shift), typed_point("--turn", turn), tumour_size)
     conditions.check_views(views)
     refuse_existing(out)
     from tidaltrack.trainer.planning.load import load_patient

@@ -18,10 +18,13 @@ class Posture:
 
     skeleton_mm: Point = (1.5, -2.0, 1.0)
     turn_deg: Point = (0.8, -1.0, 0.5)  # about the room's x, y and z, through the tumour
+    size_ratio: float = 1.0  # the tumour's diameter over that on the CT
 
     def __post_init__(self) -> None:
         if not (np.linalg.norm(self.skeleton_mm) <= 30 and np.linalg.norm(self.turn_deg) <= 15):
             raise InputError("That is too far from the CT. Keep --bone-shift within 30 mm and --turn within 15°.")
+        if not 0.3 <= self.size_ratio <= 2:
+            raise InputError(f"--tumour-size is {self.size_ratio:g}. Give from 0.3 to 2 times the diameter on the CT.")
 
 
 @dataclass(frozen=True)

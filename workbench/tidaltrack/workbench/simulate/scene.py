@@ -69,7 +69,10 @@ class Scene:
                 raise InputError(f"The target lies outside the image of view {name}. Check the isocentre and the room.")
 
         tissues = split(body_only(phase.hu, self._centroid_patient_mm), phase.target)
-        self._bone, self._tumour = tissues.bone, tissues.tumour
+        corner_mm = posture.size_ratio * (tissues.tumour.origin_mm - self._centroid_patient_mm)
+        spacing_mm = posture.size_ratio * tissues.tumour.spacing_mm
+        self._tumour = Volume(tissues.tumour.values, self._centroid_patient_mm + corner_mm, spacing_mm)
+        self._bone = tissues.bone
         self._organs = replace(tissues.soft, values=tissues.soft.values + tissues.lung.values)
         self._turning_cell_mm = max(CELL_MM, _TURNING_CELL_VOXELS * float(np.cbrt(phase.hu.spacing_mm.prod())))
         self._casts: dict[str, _Cast] = {}  # only the latest of each view
