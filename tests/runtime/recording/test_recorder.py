@@ -75,7 +75,7 @@ def test_track_replays_it_to_the_same_decisions(session, bundle, tmp_path):
     recording, heard = session
     result = tidaltrack("track", bundle.folder, "--recording", recording.path, "--out", tmp_path / "track.csv")
     assert f"All {len(list(recording.decisions()))} recorded decisions came out the same" in result.stdout
-    assert "stops before" not in result.stdout
+    assert "no ending" not in result.stdout
     forecasts = read_track(tmp_path / "track.csv").predicted_mm
     assert np.nanmin(np.abs(forecasts - heard[-2].decision.predicted_mm).max(axis=1)) < 1e-4
 

@@ -5,13 +5,16 @@ import numpy as np
 import pytest
 from msgspec import structs
 
-from tests.bead import bead_patient, write_bead_bundle
+from tests.bead import PLANNED, bead_patient, write_bead_bundle
 from tests.live import tidaltrack
-from tests.spot import IDENTITY, ROOM
+from tests.spot import IDENTITY, ROOM, write_spot_bundle
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.store import open_bundle
+from tidaltrack.trainer.planning.choices import Choices
 from tidaltrack.trainer.planning.write import write_planning_set
+from tidaltrack.workbench.files.as_trained import same_plan
 from tidaltrack.workbench.qa.commission import Scope, commission
+from tidaltrack.workbench.simulate.as_planned import check_same_plan, load_as_planned
 
 
 def test_a_bundle_for_a_room_that_has_since_moved_fails_through_a_live_daemon(tmp_path):
@@ -47,6 +50,31 @@ def test_a_planning_set_or_room_that_is_not_the_bundles_is_refused(tmp_path, cha
     with pytest.raises(InputError, match=words):
         commission(bundle, replace(bead_patient(), **changes), scope, print)
     assert not scope.out.exists()
+
+
+@pytest.mark.parametrize(
+    ("changes", "same"),
+    [
+        ({"plan_uid": "", "isocentre_mm": None, "couch_deg": None}, True),  # as version 1 stored it
+        ({"plan_uid": "", "isocentre_mm": (0.04, 0, 0), "couch_deg": 359.95}, True),
+        ({"plan_uid": "2.25.2"}, False),
+        ({"isocentre_mm": (0, 1, 0)}, False),
+        ({"couch_deg": 10}, False),
+        ({"plan": "Plan 2"}, False),
+    ],
+)
+def test_plans_differ_only_in_what_both_know(changes, same):
+    other = structs.replace(PLANNED, **changes)
+    assert same_plan(PLANNED, other) == same_plan(other, PLANNED) == same
+
+
+def test_the_planning_set_is_read_with_the_isocentre_that_the_bundle_was_fitted_to(tmp_path):
+    write_planning_set(bead_patient(), tmp_path / "planning")
+    moved = structs.replace(PLANNED, plan_uid="", isocentre_mm=(3.0, 0.0, 0.0))
+    tracking = open_bundle(write_spot_bundle(tmp_path / "b", identity=moved, planned_mm=(-2, 2, -1))).manifest.tracking
+    patient = load_as_planned(tmp_path / "planning", tracking, Choices())
+    check_same_plan(tmp_path / "b", tracking, patient)
+    assert patient.isocentre_mm.tolist() == [3, 0, 0]
 
 
 def test_a_test_that_does_not_exist_is_refused(tmp_path):

@@ -17,6 +17,7 @@ from tidaltrack.runtime.recording.reader import RecordedSession
 from tidaltrack.runtime.settings import Settings
 from tidaltrack.runtime.threads import use_one_thread
 from tidaltrack.runtime.tracker import open_tracker
+from tidaltrack.workbench.files.as_trained import same_plan
 from tidaltrack.workbench.files.session import Session, WholeFrame
 from tidaltrack.workbench.files.track import Setup, write_track
 
@@ -104,7 +105,7 @@ def _check_suits(bundle: Bundle, recording: RecordedSession) -> None:
     """Another bundle of the same patient and room may be tried on a recording, if it has the pixels."""
     then, now = recording.opening.tracking, bundle.manifest.tracking
     cure = f"Give the bundle that it was recorded with, {recording.opening.bundle}."
-    if then.identity != now.identity:
+    if not same_plan(then.identity, now.identity):
         raise InputError(f"{recording.path} is of another patient, plan or target than {bundle.folder}. {cure}")
     for name, view in then.views.items():
         if name not in now.views or view.geometry != now.views[name].geometry:

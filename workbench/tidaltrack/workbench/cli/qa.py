@@ -32,6 +32,7 @@ FrameTimes = Annotated[
 ]
 
 
+@options.with_choices
 def qa(
     bundle: Annotated[Path | None, typer.Argument(metavar="[BUNDLE", help="Default: train on a digital chest.")] = None,
     dicom: Annotated[Path | None, typer.Argument(metavar="DICOM_DIR]", help="The bundle's planning set.")] = None,
@@ -44,29 +45,24 @@ def qa(
     only: Annotated[
         list[str] | None, typer.Option(metavar="TEST", help="static, latency, breathing, set-up, interruption, angle.")
     ] = None,
-    isocentre: options.Isocentre = None,
-    phase: options.PhaseName = None,
-    structure_set: options.StructureSet = None,
-    plan: options.PlanName = None,
-    patient: options.PatientId = None,
-    couch_angle: options.CouchAngle = None,
+    *,
+    choices: options.Choices,
 ) -> None:
     """Commission: send simulated sessions through a private live daemon. The exit status is 0 only if all pass."""
-    from tidaltrack.trainer.planning.load import load_patient
     from tidaltrack.workbench.qa.commission import Scope, commission
+    from tidaltrack.workbench.simulate.as_planned import load_as_planned
     from tidaltrack.workbench.simulate.demo import make_phantom_bundle
 
     if bundle and not dicom:
         raise InputError("The images are made from the bundle's planning set. Give it too: qa BUNDLE DICOM_DIR.")
     scope = Scope(out, only or [], settings_file, read_room(room) if room else None, trace)
-    choices = options.planning_choices(isocentre, phase, structure_set, plan, patient, couch_angle)
     with tempfile.TemporaryDirectory(prefix="tidaltrack-qa-") as scratch:
         if not (bundle and dicom):
             bundle, dicom = make_phantom_bundle(
                 Path(scratch), room, phantom_training(turns(scope.room or {})), announce
             )
         opened = open_bundle(bundle)
-        loaded = load_patient(dicom, opened.manifest.tracking.identity.target, choices)
+        loaded = load_as_planned(dicom, opened.manifest.tracking, choices)
         with progress_bars() as on_progress:
             results = commission(opened, loaded, scope, on_progress)
     conclude(results, out)

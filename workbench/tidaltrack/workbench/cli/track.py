@@ -27,7 +27,7 @@ FrameTimes = Annotated[
     typer.Option(metavar="[VIEW=]FILE", help="Exposure times and any gantry_deg, for all views or for each."),
 ]
 Markers = Annotated[
-    list[str] | None, typer.Option(metavar="[NAME=]FILE", help="Breathing markers, in one file or more.")
+    list[str] | None, typer.Option(metavar="[NAME=]FILE[:COLUMNS]", help="Breathing markers, in one file or more.")
 ]
 MarkerOffset = Annotated[float, typer.Option(help="Added to the markers' times, to put them on the frames' clock.")]
 
@@ -71,7 +71,7 @@ def track(
     with _summary("Tracking", None, [], out) as on_decision:
         rerun = track_recording(bundle, settings, recorded, out, on_decision)
     if not rerun.complete:
-        print("The recording stops before its session ended: it is still running, was killed, or filled the disk.")
+        print(recorded.loss())
     if rerun.different:
         print(f"{rerun.different} of the {rerun.recorded} recorded decisions came out differently.")
         print(f"They were made by tidaltrack {recorded.opening.tidaltrack} with bundle {recorded.opening.bundle}.")

@@ -1,13 +1,27 @@
-"""Check that frames are those that a bundle was trained for."""
+"""Check that frames and plans are those that a bundle was trained for."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.protocol.manifest import Tracking
+from tidaltrack.protocol.geometry import turn_deg
+from tidaltrack.protocol.manifest import Identity, Tracking
 from tidaltrack.protocol.messages import Loaded
 from tidaltrack.workbench.files.frames import Frames
+
+SAME_MM, SAME_DEG = 0.1, 0.1  # a planning system rounds them
+
+
+def same_plan(one: Identity, other: Identity) -> bool:
+    """What either does not know is no difference. Version 1 stored less, and `export --isocentre` drops the UID."""
+    uids = {one.plan_uid, other.plan_uid} - {""}
+    moved = one.isocentre_mm and other.isocentre_mm and math.dist(one.isocentre_mm, other.isocentre_mm) > SAME_MM
+    angles_deg = [each.couch_deg for each in (one, other) if each.couch_deg is not None]
+    turned = len(angles_deg) == 2 and abs(turn_deg(*angles_deg)) > SAME_DEG
+    named_alike = (one.patient_id, one.plan, one.target) == (other.patient_id, other.plan, other.target)
+    return named_alike and len(uids) < 2 and not moved and not turned
 
 
 def of_another_patient(source: Frames, tracking: Tracking | Loaded) -> bool:
@@ -21,7 +35,7 @@ def as_trained(view: str, source: Frames, tracking: Tracking | Loaded) -> Frames
         raise InputError(
             f"{source.path} has frames of {source.shape[0]} rows and {source.shape[1]} columns, but view {view} has "
             f"{geometry.shape[0]} and {geometry.shape[1]}.{turned} "
-            "Give that view's frames, or train with the right room.toml."
+            "Give that view's frames, or fit the model to the right room.toml with `export --room`."
         )
     if of_another_patient(source, tracking):
         raise InputError(
@@ -31,7 +45,8 @@ def as_trained(view: str, source: Frames, tracking: Tracking | Loaded) -> Frames
     if source.scale not in (None, geometry.scale):
         raise InputError(
             f"{source.path} says that its values are {source.scale}, but view {view} is {geometry.scale}. "
-            f'Export {geometry.scale} frames, or set scale = "{source.scale}" in room.toml and train again.'
+            f'Export {geometry.scale} frames, or set scale = "{source.scale}" in room.toml '
+            "and give it to `export --room`."
         )
     if source.bright in (None, geometry.bright):
         return source

@@ -92,7 +92,7 @@ def _check_imager(view: View, arm: Arm, path: Path) -> None:
     if arm.source_deg is not None and abs(turn_deg(arm.source_deg, view.source_deg)) > MAX_DISAGREEMENT_DEG:
         raise InputError(
             f"{path} is from a linac whose kV source is at {arm.source_deg:g}° when the gantry is at 0°, but room.toml "
-            f"has it at {view.source_deg:.0f}°. Correct room.toml, and train again."
+            f"has it at {view.source_deg:.0f}°. Correct room.toml, then train again or `export --room`."
         )
     if arm.pixel_mm is not None and (wrong := abs(arm.pixel_mm / view.mm_per_px - 1) > MAX_SCALE_ERROR).any():
         raise InputError(

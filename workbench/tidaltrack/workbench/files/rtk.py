@@ -53,7 +53,7 @@ def _projection(element: Element, shared: dict[str, float], view: View, where: s
                 f"{where} has {name} {sizes[name]:g}. Only the angle and the panel's offset can change from frame "
                 "to frame: describe the rest in room.toml, and give the angles with --frame-times."
             )
-    if not abs(source_mm / (room_mm := np.linalg.norm(view.source_mm)) - 1) <= 0.01 or not panel_mm > source_mm:
+    if not abs(source_mm / (room_mm := np.linalg.norm(view.source_mm)) - 1) <= 0.05 or not panel_mm > source_mm:
         raise InputError(
             f"{where} has the source {source_mm:g} mm from the isocentre and {panel_mm:g} mm from the panel, but "
             f"room.toml has it {room_mm:.0f} mm from the isocentre. Give this imager's geometry."

@@ -26,13 +26,13 @@ from tidaltrack.workbench.files.track import NO_DECISION, Track
 from tidaltrack.workbench.qa.checks import Result, check_report_name, write_results
 from tidaltrack.workbench.qa.rig import BREATHING_S, Rig, Run, clearest_path
 from tidaltrack.workbench.qa.trials import NEEDS_GANTRY, TRIALS
+from tidaltrack.workbench.simulate.as_planned import check_same_plan
 from tidaltrack.workbench.simulate.breathing import USUAL_BREATH_MM, Breathing, Stroke, recorded, usual_stroke
 from tidaltrack.workbench.simulate.conditions import Conditions, Posture, turns
 from tidaltrack.workbench.simulate.gantry import SET_UP_S
 from tidaltrack.workbench.simulate.scene import Scene
 from tidaltrack.workbench.simulate.session import write_session
 
-MAX_PLANNED_MISMATCH_MM = 0.1
 SIMULATED = (
     "The images are simulated from the planning CT and the room file. They test the software and this computer, "
     "not the imager, the room file or the accuracy on a patient. Run tidaltrack daily-check for the room."
@@ -74,8 +74,9 @@ def commission(
     if unfit := scope.wanted.difference(possible):
         raise InputError(f'The test "{min(unfit)}" needs a view on the gantry, and this room has none. Leave it out.')
     trials = [name for name in possible if name in scope.wanted or not scope.wanted]
+    check_same_plan(bundle.folder, tracking, patient)
+    _check_same_views(bundle, room)
     scene = Scene(patient, room, Posture())
-    _check_same_plan(bundle, patient, scene)
     with live.running_daemon(bundle.folder, scope.settings_file) as daemon:
         rig = Rig(partial(_play, daemon, scene, on_progress), tracking.planned_mm, stroke, trace, gantry)
         results = [TRIALS[name](rig) for name in trials]
@@ -122,16 +123,14 @@ def _as_planned(stroke: Stroke, tracking: Tracking) -> Stroke:
     return stroke if stroke.held else replace(stroke, exhaled_mm=exhaled_mm)
 
 
-def _check_same_plan(bundle: Bundle, patient: Patient, scene: Scene) -> None:
-    tracking = bundle.manifest.tracking
-    cure = "Give the planning set and the options that it was trained with."
-    if patient.identity != tracking.identity:
-        raise InputError(f"{bundle.folder} is of another patient, plan or target than the planning set. {cure}")
-    if not (apart_mm := np.linalg.norm(scene.planned_mm - tracking.planned_mm)) <= MAX_PLANNED_MISMATCH_MM:
-        raise InputError(f"{bundle.folder} has the target {apart_mm:.1f} mm from where the planning set has it. {cure}")
-    trained = {name: (view.geometry.shape, view.geometry.on_gantry) for name, view in tracking.views.items()}
-    if {name: (view.shape, view.on_gantry) for name, view in scene.room.items()} != trained:
-        raise InputError(f"The room has other views or image sizes than {bundle.folder}. Train again for this room.")
+def _check_same_views(bundle: Bundle, room: Mapping[str, View]) -> None:
+    views = bundle.manifest.tracking.views
+    trained = {name: (view.geometry.shape, view.geometry.on_gantry) for name, view in views.items()}
+    if {name: (view.shape, view.on_gantry) for name, view in room.items()} != trained:
+        raise InputError(
+            f"The room has other views or image sizes than {bundle.folder}. "
+            "Fit the model to it with `export --room`, or train again."
+        )
 
 
 def _play(

@@ -1,0 +1,37 @@
+"""Read the planning set that a bundle came from, so that its images are simulated for the right plan."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.manifest import Tracking
+from tidaltrack.trainer.planning.load import Choices, load_patient
+from tidaltrack.trainer.planning.patient import Patient
+from tidaltrack.workbench.files.as_trained import same_plan
+
+MAX_PLANNED_MISMATCH_MM = 0.1
+
+
+def load_as_planned(dicom: Path, tracking: Tracking, choices: Choices) -> Patient:
+    """What the bundle knows need not be chosen again."""
+    identity = tracking.identity
+    choices = replace(
+        choices,
+        isocentre_mm=choices.isocentre_mm or identity.isocentre_mm,
+        couch_deg=identity.couch_deg if choices.couch_deg is None else choices.couch_deg,
+        breath=choices.breath or tracking.planned_breath,
+    )
+    return load_patient(dicom, identity.target, choices)
+
+
+def check_same_plan(folder: Path, tracking: Tracking, patient: Patient) -> None:
+    cure = "Give the planning set and the options that it was trained with."
+    if not same_plan(patient.identity, tracking.identity):
+        raise InputError(f"{folder} is of another patient, plan or target than the planning set. {cure}")
+    target = patient.phases[patient.planned_phase].target
+    assert target
+    planned_mm = patient.room_from_patient(target.centroid_mm())
+    if not (apart_mm := np.linalg.norm(planned_mm - tracking.planned_mm)) <= MAX_PLANNED_MISMATCH_MM:
+        raise InputError(f"{folder} has the target {apart_mm:.1f} mm from where the planning set has it. {cure}")
