@@ -74,7 +74,8 @@ def patient_from(contents: Contents, target: Target, choices: Choices) -> Patien
     else:
         breath, reason = planned_breath(phases, planned, target.scan.images[0].breath, setup.breath)
         notes.append(f"Planned breath: {breath}, as {reason}. The couch correction rests on it; --breath changes it.")
-    return Patient(identity, phases, planned, setup.isocentre_mm, setup.room_axes, (*notes, *setup.notes), breath)
+    notes += setup.notes
+    return Patient(identity, phases, planned, setup.isocentre_mm, setup.room_axes, tuple(notes), breath, setup.doses)
 
 
 def _solid(structure: Structure, scan: Scan) -> Solid:

@@ -41,6 +41,24 @@ class Phase:
 
 
 @dataclass(frozen=True)
+class Segment:
+    """Of a beam, from one control point to the next. A figure that the plan does not give is NaN."""
+
+    monitor_units: float
+    mu_per_min: float
+    gantry_deg: float  # at its start
+    turn_deg: float  # clockwise
+
+
+@dataclass(frozen=True)
+class BeamDose:
+    """One beam in one fraction. It has no segments unless the plan gives its monitor units."""
+
+    name: str
+    segments: tuple[Segment, ...] = ()
+
+
+@dataclass(frozen=True)
 class Patient:
     identity: Identity
     phases: list[Phase]  # in breathing order
@@ -49,6 +67,7 @@ class Patient:
     room_axes: Floats  # 3×3: room_axes @ (a direction in the patient) is that direction in the room
     notes: tuple[str, ...] = ()  # what was read and chosen, a sentence each, for a command to print
     planned_breath: Breath = "exhalation"
+    beams: tuple[BeamDose, ...] = ()  # those at this isocentre and couch angle
 
     def room_from_patient(self, point_mm: ArrayLike) -> Floats:
         return np.asarray((np.asarray(point_mm, float) - self.isocentre_mm) @ self.room_axes.T)

@@ -13,8 +13,9 @@ from tidaltrack.protocol.geometry import Floats, Point, as_point
 from tidaltrack.protocol.manifest import Breath
 from tidaltrack.trainer.planning.breath import breath_of_plan
 from tidaltrack.trainer.planning.choices import Choices, Document
+from tidaltrack.trainer.planning.delivery import read_dose
 from tidaltrack.trainer.planning.files import items, number, text
-from tidaltrack.trainer.planning.patient import ROOM_AXES
+from tidaltrack.trainer.planning.patient import ROOM_AXES, BeamDose
 from tidaltrack.trainer.planning.scans import Scan
 from tidaltrack.trainer.planning.structures import Structure
 
@@ -37,6 +38,7 @@ class Beam:
     couch_deg: frozenset[float]  # from -180 to 180
     table_top_deg: float  # the largest pitch, roll or eccentric rotation
     patient_positions: frozenset[str]
+    dose: BeamDose = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,7 @@ class Setup:
     room_axes: Floats
     breath: Breath | None  # as the plans say
     notes: list[str]
+    doses: tuple[BeamDose, ...]
 
 
 def read_plan(path: Path, dataset: Dataset) -> Plan:
@@ -79,12 +82,13 @@ def read_plan(path: Path, dataset: Dataset) -> Plan:
         frame=text(dataset, "FrameOfReferenceUID"),
         structure_set_uids=frozenset(text(item, "ReferencedSOPInstanceUID") for item in references),
         unfit=next((words for (key, value), words in _UNFIT.items() if text(dataset, key).upper() == value), ""),
-        beams=tuple(_read_beam(beam, items(dataset, "PatientSetupSequence")) for beam in beams or [Dataset()]),
+        beams=tuple(_read_beam(beam, dataset) for beam in beams or [Dataset()]),
         breath=breath_of_plan(dataset),
     )
 
 
-def _read_beam(beam: Dataset, setups: list[Dataset]) -> Beam:
+def _read_beam(beam: Dataset, plan: Dataset) -> Beam:
+    setups = items(plan, "PatientSetupSequence")
     points = items(beam, "ControlPointSequence") + items(beam, "IonControlPointSequence")
     isocentres = [as_point(point.IsocenterPosition) for point in points if point.get("IsocenterPosition")]
     if not np.isfinite(isocentres).all():
@@ -97,6 +101,7 @@ def _read_beam(beam: Dataset, setups: list[Dataset]) -> Beam:
         couch_deg=frozenset(_angles_deg(points, "PatientSupportAngle")),
         table_top_deg=max((abs(angle) for key in _TABLE_TOP for angle in _angles_deg(points, key)), default=0),
         patient_positions=frozenset(text(setup, "PatientPosition").upper() for setup in own or setups) - {""},
+        dose=read_dose(plan, beam),
     )
 
 
@@ -165,7 +170,8 @@ def settle_setup(plans: list[Plan], structures: list[Structure], scan: Scan, cho
         notes.append("The model names all of these plans. For a client that checks the plan, choose one with --plan.")
     breaths = {plan.breath for plan in used}
     breath = breaths.pop() if len(breaths) == 1 else None
-    return Setup(label, uid, np.array(isocentre_mm, float), couch_deg, room_axes, breath, notes)
+    doses = tuple(beam.dose for _, beam in beams)
+    return Setup(label, uid, np.array(isocentre_mm, float), couch_deg, room_axes, breath, notes, doses)
 
 
 def _beams_nearest(isocentre_mm: Point, plans: list[Plan]) -> list[tuple[Plan, Beam]]:

@@ -12,7 +12,7 @@ from pydicom.dataset import FileMetaDataset
 from tidaltrack.protocol.geometry import Floats
 from tidaltrack.protocol.output import whole_folder
 from tidaltrack.trainer.planning.contours import enclosed
-from tidaltrack.trainer.planning.patient import ROOM_AXES, Patient, Phase, Volume
+from tidaltrack.trainer.planning.patient import ROOM_AXES, BeamDose, Patient, Phase, Volume
 
 _INTERCEPT_HU = -1024
 _FINE = 4  # outlines are traced on pixels this many times finer than the CT's
@@ -137,7 +137,11 @@ def _outlines_px(shares: NDArray[np.float32]) -> list[Floats]:
 
 
 def _write_plan(study: _Study, patient: Patient, position: str, structures: Dataset) -> None:
-    start = _item(ControlPointIndex=0, PatientSupportAngle=0, IsocenterPosition=_decimals(patient.isocentre_mm))
+    numbered = list(enumerate(patient.beams or [BeamDose("")], 1))
+    metersets = [
+        _item(ReferencedBeamNumber=number, BeamMeterset=_decimals(sum(each.monitor_units for each in beam.segments)))
+        for number, beam in numbered
+    ]
     plan = study.new(
         "RTPLAN",
         uid.RTPlanStorage,
@@ -145,10 +149,28 @@ def _write_plan(study: _Study, patient: Patient, position: str, structures: Data
         RTPlanLabel=patient.identity.plan,
         RTPlanGeometry="PATIENT",
         PatientSetupSequence=[_item(PatientSetupNumber=1, PatientPosition=position)],
-        BeamSequence=[_item(BeamNumber=1, TreatmentDeliveryType="TREATMENT", ControlPointSequence=[start])],
+        BeamSequence=[_beam(number, beam, patient.isocentre_mm) for number, beam in numbered],
+        FractionGroupSequence=[_item(FractionGroupNumber=1, ReferencedBeamSequence=metersets)],
         ReferencedStructureSetSequence=[_reference(structures)],
     )
     study.save(plan, "RP")
+
+
+def _beam(number: int, beam: BeamDose, isocentre_mm: Floats) -> Dataset:
+    points, weight = [_item(PatientSupportAngle=0, IsocenterPosition=_decimals(isocentre_mm))], 0.0
+    for each in beam.segments:
+        start = _item(
+            CumulativeMetersetWeight=_decimals(weight),
+            DoseRateSet=_decimals(np.nan_to_num(each.mu_per_min)),
+            GantryAngle=_decimals(each.gantry_deg % 360),
+            GantryRotationDirection="NONE" if not each.turn_deg else "CW" if each.turn_deg > 0 else "CC",
+        )
+        points[-1].update(start)
+        weight, end_deg = weight + each.monitor_units, (each.gantry_deg + each.turn_deg) % 360
+        points.append(_item(CumulativeMetersetWeight=_decimals(weight), GantryAngle=_decimals(end_deg)))
+    for index, point in enumerate(points):
+        point.ControlPointIndex = index
+    return _item(BeamNumber=number, BeamName=beam.name, TreatmentDeliveryType="TREATMENT", ControlPointSequence=points)
 
 
 def _item(**elements: object) -> Dataset:

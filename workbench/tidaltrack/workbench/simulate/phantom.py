@@ -12,13 +12,14 @@ from scipy import ndimage
 
 from tidaltrack.protocol.geometry import Floats, Point
 from tidaltrack.protocol.manifest import Identity
-from tidaltrack.trainer.planning.patient import ROOM_AXES, Patient, Phase, Volume
+from tidaltrack.trainer.planning.patient import ROOM_AXES, BeamDose, Patient, Phase, Segment, Volume
 
 Voxels = NDArray[np.float32]
 
 AIR, LUNG, FAT, SOFT, LIVER, MARROW, BONE = -1000, -830, -90, 35, 60, 350, 1100
 TARGET = "GTV"
 TUMOUR_MOTION_MM: Point = (1.0, -2.5, -10.0)  # from exhalation to inhalation
+ARC = BeamDose("Arc", (Segment(monitor_units=1800, mu_per_min=1400, gantry_deg=181, turn_deg=200),))
 _EXTENT_MM = np.array([360.0, 250.0, 270.0])
 _APEX_MM = 120.0
 
@@ -94,7 +95,7 @@ def breathing_chest(
         target = part.volume(tumour) if index == exhale else None
         series.append(Phase(percents[index] if phases > 1 else None, grid.volume(np.maximum(hu, AIR)), target))
     identity = Identity(patient_id=f"PHANTOM-{seed}", plan="Demo", target=TARGET)
-    return Patient(identity, series, exhale, centre_mm, ROOM_AXES["HFS"])
+    return Patient(identity, series, exhale, centre_mm, ROOM_AXES["HFS"], beams=(ARC,))
 
 
 def _paint(under: Voxels | float, share: Voxels, over: Voxels | float) -> Voxels:
