@@ -143,13 +143,17 @@ def _keep_refit(out: Path, fitted: Refit) -> None:
         )
 
 
+def is_bundle(folder: Path) -> bool:
+    """Even a damaged one."""
+    return (folder / MANIFEST).is_file() and b'"tidaltrack-bundle"' in (folder / MANIFEST).read_bytes()
+
+
 def _check_target(out: Path, replace: bool) -> None:
     """Only a bundle is ever replaced. A damaged one counts: it is the one most in need of it."""
-    is_bundle = (out / MANIFEST).is_file() and b'"tidaltrack-bundle"' in (out / MANIFEST).read_bytes()
-    if is_bundle and not replace:
+    if is_bundle(out) and not replace:
         raise InputError(f"{out} is already a bundle. Add --replace, or choose another name.")
     if replace and out.exists():
-        if not is_bundle:
+        if not is_bundle(out):
             raise InputError(f"{out} is not a bundle, and --replace replaces nothing else. Choose another name.")
         if others := sorted(
             path for path in out.iterdir() if path.name not in (MANIFEST, MANIFEST_SUM, MODEL_PATH, MOTION, "views")

@@ -38,7 +38,7 @@ def track_files(
     views = bundle.manifest.tracking.views
     with (
         open_tracker(bundle, settings) as tracker,
-        write_track(out, list(views), session.exposures(0), _setup(bundle, settings)) as track,
+        write_track(out, list(views), session.exposures(0), track_setup(bundle, settings)) as track,
     ):
 
         def decisions() -> Iterator[Decision]:
@@ -79,7 +79,7 @@ def track_recording(
     recorded: list[Decision] = []
     with (
         open_tracker(bundle, settings) as tracker,
-        write_track(out, list(views), None, _setup(bundle, settings)) as track,
+        write_track(out, list(views), None, track_setup(bundle, settings)) as track,
     ):
         for item in recording.items():
             if isinstance(item, Published):
@@ -115,7 +115,7 @@ def _check_suits(bundle: Bundle, recording: RecordedSession) -> None:
             raise InputError(f"{recording.path} holds only search areas, and {bundle.folder} has others. {cure}")
 
 
-def _setup(bundle: Bundle, settings: Settings) -> Setup:
+def track_setup(bundle: Bundle, settings: Settings) -> Setup:
     tracking = bundle.manifest.tracking
     gate = tracking.planned_mm, settings.lead_ms, settings.window.size_mm
     return Setup(tracking.identity, bundle.id, *gate, False, *settings.delays_ms)

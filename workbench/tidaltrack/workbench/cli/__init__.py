@@ -11,6 +11,7 @@ from typer.core import TyperGroup, TyperOption
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.workbench.cli import (
+    assess,
     export,
     inspect,
     monitor,
@@ -60,6 +61,7 @@ app.command()(inspect.inspect)
 app.command()(train.train)
 app.command()(train.drr)
 app.command()(motion.train_motion)
+app.command()(assess.assess)
 app.command()(export.export)
 app.command()(export.selftest)
 app.command()(track.track)

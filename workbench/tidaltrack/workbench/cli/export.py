@@ -7,8 +7,6 @@ import typer
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.manifest import MOTION, BackendName, EngineBuild, Precision
-from tidaltrack.protocol.room import open_room
-from tidaltrack.protocol.store import open_model
 from tidaltrack.workbench.files.options import typed_point
 
 if TYPE_CHECKING:
@@ -40,27 +38,34 @@ def export(
     ] = False,
 ) -> None:
     """Make the bundle that serve and track run, and check that it finds what the trained model found."""
-    from tidaltrack.export.bundle import Build, export_bundle
-    from tidaltrack.export.cautions import cautions
-    from tidaltrack.export.refit import refit
+    from tidaltrack.workbench import api
 
     isocentre_mm = None if isocentre is None else typed_point("--isocentre", isocentre)
-    views = open_room(room) if room else None
-    build = Build(precision, backend, _parse_gpus(gpus), views, isocentre_mm, allow_untrackable)
     print(f"Exporting in {precision} for the {backend} backend.", flush=True)
     if (precision, backend) == ("fp16", "cpu"):
         print("A CPU computes fp16 graphs in fp32: this rounds the weights, and is no faster.")
-    bundle, agreements = export_bundle(model, out, build, replace=replace)
-    if bundle.manifest.refitted:
-        print(*refit(open_model(model), views, isocentre_mm).notes, sep="\n")
-    _print_views(agreements, bundle.manifest.engines)
+    done = api.export(
+        model,
+        out,
+        room=room,
+        isocentre_mm=isocentre_mm,
+        precision=precision,
+        backend=backend,
+        gpus=_parse_gpus(gpus),
+        allow_untrackable=allow_untrackable,
+        replace=replace,
+    )
+    for note in done.notes:
+        print(note)
+    bundle = done.bundle
+    _print_views(done.agreements, bundle.manifest.engines)
     if (out / MOTION).is_dir():
         print("The motion model is included. It runs on the CPU in fp32.")
     else:
         print("There is no motion model, so each session learns the breathing from its first breaths.")
     identity = bundle.manifest.tracking.identity
     print(f"Wrote {out}: bundle {bundle.id}, patient {identity.patient_id}, target {identity.target}.", flush=True)
-    for caution in cautions(bundle.manifest, agreements):
+    for caution in done.cautions:
         typer.secho(f"Warning: {caution}", fg="yellow", bold=True, err=True)
 
 

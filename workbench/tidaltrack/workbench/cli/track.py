@@ -50,8 +50,9 @@ def track(
     """Track a session's files, or run a recording again, and write a row for each exposure."""
     from tidaltrack.runtime.recording.reader import read_recording
     from tidaltrack.runtime.settings import read_settings
+    from tidaltrack.workbench import api
     from tidaltrack.workbench.files.session import open_session
-    from tidaltrack.workbench.offline import recorded_settings, track_files, track_recording
+    from tidaltrack.workbench.offline import recorded_settings, track_recording
 
     files, declared = (frames or [], frame_times or [], markers or []), Declared(angles, offsets, geometry or ())
     _refuse_overwriting(out, [*chain(*files), *declared.geometry, recording, settings_file])
@@ -61,7 +62,7 @@ def track(
         session = open_session(*files, tracking=tracking, marker_offset_s=marker_offset_s, declared=declared)
         print_setup(bundle, settings)
         with _summary("Tracking", session.count, session.notes, out) as on_decision:
-            track_files(bundle, settings, session, out, on_decision)
+            api.track(bundle, session, out, settings=settings, on_decision=on_decision)
         return
     if any(files) or marker_offset_s or declared != UNDECLARED:
         raise InputError("A recording holds its own frames, angles and markers. Give --recording or those, not both.")

@@ -1,6 +1,7 @@
 """`tidaltrack train` and `tidaltrack drr`."""
 
 import time
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -37,18 +38,21 @@ def train(
     choices: options.Choices,
 ) -> None:
     """Learn one patient's tumour from their planning CT, and say for each view whether it can be tracked."""
+    from tidaltrack.workbench import api
+
     began = time.monotonic()
     views = read_room(room)
-    if minutes is None:
-        minutes = GANTRY_MINUTES if any(view.on_gantry for view in views.values()) else FIXED_MINUTES
+    minutes = api.default_minutes(views) if minutes is None else minutes
     training = Training(minutes, recipe, seed, device, steps)
     refuse_existing(out)
-    from tidaltrack.trainer.segmenter.train import chosen_device, train_model
+    from tidaltrack.trainer.segmenter.train import chosen_device
 
     print(f"Training the {recipe} recipe on {chosen_device(device).type} for at most {minutes:g} minutes.", flush=True)
     loaded = _load(dicom, target, choices)
     with progress_bars() as on_progress:
-        manifest = train_model(loaded, views, out, training, on_progress, time.monotonic() - began)
+        manifest = api.train(
+            loaded, views, out, **asdict(training), on_progress=on_progress, spent_s=time.monotonic() - began
+        )
     _print_result(manifest, out)
     print(f"Wrote {out} in {(time.monotonic() - began) / 60:.1f} minutes.")
 
@@ -76,9 +80,9 @@ def drr(
 
 
 def _load(dicom: Path, target: str, choices: options.Choices) -> "Patient":
-    from tidaltrack.trainer.planning.load import load_patient
+    from tidaltrack.workbench import api
 
-    patient = load_patient(dicom, target, choices)
+    patient = api.load_plan(dicom, target, choices)
     print(*patient.notes, sep="\n", flush=True)
     return patient
 

@@ -111,12 +111,25 @@ def open_session(
         raise InputError("The views' frames are of different patients. Give the files of one session.")
     if tracking:
         sources = {view: as_trained(view, source, tracking) for view, source in sources.items()}
-    room = {view: tracking.views[view].geometry for view in sources} if tracking else {}
-    with_angles = not room or any(view.on_gantry for view in room.values())
+    with_angles = not tracking or any(tracking.views[view].geometry.on_gantry for view in sources)
     times = _given_times(frame_times, sources, with_angles) if frame_times else _own_times(sources)
+    trace = read_markers(markers, marker_offset_s) if markers else None
+    return session_of(sources, times, trace, tracking, marker_offset_s, declared)
+
+
+def session_of(
+    sources: dict[str, Frames],
+    times: dict[str, FrameTimes],
+    markers: Trace | None,
+    tracking: Tracking | Loaded | None,
+    marker_offset_s: float = 0.0,
+    declared: Declared = UNDECLARED,
+) -> Session:
+    """The markers' times already have their offset."""
+    room = {view: tracking.views[view].geometry for view in sources} if tracking else {}
     poses, remarks = _poses(room, sources, times, declared)
     first_s, last_s = _span_s(times)
-    trace = _during(read_markers(markers, marker_offset_s), first_s, last_s, marker_offset_s) if markers else None
+    trace = _during(markers, first_s, last_s, marker_offset_s) if markers else None
     parts: list[Frames | FrameTimes | Trace] = [*sources.values(), *times.values(), *([trace] if trace else [])]
     notes = [note for part in parts for note in part.notes] + remarks
     if trace:

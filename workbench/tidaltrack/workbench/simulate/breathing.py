@@ -42,22 +42,49 @@ class Stroke:
     held: bool = False  # whether the patient holds the breath at the planned position
 
 
+@dataclass(frozen=True)
+class Habit:
+    """A kind of made-up breathing."""
+
+    period_s: float = 3.8
+    depth: float = 1.0  # in usual breaths
+    unevenness: float = 1.0  # at 1, breaths differ by about 8% in length and 10% in depth
+    drift_mm: float = 0.0  # of the baseline towards inhalation, by the end of the session
+
+    @property
+    def words(self) -> str:
+        drift = f", drifting by {self.drift_mm:g} mm" if self.drift_mm else ""
+        return f"{self.period_s:g} s and {self.depth:.0%} of it, varying by {0.1 * self.unevenness:.0%}{drift}"
+
+
+USUAL_HABIT = Habit()
+
+
 def usual_stroke(patient: Patient) -> Stroke:
     inhaling_mm, breath = patient.room_axes @ USUAL_BREATH_MM, patient.planned_breath
     return Stroke(-PLANNED_DEPTH[breath] * inhaling_mm, inhaling_mm, held=breath == "breath-hold")
 
 
 def own_stroke(patient: Patient) -> Stroke:
+    return stroke_through(patient, centres_by_phase(patient))
+
+
+def centres_by_phase(patient: Patient) -> dict[int, Floats]:
+    """The tumour's place in the room, on each phase where it can be found."""
+    targets = targets_by_phase(patient)
+    return {phase: patient.room_from_patient(target.centroid_mm()) for phase, target in targets.items()}
+
+
+def stroke_through(patient: Patient, centres: dict[int, Floats]) -> Stroke:
     """The tumour's path through the 4D-CT, or a usual one where there is only one phase to go by."""
-    usual, targets = usual_stroke(patient), targets_by_phase(patient)
-    centres = {phase: patient.room_from_patient(target.centroid_mm()) for phase, target in targets.items()}
+    usual = usual_stroke(patient)
     if len(centres) < 2 or usual.held:
         return usual
     exhaled, *_, inhaled = sorted(centres.values(), key=lambda centre: centre @ usual.inhaling_mm)
     return Stroke(exhaled - centres[patient.planned_phase], inhaled - exhaled, measured=True)
 
 
-def patient_like(stroke: Stroke, seconds: float, seed: int) -> Breathing:
+def patient_like(stroke: Stroke, seconds: float, seed: int, habit: Habit = USUAL_HABIT) -> Breathing:
     """Breaths of uneven length and depth that rest in exhalation, with a looped path, drift and a heartbeat."""
     rng, time_s = np.random.default_rng(seed), _times(-REHEARSAL_S, seconds)
 
@@ -65,8 +92,8 @@ def patient_like(stroke: Stroke, seconds: float, seed: int) -> Breathing:
         knots = np.arange(time_s[0], time_s[-1] + 2 * period_s, period_s)
         return np.asarray(CubicSpline(knots, rng.standard_normal(len(knots)).clip(-2, 2))(time_s))
 
-    breaths = np.cumsum(1 + 0.08 * wander(5)) * _STEP_S / 3.8
-    deepness = 1.05 + 0.1 * wander(5)
+    breaths = np.cumsum(1 + 0.08 * habit.unevenness * wander(5)) * _STEP_S / habit.period_s
+    deepness = habit.depth * (1.05 + 0.1 * habit.unevenness * wander(5))
 
     held = stroke.held * np.sin(np.pi / 2 * np.interp(time_s % HOLDS[0][-1], *HOLDS)) ** 2
 
@@ -77,6 +104,8 @@ def patient_like(stroke: Stroke, seconds: float, seed: int) -> Breathing:
     offset_mm = stroke.exhaled_mm + stroke.inhaling_mm * np.column_stack([depth(-0.02), depth(0), depth(0.04)])
     offset_mm += 0.25 * np.column_stack([wander(40) for _ in range(3)])
     offset_mm += np.outer(np.sin(2 * np.pi * 1.15 * time_s), [0.12, 0.05, 0.05])
+    inwards = stroke.inhaling_mm / (np.linalg.norm(stroke.inhaling_mm) or 1)
+    offset_mm += np.outer(habit.drift_mm * time_s.clip(0) / seconds, inwards)
     chest_mm = 6 * depth(0.02) + 0.2 * wander(30)
     source = "as in the 4D-CT" if stroke.measured else "a usual depth, since the CT does not show the motion"
     note = f"The breathing is made up, with breaths of about {np.linalg.norm(stroke.inhaling_mm):.0f} mm: {source}."

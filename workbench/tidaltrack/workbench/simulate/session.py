@@ -90,7 +90,9 @@ def write_session(
         files = SessionFiles(folder, list(scene.room))
         for index, view in enumerate(scene.room):
             with tifffile.TiffWriter(files.frames(view), bigtiff=True) as stack:
-                for done, frame in enumerate(_frames(scene, view, breath_mm(time_s), conditions, rng), start=1):
+                for done, frame in enumerate(
+                    simulated_frames(scene, view, breath_mm(time_s), conditions, rng), start=1
+                ):
                     stack.write(frame, contiguous=True, photometric="minisblack")
                     on_progress((index + done / len(time_s)) / len(scene.room))
         if conditions.gantry:
@@ -107,7 +109,7 @@ def write_session(
     return SessionFiles(out, files.views)
 
 
-def _frames(
+def simulated_frames(
     scene: Scene, view: str, breath_mm: Floats, conditions: Conditions, rng: np.random.Generator
 ) -> Iterator[Pixels]:
     geometry, faults, times_s = scene.room[view], conditions.faults, conditions.frame_times_s

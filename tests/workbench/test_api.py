@@ -1,0 +1,89 @@
+"""The docs' example, with a trained model and a recording, is in tests/test_chain.py."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests.bead import bead_patient
+from tests.spot import GANTRY_ROOM, PLANNED_MM, ROOM, spot_frame, write_spot_bundle, write_spot_model
+from tidaltrack.workbench import api
+
+TIME_S = 100 + np.arange(8) / 10
+POINTS_MM = np.add(PLANNED_MM, np.outer(np.arange(8), [0.1, -0.3, 0.2]))
+_rng = np.random.default_rng(0)
+FRAMES = {name: np.array([spot_frame(view, at, _rng) for at in POINTS_MM]) for name, view in ROOM.items()}
+
+
+@pytest.fixture(scope="module")
+def bundle(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("api")
+    return api.export(str(write_spot_model(folder / "model")), str(folder / "bundle")).bundle
+
+
+def test_importing_it_needs_no_extra():
+    code = "import sys, tidaltrack.workbench.api; print({'torch', 'scipy', 'numba', 'onnx'} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_arrays_and_files_give_the_same_track(bundle, tmp_path):
+    for name, frames in FRAMES.items():
+        np.save(tmp_path / f"{name}.npy", frames)
+    np.savetxt(tmp_path / "times.csv", TIME_S, "%.1f", header="time_s", comments="")
+    files = api.session_from_files(bundle, {name: tmp_path / f"{name}.npy" for name in ROOM}, tmp_path / "times.csv")
+    floats = {name: frames.astype(float) for name, frames in FRAMES.items()}
+    arrays = api.session_from_arrays(bundle.folder, floats, TIME_S, markers={"time_s": TIME_S, "Chest (mm)": TIME_S})
+
+    api.track(bundle, files, tmp_path / "track.csv")
+    track = api.track(str(bundle.folder), arrays)
+
+    assert arrays.notes == ("Marker channels: chest_mm.",)
+    assert track.time_s == pytest.approx(TIME_S)
+    assert track.position_mm == pytest.approx(POINTS_MM, abs=0.4)
+    np.testing.assert_array_equal(track.position_mm, api.read_track(tmp_path / "track.csv").position_mm)
+
+
+def test_a_gantry_needs_its_angles(tmp_path):
+    bundle, frames = write_spot_bundle(tmp_path / "bundle", GANTRY_ROOM), {"kv": FRAMES["a"]}
+    with pytest.raises(api.InputError, match="Give gantry_deg"):
+        api.session_from_arrays(bundle, frames, TIME_S)
+    session = api.session_from_arrays(bundle, frames, TIME_S, gantry_deg=np.arange(8) / 2)
+    assert api.track(bundle, session).gantry_deg == pytest.approx(np.arange(8) / 2)
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"frames": {"c": FRAMES["a"]}}, "Use its names"),
+        ({"frames": {"a": FRAMES["a"][1:]}}, "with 8 as time_s has"),
+        ({"frames": {"a": FRAMES["a"].transpose(0, 2, 1)}}, "transposed"),
+        ({"frames": {"a": FRAMES["a"] / 65535}}, "whole numbers"),
+        ({"time_s": TIME_S[::-1]}, "each later"),
+        ({"time_s": TIME_S * 1000}, "not fluoroscopy"),
+        ({"time_s": TIME_S.astype("timedelta64[s]")}, "8 numbers"),
+        ({"markers": {"chest_mm": TIME_S}}, 'Give "time_s"'),
+        ({"markers": {"time_s": TIME_S - 100, "chest_mm": TIME_S}}, "this session's markers"),
+    ],
+)
+def test_bad_arrays_are_refused_and_nothing_is_written(bundle, tmp_path, changes, words):
+    arrays = {"frames": FRAMES, "time_s": TIME_S} | changes
+    with pytest.raises(api.InputError, match=words):
+        api.track(bundle, api.session_from_arrays(bundle, **arrays), tmp_path / "track.csv")
+    assert not list(tmp_path.iterdir())
+
+
+def test_settings_and_choices_made_in_python_are_checked(bundle, tmp_path):
+    session = api.session_from_arrays(bundle, FRAMES, TIME_S)
+    with pytest.raises(api.InputError, match=r"window\.radius_mm"):
+        api.track(bundle, session, settings=api.Settings(window=api.Window(radius_mm=300)))
+    track = api.track(bundle, session, settings=api.Settings(window=api.Window(radius_mm=np.float32(4))))
+    assert track.setup.window_mm == 4
+    with pytest.raises(api.InputError, match='device is "gpu"'):
+        api.train(bead_patient(), ROOM, tmp_path / "model", device="gpu")
+
+
+def test_a_page_in_the_tracks_place_is_refused_before_the_first_frame(bundle, tmp_path):
+    (out := tmp_path / "report.html").write_text("<!doctype html><title>Session report</title>")
+    with pytest.raises(api.InputError, match="another kind of file"):
+        api.track(bundle, api.session_from_arrays(bundle, FRAMES, TIME_S), out, on_decision=pytest.fail)

@@ -1,0 +1,248 @@
+"""tidaltrack from Python. docs/python.md has an example, and the commands' pages explain each option.
+
+Bad input raises `InputError`. A function imports its extra only when it is called, and only `train` needs torch.
+"""
+
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_args
+
+import msgspec
+from numpy.typing import ArrayLike
+from threadpoolctl import threadpool_limits
+
+from tidaltrack.protocol.decision import Decision
+from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.geometry import Point, View, as_point
+from tidaltrack.protocol.manifest import BackendName, ModelManifest, Precision, Recipe
+from tidaltrack.protocol.output import refuse_existing
+from tidaltrack.protocol.room import open_room
+from tidaltrack.protocol.store import Bundle, open_bundle, open_model
+from tidaltrack.runtime.settings import Settings, Window, read_settings
+from tidaltrack.trainer.planning.choices import Choices
+from tidaltrack.trainer.planning.patient import Patient
+from tidaltrack.trainer.segmenter.settings import FIXED_MINUTES, GANTRY_MINUTES, Device, Training
+from tidaltrack.workbench import offline
+from tidaltrack.workbench.files import track as track_file
+from tidaltrack.workbench.files.arm import UNDECLARED, Declared
+from tidaltrack.workbench.files.arrays import array_session
+from tidaltrack.workbench.files.as_trained import as_trained
+from tidaltrack.workbench.files.options import refuse_other_file
+from tidaltrack.workbench.files.recording_arrays import RecordingArrays, read_arrays
+from tidaltrack.workbench.files.session import Session, open_session
+from tidaltrack.workbench.files.track import Track
+
+if TYPE_CHECKING:
+    from tidaltrack.export.check import Agreement
+    from tidaltrack.workbench.assess.assessment import Assessment
+
+__all__ = [
+    "Choices",
+    "Declared",
+    "InputError",
+    "Settings",
+    "Window",
+    "assess",
+    "export",
+    "load_plan",
+    "read_recording",
+    "read_track",
+    "session_from_arrays",
+    "session_from_files",
+    "track",
+    "train",
+]
+
+Place = str | Path
+Room = Place | Mapping[str, View]  # a room.toml, a bundle for the room in it, or the views by name
+OnProgress = Callable[[str, float], None]  # a stage's name, and the share of it that is done
+
+
+@dataclass(frozen=True)
+class Exported:
+    bundle: Bundle
+    agreements: dict[str, "Agreement"]  # by view: how the bundle's positions compare with the trained model's
+    notes: list[str]  # on the fit to another room or isocentre
+    cautions: list[str]  # what a physicist must know before using it
+
+
+def load_plan(dicom: Place, target: str, choices: Choices | None = None) -> Patient:
+    """Read a folder of planning DICOM. The result's `notes` say what was read and chosen."""
+    from tidaltrack.trainer.planning.load import load_patient
+
+    return load_patient(Path(dicom), target, choices)
+
+
+def train(
+    plan: Patient,
+    room: Room,
+    out: Place,
+    *,
+    minutes: float | None = None,
+    steps: int | None = None,
+    recipe: Recipe = "default",
+    device: Device = "auto",
+    seed: int = 0,
+    on_progress: OnProgress = lambda stage, share: None,
+    spent_s: float = 0.0,
+) -> ModelManifest:
+    """Write a model. The verdicts are in the result's `tracking.views`. `spent_s` of the minutes have already gone."""
+    views = _views(room)
+    minutes = default_minutes(views) if minutes is None else minutes
+    _check_choices(recipe=(recipe, Recipe), device=(device, Device))
+    training = Training(minutes, recipe, seed, device, steps)
+    refuse_existing(Path(out))
+    from tidaltrack.trainer.segmenter.train import train_model
+
+    return train_model(plan, views, Path(out), training, on_progress, spent_s)
+
+
+def default_minutes(views: Mapping[str, View]) -> float:
+    return GANTRY_MINUTES if any(view.on_gantry for view in views.values()) else FIXED_MINUTES
+
+
+def export(
+    model: Place,
+    out: Place,
+    *,
+    room: Room | None = None,
+    isocentre_mm: Point | None = None,
+    precision: Precision = "fp32",
+    backend: BackendName = "cpu",
+    gpus: Mapping[str, int] | None = None,
+    allow_untrackable: bool = False,
+    replace: bool = False,
+) -> Exported:
+    """Write a bundle, fitted to another room or isocentre if one is given. Read the result's `cautions`."""
+    from tidaltrack.export.bundle import Build, export_bundle
+    from tidaltrack.export.cautions import cautions
+    from tidaltrack.export.refit import refit
+
+    _check_choices(precision=(precision, Precision), backend=(backend, BackendName))
+    views = None if room is None else _views(room)
+    isocentre_mm = None if isocentre_mm is None else as_point(isocentre_mm)
+    build = Build(precision, backend, gpus or {}, views, isocentre_mm, allow_untrackable)
+    bundle, agreements = export_bundle(Path(model), Path(out), build, replace=replace)
+    notes = refit(open_model(Path(model)), views, isocentre_mm).notes if bundle.manifest.refitted else []
+    return Exported(bundle, agreements, notes, cautions(bundle.manifest, agreements))
+
+
+def assess(
+    model: Place,
+    dicom: Place,
+    out: Place | None = None,
+    *,
+    choices: Choices | None = None,
+    settings: Settings | Place | None = None,
+    seconds: float | None = None,
+    frame_rate: float | None = None,
+    mu_per_min: float | None = None,
+    trace: Place | None = None,
+    on_progress: OnProgress = lambda stage, share: None,
+) -> "Assessment":
+    """Go or no-go, for a model or a bundle and its planning set. With `out`, write the page."""
+    from tidaltrack.workbench.assess import assessment, page
+    from tidaltrack.workbench.qa.checks import check_report_name
+
+    if out:
+        refuse_other_file(check_report_name(Path(out)), f"<title>{page.TITLE}<")
+    trial = assessment.Trial(seconds, frame_rate, mu_per_min, Path(trace) if trace else None)
+    choices, settings = choices or Choices(), _settings(settings)
+    with threadpool_limits():
+        result = assessment.assess(Path(model), Path(dicom), choices, settings, trial, on_progress)
+    if out:
+        page.write_assessment(Path(out), result)
+    return result
+
+
+def session_from_files(
+    bundle: Bundle | Place,
+    frames: Mapping[str, Place],
+    frame_times: Place | Mapping[str, Place] | None = None,
+    markers: Place | Sequence[Place] = (),
+    *,
+    marker_offset_s: float = 0.0,
+    declared: Declared = UNDECLARED,
+) -> Session:
+    """Open each view's frames, with one file of times or one for each. The result's `notes` say what was inferred."""
+
+    def named(paths: Mapping[str, Place]) -> list[str]:
+        return [f"{view}={path}" for view, path in paths.items()]
+
+    return open_session(
+        named(frames),
+        named(frame_times) if isinstance(frame_times, Mapping) else [frame_times] if frame_times else [],
+        [markers] if isinstance(markers, str | Path) else markers,
+        tracking=_bundle(bundle).manifest.tracking,
+        marker_offset_s=marker_offset_s,
+        declared=declared,
+    )
+
+
+def session_from_arrays(
+    bundle: Bundle | Place,
+    frames: Mapping[str, ArrayLike],
+    time_s: ArrayLike,
+    *,
+    gantry_deg: ArrayLike | None = None,
+    markers: Mapping[str, ArrayLike] | None = None,
+) -> Session:
+    """Each view's whole frames as [frames, rows, columns], all at `time_s`. `markers` has "time_s" and its channels."""
+    return array_session(_bundle(bundle).manifest.tracking, frames, time_s, gantry_deg, markers)
+
+
+def track(
+    bundle: Bundle | Place,
+    session: Session,
+    out: Place | None = None,
+    *,
+    settings: Settings | Place | None = None,
+    on_decision: Callable[[Decision], None] = lambda decision: None,
+) -> Track:
+    """Track a session, and give a row for each exposure. With `out`, keep them as a track.csv."""
+    opened = _bundle(bundle)
+    for view, source in session.frames.items():
+        if view not in opened.manifest.tracking.views:
+            raise InputError(f'{opened.folder} has no view "{view}". Open the session with the bundle that tracks it.')
+        as_trained(view, source, opened.manifest.tracking)
+    # Tracking keeps the numerical libraries to one thread. The caller gets its own number back.
+    with tempfile.TemporaryDirectory(prefix="tidaltrack-") as scratch, threadpool_limits():
+        path = Path(out) if out else Path(scratch, "track.csv")
+        offline.track_files(opened, _settings(settings), session, path, on_decision)
+        return read_track(path)
+
+
+def read_track(path: Place) -> Track:
+    """A track.csv as arrays, with NaN where a value is not known."""
+    return track_file.read_track(Path(path))
+
+
+def read_recording(path: Place) -> RecordingArrays:
+    """An .mcap file from `serve`: its track, markers, beam and frames. Read the result's `loss`."""
+    return read_arrays(Path(path))
+
+
+def _views(room: Room) -> Mapping[str, View]:
+    return room if isinstance(room, Mapping) else open_room(Path(room))
+
+
+def _bundle(bundle: Bundle | Place) -> Bundle:
+    return bundle if isinstance(bundle, Bundle) else open_bundle(Path(bundle))
+
+
+def _settings(settings: Settings | Place | None) -> Settings:
+    """Those made in Python get the checks of a file, which a constructor does not make."""
+    if not isinstance(settings, Settings):
+        return read_settings(Path(settings) if settings else None)
+    try:
+        return msgspec.convert(msgspec.to_builtins(settings, enc_hook=float), Settings)
+    except msgspec.ValidationError as error:
+        raise InputError(f"settings: {str(error).replace('$.', '')}. docs/gating.md lists the ranges.") from error
+
+
+def _check_choices(**given: tuple[str, Any]) -> None:
+    for name, (value, kind) in given.items():
+        if value not in get_args(kind):
+            raise InputError(f'{name} is "{value}". Give one of: {", ".join(get_args(kind))}.')

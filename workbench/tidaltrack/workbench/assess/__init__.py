@@ -1,0 +1,1 @@
+"""Go or no-go for one patient, before the first fraction. docs/go-no-go.md defines each figure."""

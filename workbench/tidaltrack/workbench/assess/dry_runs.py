@@ -1,0 +1,116 @@
+"""Gate several kinds of breathing with a few windows, and judge the beam by where the tumour really was."""
+
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from msgspec import structs
+
+from tidaltrack.protocol.geometry import Floats, as_point
+from tidaltrack.protocol.store import Bundle
+from tidaltrack.runtime.events import Frame
+from tidaltrack.runtime.forecast.forecaster import open_forecaster
+from tidaltrack.runtime.settings import Settings, Window
+from tidaltrack.runtime.tracker import Tracker
+from tidaltrack.workbench.assess.imaging import Seen
+from tidaltrack.workbench.evaluate.accuracy import Accuracy, accuracy
+from tidaltrack.workbench.evaluate.beam import beam_of_gate
+from tidaltrack.workbench.evaluate.gating import Delivery, judge, judge_beam
+from tidaltrack.workbench.evaluate.history import History, read_history
+from tidaltrack.workbench.files.traces import AXES, Trace
+from tidaltrack.workbench.files.track import write_track
+from tidaltrack.workbench.offline import track_setup
+from tidaltrack.workbench.simulate.breathing import USUAL_HABIT, Breathing, Habit
+from tidaltrack.workbench.simulate.conditions import Conditions, sample_times
+from tidaltrack.workbench.simulate.gantry import SET_UP_DEG, SET_UP_DEG_PER_S, SET_UP_S, GantryPath
+
+HABITS = {
+    "Regular": USUAL_HABIT,
+    "Fast": Habit(period_s=2.5, depth=0.8),
+    "Slow and deep": Habit(period_s=6.0, depth=1.5),
+    "Irregular": Habit(unevenness=3.0, drift_mm=2.0),
+}
+WINDOW_SCALES = (2 / 3, 1, 5 / 3)
+ARC_DEG_PER_S = 4.0
+LEARNING_S = 15.0  # of a fixed room, in which the forecast learns the breathing
+FIXED_S, GANTRY_S = 30.0, 360 / ARC_DEG_PER_S  # that are judged, by default
+FIXED_HZ, GANTRY_HZ = 15.0, 7.0
+
+
+@dataclass(frozen=True)
+class Gated:
+    window: Window
+    duty_cycle: float
+    delivery: Delivery
+    beam_on_s: Floats  # rows of (start, end)
+
+
+@dataclass(frozen=True)
+class DryRun:
+    breathing: str
+    truth: Trace
+    position: Accuracy
+    ungated: Delivery
+    gated: list[Gated]  # from the smallest window
+    chosen: Gated  # with the window of the settings
+    main_hold: str  # the reason that held that gate longest, or empty
+
+
+def dry_conditions(gantry: bool, seconds: float | None, frame_rate: float | None) -> Conditions:
+    """The beam, and the part that is judged, begin after the set-up arc or the time for learning."""
+    start_s, usual_s, usual_hz = (SET_UP_S, GANTRY_S, GANTRY_HZ) if gantry else (LEARNING_S, FIXED_S, FIXED_HZ)
+    seconds = usual_s if seconds is None else seconds
+    path = GantryPath(
+        (0, SET_UP_DEG / SET_UP_DEG_PER_S, SET_UP_S, SET_UP_S + seconds),
+        (SET_UP_DEG - 180, -180, -180, ARC_DEG_PER_S * seconds - 180),
+    )
+    rate = usual_hz if frame_rate is None else frame_rate
+    return Conditions(start_s + seconds, rate, gantry=path if gantry else None, beam_from_s=start_s)
+
+
+def windows_around(window: Window) -> list[Window]:
+    def scaled(by: float) -> Window:
+        size_mm = np.clip(np.multiply(window.size_mm, by).round(1), 1, 30)
+        return Window(half_widths_mm=as_point(size_mm)) if window.half_widths_mm else Window(radius_mm=float(size_mm))
+
+    return list(dict.fromkeys(window if by == 1 else scaled(by) for by in WINDOW_SCALES))
+
+
+def dry_run(
+    name: str, bundle: Bundle, settings: Settings, breathing: Breathing, seen: list[Seen], conditions: Conditions
+) -> DryRun:
+    planned_mm, time_s = bundle.manifest.tracking.planned_mm, sample_times(50, 0, conditions.seconds)
+    truth = Trace(time_s, breathing.offset_mm(time_s) + planned_mm, AXES)
+    histories, gated = {}, {}
+    for window in windows_around(settings.window):
+        whole = _tracked(bundle, structs.replace(settings, window=window), seen)
+        history = histories[window] = replace(whole, truth=truth).since(conditions.beam_from_s)
+        beam = beam_of_gate(history, history.timeline.gate)
+        delivery = judge_beam(history, planned_mm, window, beam)
+        gated[window] = Gated(window, delivery.beam_s / float(np.ptp(beam.span_s)), delivery, beam.on)
+    history = histories[settings.window]
+    return DryRun(
+        breathing=name,
+        truth=truth,
+        position=accuracy(history.track.position_mm, history.tumour_at(history.track.time_s)),
+        ungated=judge(history, planned_mm, settings.window, np.ones_like(history.timeline.gate)),
+        gated=list(gated.values()),
+        chosen=gated[settings.window],
+        main_hold=next(iter(history.timeline.holds()), ""),
+    )
+
+
+def _tracked(bundle: Bundle, settings: Settings, seen: list[Seen]) -> History:
+    """By way of a track, so that the beam is worked out just as `report` does it."""
+    tracking, found = bundle.manifest.tracking, {time_ns: sightings for time_ns, _, sightings in seen}
+    forecaster, no_pixels = open_forecaster(None, settings.lead_ms / 1000), np.empty((0, 0), np.uint16)
+    tracker = Tracker(tracking, lambda frames: found[frames[0].time_ns], forecaster, settings)
+    with tempfile.TemporaryDirectory(prefix="tidaltrack-assess-") as scratch:
+        path = Path(scratch, "track.csv")
+        with write_track(path, list(tracking.views), None, track_setup(bundle, settings)) as track:
+            for time_ns, pose, sightings in seen:
+                for view in sightings:
+                    for decision in tracker.handle(Frame(time_ns, view, no_pixels, pose)):
+                        track.add(decision)
+        return read_history(path)
