@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from tidaltrack.protocol.verdict import Grade
-from tidaltrack.runtime.settings import Window
+from tidaltrack.runtime.settings import Window, lead_words
 from tidaltrack.workbench.assess.assessment import Assessment
 from tidaltrack.workbench.assess.dry_runs import ARC_DEG_PER_S, HABITS, DryRun
 from tidaltrack.workbench.assess.findings import MIN_DUTY_CYCLE
@@ -34,7 +34,7 @@ def write_assessment(out: Path, result: Assessment) -> None:
         "Planned breath": result.tracking.planned_breath,
         "Tried": result.source,
         "Window": settings.window.words,
-        "Lead": f"{settings.lead_ms:g} ms",
+        "Lead": lead_words(settings.lead_ms, *settings.delays_ms),
         "Run": f"{datetime.now().astimezone():%Y-%m-%d %H:%M %Z}",
     }
     sections = [part(result) for part in (_decision, _views, _motion, _dry_runs, _treatment, _method)]
@@ -184,7 +184,7 @@ def _method(result: Assessment) -> Section:
         ],
         [
             "Duty cycle",
-            "The time with the beam on, over the time judged. The beam follows the gate by the delay in the settings.",
+            "The time with the beam on, over the time judged. The beam follows the gate by the delays in the settings.",
             "The machine's own holds, and the time that it takes to reach its dose rate.",
         ],
         [
