@@ -98,7 +98,8 @@ class Tracker:
                 self._restart(Hold.COUCH_MOVED)
             case ClockOff():
                 self._mishaps.add(Hold.CLOCK_OFF)
-                self._beam.lose_track()
+                if event.beam_on is not None:
+                    self._beam.lose_track()
             case Unusable():
                 self._unusable_s[event.reason] = self._time.now_s
         return self._decide()
@@ -163,7 +164,7 @@ class Tracker:
         faults, fresh, outlook = self._faults(), measured, None
         decision = Decision(time_ns=self._time.now_ns, couch_correction_mm=self._set_up.move_mm(self._time.now_s))
         if fix := self._usable_fix(measured):
-            # Each delay already holds the images' delay, so a tick looks no further ahead than an exposure would.
+            # The beam's delays already hold the images', so a tick looks no further ahead than an exposure would.
             state = fix.state
             for_s = state.time_s if measured else max(state.time_s, self._time.now_s - self._freshness.delay_s)
             ahead = self._foresight.look(for_s, self._freshness.late_s, self._beam.starts_s, state, measured)

@@ -31,7 +31,7 @@ class Optimist:
     def add_position(self, time_s, position_mm, depth95_mm):
         assert np.isfinite(position_mm).all()
 
-    def forecast(self, time_s):
+    def forecast(self, time_s, ahead_s):
         return Forecast(np.array(PLANNED_MM), np.array(PLANNED_MM), 0.1, True)
 
     def restart(self):

@@ -69,12 +69,8 @@ def track_recording(
     views, rerun = bundle.manifest.tracking.views, Rerun()
     whole_frames = recording.opening.settings.daemon.record == "whole-frames"
     # The recorded beam followed the recorded gate, so it says nothing of the timing of another.
-    then = recording.opening
-    same_gate = (then.version, then.bundle, recorded_settings(bundle, recording)) == (
-        FORMAT_VERSION,
-        bundle.id,
-        settings,
-    )
+    same_core = recording.opening.version == FORMAT_VERSION and recording.opening.bundle == bundle.id
+    same_gate = same_core and settings == recorded_settings(bundle, recording)
     made: list[Decision] = []
     recorded: list[Decision] = []
     with (
