@@ -56,6 +56,15 @@ def test_markers_that_stop_agreeing_with_the_images_hold():
     assert s.held_for(Hold.MARKERS_DISAGREE, s.between(decisions, 22.5, 25))
 
 
+def test_an_image_that_freezes_under_new_noise_is_shown_up_by_the_markers():
+    frozen = s.frames(12, 32, lambda at_s: s.breathing(min(at_s, 20)))
+    decisions = s.play(with_markers(s.breathing), frozen, s.markers(12, 32))
+    assert s.all_open(s.between(decisions, 19.3, 20.3))
+    beamed = [s.seconds(each) + 0.4 for each in s.between(decisions, 20, 32) if each.gate]
+    assert max(10.5 * s.depth(at_s) for at_s in beamed) < 5
+    assert s.held_for(Hold.MARKERS_DISAGREE, s.between(decisions, 22.5, 32))
+
+
 def test_a_cough_in_the_markers_holds_before_the_next_image():
     chest = s.markers(12, 19, lambda at_s: s.depth(at_s) + (12.07 < at_s < 12.2))
     decisions = s.play(with_markers(), s.frames(12, 19), chest)
