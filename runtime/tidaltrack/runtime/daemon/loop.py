@@ -174,7 +174,7 @@ class Loop:
 
         def change() -> Session | None:
             if old:
-                old.close(counters)
+                old.close(counters, for_replay=replay)
             return Session(folder, self._settings, bundle_id, replay) if folder else None
 
         self._change = asker, self._worker.submit(change)

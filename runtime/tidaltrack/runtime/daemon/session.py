@@ -80,11 +80,14 @@ class Session:
                 self.recorder.add(item)
         self._unrecorded.clear()
 
-    def close(self, counters: m.Counters) -> None:
+    def close(self, counters: m.Counters, for_replay: bool = False) -> None:
+        """A session that only waited for a replay to take its place leaves no recording."""
         self.record(Closing(counters=counters))
         self.pass_to_recorder()
         if self.recorder:
             self.recorder.close()
+            if for_replay and not (self.in_use or self.loaded.replay or self.recorder.failure):
+                self.recorder.path.unlink(missing_ok=True)
         self._tracker.close()
         log.info("Session %s ended after %d frames.", self.loaded.session, counters.frames)
 

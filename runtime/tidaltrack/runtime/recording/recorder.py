@@ -26,6 +26,7 @@ class Recorder:
     """Once anything is lost it stops for good: a recording with a gap would replay to other decisions."""
 
     def __init__(self, path: Path, opening: Opening) -> None:
+        self.path = path
         self.failure = ""  # why it stopped
         self._waiting: deque[tuple[int, Item]] = deque()
         self._added_bytes = self._taken_bytes = 0  # one writer each, so neither needs a lock

@@ -19,7 +19,7 @@ from tidaltrack.workbench.simulate.conditions import Conditions, Posture, turns
 from tidaltrack.workbench.simulate.faults import Kind, parse_fault
 from tidaltrack.workbench.simulate.gantry import SET_UP_S, GantryPath
 
-PHANTOM_MINUTES, GANTRY_PHANTOM_MINUTES = 1.5, 3.0  # of training
+PHANTOM_MINUTES, GANTRY_PHANTOM_MINUTES = 2.0, 4.0  # of training
 
 TraceFile = Annotated[
     Path | None,
