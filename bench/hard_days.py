@@ -24,6 +24,7 @@ from tidaltrack.trainer.planning.load import load_patient
 from tidaltrack.trainer.segmenter import hardships
 from tidaltrack.trainer.segmenter.area import breathing_path, cell_view
 from tidaltrack.trainer.segmenter.held_out import DayCaster
+from tidaltrack.trainer.segmenter.verdict import CIRCLE_95, WRONG_MM
 
 SWEEPS = {
     "Diameter, over the plan's": (hardships.SWOLLEN, [0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 1, 1.3, 1.5, 1.7, 2, 2.5, 3, 4]),
@@ -71,7 +72,7 @@ def sweep(bundle, patient, days, rng):
                 miss_mm = view.geometry.mm_per_px * np.linalg.norm(
                     sighting.pixel - view.geometry.pixel_from_room(true_mm)
                 )
-                outcomes[step][RIGHT if miss_mm < 1 else NEAR if miss_mm <= 2 else WRONG] += 1
+                outcomes[step][RIGHT if miss_mm < 1 else NEAR if miss_mm <= WRONG_MM else WRONG] += 1
                 misses.append((miss_mm, sighting.error_mm or np.nan))
     return outcomes, reasons, np.array(misses)
 
@@ -107,7 +108,7 @@ def main() -> None:
             counts = " | ".join(str(outcomes[hardship, amount][each]) for each in OUTCOMES)
             held = ", ".join(f"`{reason}`: {count}" for reason, count in reasons[hardship, amount].most_common())
             print(f"| {title} | {amount:g} | {counts} | {held} |")
-    covered = np.mean(misses[:, 0] <= 2.448 * misses[:, 1])
+    covered = np.mean(misses[:, 0] <= CIRCLE_95 * misses[:, 1])
     print(f"Of {len(misses)} positions, {covered:.1%} lie in their 95% circle. The worst: {misses[:, 0].max():.1f} mm.")
 
 
