@@ -279,7 +279,7 @@ def test_a_gpu_renders_and_learns(chest, tmp_path):
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 def test_a_missing_gpu_is_refused_and_nothing_is_written(chest, tmp_path):
-    with pytest.raises(InputError, match="finds no GPU"):
+    with pytest.raises(InputError, match="cannot use a GPU"):
         train_model(chest, ROOM, tmp_path / "model", Training(device="cuda"))
     assert not list(tmp_path.iterdir())
 

@@ -14,11 +14,11 @@ import numpy as np
 import torch
 
 from tidaltrack.protocol import manifest as files
-from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import View, as_point
 from tidaltrack.protocol.manifest import ModelManifest, Tracking, TrainedView
 from tidaltrack.protocol.output import whole_folder
 from tidaltrack.protocol.store import seal
+from tidaltrack.trainer.device import chosen_device, device_name
 from tidaltrack.trainer.planning.patient import Patient
 from tidaltrack.trainer.segmenter import default_recipe, paper_recipe
 from tidaltrack.trainer.segmenter.cautions import cautions
@@ -29,7 +29,7 @@ from tidaltrack.trainer.segmenter.network import Segmenter, write_onnx
 from tidaltrack.trainer.segmenter.recipe import Recipe, Scene
 from tidaltrack.trainer.segmenter.scenes import prepare, whole_panels
 from tidaltrack.trainer.segmenter.sector_plot import write_sector_plot
-from tidaltrack.trainer.segmenter.settings import Device, Training, too_short
+from tidaltrack.trainer.segmenter.settings import Training, too_short
 from tidaltrack.trainer.segmenter.verdict import answer, judged
 
 RECIPES: dict[str, Recipe] = {"default": default_recipe, "paper": paper_recipe}
@@ -79,7 +79,7 @@ def train_model(
         planned_mm, exhale = as_point(ready.path.planned_mm), as_point(patient.room_axes @ EXHALE_IN_PATIENT)
         path_mm = tuple(map(as_point, ready.path.phases_mm))
         record = asdict(training) | {
-            "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+            "device": device_name(device),
             "steps": training.planned_steps,
             "phases_used": len(ready.phases),
             "phases_in_ct": len(patient.phases),
@@ -93,12 +93,6 @@ def train_model(
         manifest = ModelManifest(tracking=tracking, training=record)
         seal(folder, manifest)
     return manifest
-
-
-def chosen_device(asked: Device) -> torch.device:
-    if asked == "cuda" and not torch.cuda.is_available():
-        raise InputError("--device cuda was asked for, but torch finds no GPU. Leave it out to train on the CPU.")
-    return torch.device("cuda" if asked != "cpu" and torch.cuda.is_available() else "cpu")
 
 
 def _learn(

@@ -31,7 +31,7 @@ def train(
         typer.Option(help=f"The most that it may take. Default: {FIXED_MINUTES:g}, or {GANTRY_MINUTES:g} on a gantry."),
     ] = None,
     recipe: Annotated[Recipe, typer.Option(case_sensitive=False, help="Ours, or the published one.")] = "default",
-    device: Annotated[Device, typer.Option(case_sensitive=False, help="auto takes a GPU if there is one.")] = "auto",
+    device: Annotated[Device, typer.Option(case_sensitive=False, help="auto takes a GPU if one works.")] = "auto",
     steps: Annotated[int | None, typer.Option(min=1, help="Default: in proportion to --minutes.")] = None,
     seed: Seed = 0,
     *,
@@ -45,9 +45,9 @@ def train(
     minutes = api.default_minutes(views) if minutes is None else minutes
     training = Training(minutes, recipe, seed, device, steps)
     refuse_existing(out)
-    from tidaltrack.trainer.segmenter.train import chosen_device
+    from tidaltrack.trainer.device import device_words
 
-    print(f"Training the {recipe} recipe on {chosen_device(device).type} for at most {minutes:g} minutes.", flush=True)
+    print(f"Training the {recipe} recipe for at most {minutes:g} minutes. {device_words(device)}", flush=True)
     loaded = _load(dicom, target, choices)
     with progress_bars() as on_progress:
         manifest = api.train(
