@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -10,10 +11,15 @@ from tidaltrack.runtime.settings import read_settings
 
 SYSTEMD = Path(__file__).parents[2] / "systemd"
 UNIT = (SYSTEMD / "tidaltrack.service").read_text()
+TCP = (SYSTEMD / "tcp.conf").read_text()
 
 needs_systemd = pytest.mark.skipif(
     not shutil.which("systemd-analyze") and not os.environ.get("CI"), reason="needs systemd-analyze"
 )
+
+
+def values(text, key):
+    return {word for line in re.findall(f"^{key}=(.*)", text, re.MULTILINE) for word in line.split()}
 
 
 def analyse(folder, text, *arguments):
@@ -24,7 +30,7 @@ def analyse(folder, text, *arguments):
 
 
 @needs_systemd
-@pytest.mark.parametrize("drop_in", ["", (SYSTEMD / "tcp.conf").read_text()], ids=["ipc", "tcp"])
+@pytest.mark.parametrize("drop_in", ["", TCP], ids=["ipc", "tcp"])
 def test_the_unit_is_valid_and_hardened(tmp_path, drop_in):
     verified = analyse(tmp_path, UNIT + drop_in, "verify", "--recursive-errors=no")
     assert verified.returncode == 0, verified.stderr
@@ -35,6 +41,17 @@ def test_the_unit_is_valid_and_hardened(tmp_path, drop_in):
 @needs_systemd
 def test_the_check_notices_a_misspelt_key(tmp_path):
     assert analyse(tmp_path, UNIT.replace("WatchdogSec", "WatchdogSecs"), "verify", "--recursive-errors=no").returncode
+
+
+def test_the_gpus_device_files_are_made_by_root_after_their_module_is_loaded():
+    assert "modprobe@nvidia_uvm.service" in values(UNIT, "Wants") & values(UNIT, "After")
+    assert {"-+nvidia-modprobe", "--unified-memory", "-+nvidia-smi"} <= values(UNIT, "ExecStartPre")
+    assert values(UNIT, "DeviceAllow") == {"char-nvidia*", "rwm"}
+
+
+def test_tcp_waits_for_the_network_and_outlasts_a_late_address():
+    assert "network-online.target" in values(TCP, "Wants") & values(TCP, "After")
+    assert values(TCP, "StartLimitIntervalSec") == {"0"}
 
 
 def test_the_example_settings_use_the_folders_that_the_unit_makes():
