@@ -3,6 +3,7 @@
 import logging
 import warnings
 
+import onnx
 import torch
 from torch import Tensor, nn
 
@@ -23,4 +24,5 @@ def onnx_graph(network: nn.Module, example: Tensor, input_name: str, output_name
     graph = program.model_proto
     for node in graph.graph.node:
         node.ClearField("metadata_props")  # stack traces, with the planning server's paths
+    onnx.checker.check_model(graph, full_check=True)
     return bytes(graph.SerializeToString())
