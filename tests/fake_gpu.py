@@ -1,11 +1,13 @@
 """Stand-ins for TensorRT and pycuda. They compute with onnxruntime, and enforce the rules of the real ones.
 
 Work on a stream happens only when it is synchronised, memory belongs to one GPU, transfers need pinned memory,
-and nearly every call needs the right context on the calling thread.
+and nearly every call needs the right context on the calling thread. CUDA numbers the fastest card first.
+A primary context is reset when the last reference to it goes, and takes with it all that was on its GPU.
 """
 
 import sys
 import threading
+from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -22,7 +24,9 @@ USERS = ["tidaltrack.runtime.backends.cuda", "tidaltrack.runtime.backends.engine
 class Machine:
     """What is installed, what is broken, and what has happened."""
 
-    gpus: list = field(default_factory=lambda: [("RTX A4000", (8, 6)), ("RTX A4000", (8, 6))])
+    gpus: list = field(default_factory=lambda: [("RTX A4000", (8, 6)), ("RTX A4000", (8, 6))])  # by PCI bus
+    driver_cuda: int = 13000  # the newest CUDA that the driver runs, as 1000 * major + 10 * minor
+    tensorrt_cuda: int = 13000  # the one that TensorRT was built for
     failing: set = field(default_factory=set)  # names of calls that report failure
     on_execute: object = lambda scores: None
     memory: dict = field(default_factory=dict)  # address: (GPU, bytes)
@@ -30,6 +34,8 @@ class Machine:
     streams: list = field(default_factory=list)
     executions: set = field(default_factory=set)  # (GPU, thread, stream)
     contexts: dict = field(default_factory=dict)  # each thread's stack
+    retained: Counter = field(default_factory=Counter)  # references to each GPU's primary context
+    kernels: dict = field(default_factory=dict)  # GPU: whether those that TensorRT once loaded there still exist
 
 
 machine = Machine()
@@ -56,7 +62,8 @@ class Error(Exception):
 
 class Device:
     def __init__(self, number):
-        self._number = number
+        fastest_first = sorted(range(len(machine.gpus)), key=lambda gpu: machine.gpus[gpu][1], reverse=True)
+        self._number = fastest_first[number]
 
     @staticmethod
     def count():
@@ -68,6 +75,9 @@ class Device:
     def compute_capability(self):
         return machine.gpus[self._number][1]
 
+    def pci_bus_id(self):
+        return f"0000:{9 + self._number:02X}:00.0"
+
     def retain_primary_context(self):
         if "retain_primary_context" in machine.failing:
             raise Error("cuDevicePrimaryCtxRetain failed: out of memory")
@@ -76,7 +86,16 @@ class Device:
 
 class Context:
     def __init__(self, gpu):
-        self._gpu = gpu
+        self._gpu, self._machine = gpu, machine
+        machine.retained[gpu] += 1
+
+    def __del__(self):
+        gpu, machine = self._gpu, self._machine
+        machine.retained[gpu] -= 1
+        if not machine.retained[gpu]:
+            machine.memory = {address: held for address, held in machine.memory.items() if held[0] != gpu}
+            if gpu in machine.kernels:
+                machine.kernels[gpu] = False
 
     def push(self):
         _stack().append(self._gpu)
@@ -106,6 +125,10 @@ def init():
         raise Error("cuInit failed: no CUDA-capable device is detected")
 
 
+def get_driver_version():
+    return machine.driver_cuda
+
+
 def pagelocked_empty(shape, dtype):
     _gpu()
     machine.pinned.append(np.full(shape, np.nan, dtype))
@@ -113,7 +136,7 @@ def pagelocked_empty(shape, dtype):
 
 
 def mem_alloc(size):
-    address = 4096 * (len(machine.memory) + 1)
+    address = max(machine.memory, default=0) + 4096
     machine.memory[address] = _gpu(), np.zeros(size, np.uint8)
     return address
 
@@ -129,6 +152,12 @@ def memcpy_htod_async(dest, src, stream):
 
 def memcpy_dtoh_async(dest, src, stream):
     stream._queue.append(lambda: np.copyto(_pinned(dest), _memory(src)))
+
+
+def _start_tensorrt():
+    if machine.driver_cuda < machine.tensorrt_cuda or "start_tensorrt" in machine.failing:
+        raise TypeError("pybind11::init(): factory function returned nullptr")
+    assert machine.kernels.setdefault(_gpu(), True), "TensorRT's kernels went with the primary context"
 
 
 class Logger:
@@ -153,7 +182,7 @@ class IBuilderConfig:
 
 class Builder:
     def __init__(self, logger):
-        _gpu()
+        _start_tensorrt()
 
     def create_network(self, flags):
         assert flags & 1 << NetworkDefinitionCreationFlag.STRONGLY_TYPED
@@ -177,7 +206,7 @@ class OnnxParser:
 
 class Runtime:
     def __init__(self, logger):
-        pass
+        _start_tensorrt()
 
     def deserialize_cuda_engine(self, serialized_engine):
         return None if "deserialize_cuda_engine" in machine.failing else ICudaEngine(serialized_engine)
@@ -226,7 +255,8 @@ def _module(*members, **more):
 
 RUNNING = [Logger, Runtime, ICudaEngine, IExecutionContext]
 BUILDING = [Builder, BuilderFlag, IBuilderConfig, NetworkDefinitionCreationFlag, OnnxParser]
-CUDA = [Error, Device, Context, Stream, init, pagelocked_empty, mem_alloc, memcpy_htod_async, memcpy_dtoh_async]
+CUDA = [Error, Device, Context, Stream, init, get_driver_version]
+CUDA += [pagelocked_empty, mem_alloc, memcpy_htod_async, memcpy_dtoh_async]
 
 
 @contextmanager

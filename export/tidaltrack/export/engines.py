@@ -6,13 +6,13 @@ import tensorrt
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.manifest import ENGINE, SEGMENTER, EngineBuild
-from tidaltrack.runtime.backends.cuda import Gpu
-from tidaltrack.runtime.backends.engines import LOGGER, engine_build
+from tidaltrack.runtime.backends.cuda import open_gpu
+from tidaltrack.runtime.backends.engines import LOGGER, engine_build, start_tensorrt
 
 
 def write_engine(folder: Path, gpu_number: int) -> EngineBuild:
     """Build the graph in a view's folder, and put the engine beside it."""
-    gpu = Gpu(gpu_number)
+    gpu = open_gpu(gpu_number)
     with gpu.current():
         (folder / ENGINE).write_bytes(build_plan((folder / SEGMENTER).read_bytes()))
     return engine_build(gpu)
@@ -21,7 +21,7 @@ def write_engine(folder: Path, gpu_number: int) -> EngineBuild:
 def build_plan(graph: bytes) -> bytes:
     """The precision comes from the graph alone: TensorRT 11 has no flags for it."""
     cure = "Try another --precision, or --backend cpu."
-    builder = tensorrt.Builder(LOGGER)
+    builder = start_tensorrt(tensorrt.Builder)
     network = builder.create_network(1 << int(tensorrt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = tensorrt.OnnxParser(network, LOGGER)
     if not parser.parse(graph):

@@ -1,7 +1,10 @@
+import re
 import shlex
 import sys
 import threading
+import tomllib
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -38,6 +41,44 @@ def machine(bundle):
 
 def exposure(model, number):
     return {view: load_images(view_folder(model, view) / HELD_OUT_IMAGES)[number] for view in "ab"}
+
+
+def test_gpus_are_numbered_by_pci_bus_and_each_is_named(model, machine, tmp_path, caplog):
+    machine.gpus = [("Tesla T4", (7, 5)), ("RTX 6000 Ada", (8, 9))]
+    options = ["--out", str(tmp_path / "two"), "--backend", "tensorrt", "--gpu", "a=0", "--gpu", "b=1"]
+    said = CliRunner().invoke(app, ["export", str(model), *options]).output
+    assert "View a: engine for GPU 0, Tesla T4," in said
+    assert "View b: engine for GPU 1, RTX 6000 Ada," in said
+    with caplog.at_level("INFO"):
+        open_backend(open_bundle(tmp_path / "two"), {"b": 1}).close()
+    assert caplog.messages == ["View a runs on GPU 0, Tesla T4.", "View b runs on GPU 1, RTX 6000 Ada."]
+
+
+def test_one_primary_context_serves_every_view_export_and_session(model, machine, tmp_path):
+    bundle, _ = export_bundle(model, tmp_path / "two", Build("fp32", "tensorrt"))
+    for _ in range(2):
+        open_backend(bundle, {}).close()
+    assert machine.retained == {0: 1}
+
+
+@pytest.mark.parametrize("building", [True, False])
+def test_a_driver_too_old_for_tensorrts_cuda_is_named_with_an_extra_that_suits_it(
+    model, bundle, machine, tmp_path, building
+):
+    def start():
+        if building:
+            export_bundle(model, tmp_path / "two", Build("fp32", "tensorrt"))
+        else:
+            open_backend(bundle, {}).close()
+
+    machine.driver_cuda = 12040
+    with pytest.raises(InputError, match=r"runs CUDA up to 12\.4.*driver 580") as refusal:
+        start()
+    extra = re.search(r'"\.\[export,(.*)\]"', str(refusal.value))[1]
+    project = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text())["project"]
+    assert any(each.startswith("tensorrt-cu12") for each in project["optional-dependencies"][extra])
+    machine.tensorrt_cuda = 12000
+    start()
 
 
 def test_export_records_each_views_gpu_and_the_version(model, machine, tmp_path):
@@ -94,6 +135,7 @@ def test_an_engine_for_another_gpu_or_version_is_refused_with_a_command_that_men
     ("call", "message"),
     [
         ("retain_primary_context", "full or reserved"),
+        ("start_tensorrt", "cannot start.*its log"),
         ("deserialize_cuda_engine", "does not load.*tidaltrack export"),
         ("create_execution_context", "does not fit on GPU 0"),
         ("set_tensor_address", "does not take an image"),
@@ -110,7 +152,7 @@ def test_a_failure_to_load_is_named_and_leaves_no_thread(bundle, machine, call, 
     ("installed", "asked", "message"),
     [
         ([], {}, "CUDA cannot start.*--backend cpu"),
-        ([("RTX A4000", (8, 6))], {"b": 1}, "no GPU 1: CUDA finds 1"),
+        ([("RTX A4000", (8, 6))], {"b": 1}, "no GPU 1.*0 is RTX A4000"),
         ([("RTX A4000", (8, 6))], {"B": 0}, '"B", which is not a view'),
         ([("Quadro M6000", (5, 2))], {}, "Quadro M6000, is too old"),
     ],

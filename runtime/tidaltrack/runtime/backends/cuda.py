@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import numpy as np
 
@@ -19,18 +20,32 @@ except ImportError as error:  # pycuda is installed, but the NVIDIA driver is no
     raise InputError(f"CUDA cannot start: {error}. {_CURE}") from error
 
 
-class Gpu:
-    """One device, for the thread that makes this object: pycuda keeps a context stack for each thread."""
+@cache
+def open_gpu(number: int) -> "Gpu":
+    """It stays open for the life of the process: dropping a primary context may reset it under TensorRT.
 
-    def __init__(self, number: int) -> None:
-        try:
-            driver.init()
-            count = driver.Device.count()
-        except driver.Error as error:
-            raise InputError(f"CUDA cannot start: {error}. {_CURE}") from error
-        if not 0 <= number < count:
-            raise InputError(f"There is no GPU {number}: CUDA finds {count}, numbered from 0. Choose one of those.")
-        device = driver.Device(number)
+    The numbers are nvidia-smi's, by PCI bus. CUDA's own put the fastest card first.
+    """
+    try:
+        driver.init()
+        devices = sorted(map(driver.Device, range(driver.Device.count())), key=lambda device: device.pci_bus_id())
+    except driver.Error as error:
+        raise InputError(f"CUDA cannot start: {error}. {_CURE}") from error
+    if not 0 <= number < len(devices):
+        cards = ", ".join(f"{each} is {device.name()}" for each, device in enumerate(devices))
+        raise InputError(f"There is no GPU {number}. Choose one that CUDA finds: {cards}.")
+    return Gpu(number, devices[number])
+
+
+def newest_cuda() -> tuple[int, int]:
+    """The newest version of CUDA that the driver runs."""
+    return divmod(int(driver.get_driver_version()) // 10, 100)
+
+
+class Gpu:
+    """One device and its primary context, for any thread."""
+
+    def __init__(self, number: int, device: driver.Device) -> None:
         self.number = number
         self.name: str = device.name()
         self.compute_capability = "{}.{}".format(*device.compute_capability())

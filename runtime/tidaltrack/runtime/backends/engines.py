@@ -1,10 +1,12 @@
 """Run TensorRT engines: a thread and a stream for each view, all views at once."""
 
+import logging
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
+from typing import Any
 
 import tensorrt
 
@@ -12,10 +14,27 @@ from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.manifest import ENGINE, EngineBuild, view_folder
 from tidaltrack.protocol.store import Bundle
 from tidaltrack.runtime.backends import MODEL_PATH, Image
-from tidaltrack.runtime.backends.cuda import Gpu, Lane
+from tidaltrack.runtime.backends.cuda import Gpu, Lane, newest_cuda, open_gpu
 
 # TensorRT keeps the first logger that it is given for the life of the process.
 LOGGER = tensorrt.Logger(tensorrt.Logger.WARNING)
+
+log = logging.getLogger(__name__)
+
+
+def start_tensorrt(part: Callable[[Any], Any]) -> Any:
+    """A `Builder` or a `Runtime`. Where CUDA fails them, the bindings raise a TypeError that names no cause."""
+    try:
+        return part(LOGGER)
+    except TypeError as error:
+        failure, (major, minor) = f"TensorRT {tensorrt.__version__} cannot start", newest_cuda()
+        if major >= 13:
+            raise InputError(f"{failure}; its log has the cause. Check the GPU's memory with nvidia-smi.") from error
+        raise InputError(
+            f'{failure}. The driver runs CUDA up to {major}.{minor}, and the "gpu" extra is built for CUDA 13. '
+            "Update to driver 580 or later, or install for CUDA 12 in a new environment: "
+            'pip install ".[export,gpu-cuda12]"'
+        ) from error
 
 
 def engine_build(gpu: Gpu) -> EngineBuild:
@@ -47,7 +66,7 @@ class _Engine:
     """One view's engine. It is made, run and closed on that view's thread."""
 
     def __init__(self, bundle: Bundle, view: str, gpus: Mapping[str, int]) -> None:
-        self._gpu = Gpu(gpus[view])
+        self._gpu = open_gpu(gpus[view])
         built, here = bundle.manifest.engines[view], engine_build(self._gpu)
         subject, cure = f"The engine for view {view}", f"Rebuild it on this machine: {_rebuild_command(bundle, gpus)}"
         if built != here:
@@ -55,7 +74,7 @@ class _Engine:
                 f"{subject} was built for {_in_words(built)}, but GPU {self._gpu.number} is {_in_words(here)}. {cure}"
             )
         with self._gpu.current():
-            self._runtime = tensorrt.Runtime(LOGGER)
+            self._runtime = start_tensorrt(tensorrt.Runtime)
             self._engine = self._runtime.deserialize_cuda_engine(
                 (view_folder(bundle.folder, view) / ENGINE).read_bytes()
             )
@@ -67,6 +86,7 @@ class _Engine:
             self._lane = Lane(*(tuple(self._engine.get_tensor_shape(name)) for name in ("image", "scores")))
             if not all(self._execution.set_tensor_address(*tensor) for tensor in self._lane.addresses.items()):
                 raise InputError(f"{subject} does not take an image and give scores. {cure}")
+        log.info("View %s runs on GPU %d, %s.", view, self._gpu.number, self._gpu.name)
 
     def run(self, image: Image) -> Image:
         with self._gpu.current():
@@ -76,7 +96,6 @@ class _Engine:
     def close(self) -> None:
         with self._gpu.current():
             del self._execution, self._engine, self._runtime, self._lane  # each before what made it
-        del self._gpu
 
 
 def _in_words(build: EngineBuild) -> str:

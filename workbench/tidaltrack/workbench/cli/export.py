@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A folder that `tidaltrack train` wrote.")]
 Backend = Annotated[BackendName, typer.Option(case_sensitive=False, help="What runs the segmenters.")]
 Gpus = Annotated[
-    list[str] | None, typer.Option("--gpu", metavar="VIEW=NUMBER", help="The GPU for a view. The default is 0.")
+    list[str] | None,
+    typer.Option("--gpu", metavar="VIEW=NUMBER", help="A view's GPU, as nvidia-smi numbers it. Default: 0."),
 ]
 
 
@@ -40,6 +41,7 @@ def export(
     """Make the bundle that serve and track run, and check that it finds what the trained model found."""
     from tidaltrack.workbench import api
 
+    numbers = _parse_gpus(gpus)
     isocentre_mm = None if isocentre is None else typed_point("--isocentre", isocentre)
     print(f"Exporting in {precision} for the {backend} backend.", flush=True)
     if (precision, backend) == ("fp16", "cpu"):
@@ -51,14 +53,14 @@ def export(
         isocentre_mm=isocentre_mm,
         precision=precision,
         backend=backend,
-        gpus=_parse_gpus(gpus),
+        gpus=numbers,
         allow_untrackable=allow_untrackable,
         replace=replace,
     )
     for note in done.notes:
         print(note)
     bundle = done.bundle
-    _print_views(done.agreements, bundle.manifest.engines)
+    _print_views(done.agreements, bundle.manifest.engines, numbers)
     if (out / MOTION).is_dir():
         print("The motion model is included. It runs on the CPU in fp32.")
     else:
@@ -79,11 +81,11 @@ def selftest(
     from tidaltrack.export.bundle import Build
     from tidaltrack.export.selftest import run_trial
 
-    failed = []
+    numbers, failed = _parse_gpus(gpus), []
     for each in [precision] if precision else reversed(get_args(Precision)):
         print(f"{each} on the {backend} backend:", flush=True)
-        trial = run_trial(model, Build(each, backend, _parse_gpus(gpus)))
-        _print_views(trial.agreements, trial.engines)
+        trial = run_trial(model, Build(each, backend, numbers))
+        _print_views(trial.agreements, trial.engines, numbers)
         print(f"  All views at once: median {trial.median_ms:.2f} ms, worst {trial.worst_ms:.2f} ms.")
         print(f"  FAIL: {'; '.join(trial.faults)}." if trial.faults else "  PASS")
         if trial.faults:
@@ -102,12 +104,12 @@ def _parse_gpus(options: list[str] | None) -> dict[str, int]:
     return gpus
 
 
-def _print_views(agreements: dict[str, "Agreement"], engines: dict[str, EngineBuild]) -> None:
+def _print_views(agreements: dict[str, "Agreement"], engines: dict[str, EngineBuild], gpus: dict[str, int]) -> None:
     from tidaltrack.export.check import MEAN_LIMIT_MM, P99_LIMIT_MM
 
     for view, agreement in agreements.items():
         if engine := engines.get(view):
-            print(f"  View {view}: engine for {engine.gpu}, TensorRT {engine.tensorrt}.")
+            print(f"  View {view}: engine for GPU {gpus.get(view, 0)}, {engine.gpu}, with TensorRT {engine.tensorrt}.")
         print(
             f"  View {view}: of {agreement.images} held-out images, the exported and the trained model both find the "
             f"tumour in {agreement.shifts_mm.size}, and only one does in {agreement.changed}."

@@ -101,7 +101,8 @@ def print_setup(bundle: Bundle, settings: "Settings") -> None:
 
     manifest, lead = bundle.manifest, lead_words(settings.lead_ms, *settings.delays_ms)
     print(f"{_identity_words(manifest.tracking.identity)}: bundle {bundle.id}, ", end="")
-    print(f"{manifest.precision} on the {manifest.backend} backend.")
+    cards = "".join(f", view {view} on {engine.gpu}" for view, engine in manifest.engines.items())
+    print(f"{manifest.precision} on the {manifest.backend} backend{cards}.")
     print(_gate_words(manifest.tracking.planned_mm, settings.window.words, lead), flush=True)
     _warn_of_verdicts(manifest.tracking.views)
 
