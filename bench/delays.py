@@ -1,6 +1,6 @@
 """Gate a simulated beam that starts and stops with different delays, on the real traces.
 
-python -m bench.delays DATA    # DATA holds traces/; docs/forecast.md names their source
+python -m bench.delays DATA    # DATA holds traces/; docs/results.md names their source
 """
 
 import argparse

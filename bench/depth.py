@@ -1,6 +1,6 @@
 """Track recorded tumour motion from made-up sightings on a gantry, and judge the depth, its bound and the gate.
 
-python -m bench.depth DATA    # DATA holds traces/; docs/forecast.md names their source
+python -m bench.depth DATA    # DATA holds traces/; docs/results.md names their source
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Compare the forecasts on real recordings, and try the default one in harder conditions.
 
-python -m bench.forecast DATA    # DATA holds traces/ and markers/; docs/forecast.md names their sources
+python -m bench.forecast DATA    # DATA holds traces/ and markers/; docs/results.md names their sources
 """
 
 import argparse

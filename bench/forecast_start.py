@@ -1,6 +1,6 @@
 """The first half minute without a rehearsal, from many starting points in the real traces.
 
-python -m bench.forecast_start DATA    # DATA holds traces/; docs/forecast.md names their source
+python -m bench.forecast_start DATA    # DATA holds traces/; docs/results.md names their source
 """
 
 import argparse

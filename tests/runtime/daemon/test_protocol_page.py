@@ -17,7 +17,8 @@ from tidaltrack.protocol import messages as m
 from tidaltrack.protocol.decision import Decision, Sighting
 from tidaltrack.runtime.recording.items import TOPICS
 
-PAGE = (Path(__file__).parents[3] / "docs/protocol.md").read_text()
+DOCS = Path(__file__).parents[3] / "docs"
+PAGE = (DOCS / "protocol.md").read_text()
 HAS_CPP = shutil.which("g++") and all(Path("/usr/include", name).exists() for name in ("zmq.h", "nlohmann"))
 rng = np.random.default_rng(0)
 
@@ -63,8 +64,7 @@ def test_the_python_example_gates_a_beam_in_ten_lines(daemon, monkeypatch):
 
 @pytest.mark.skipif(not HAS_CPP, reason="needs g++, libzmq3-dev and nlohmann-json3-dev")
 def test_the_cpp_example_gates_a_beam_and_holds_it_when_the_session_ends(daemon, tmp_path):
-    (tmp_path / "client.cpp").write_text(example("cpp"))
-    subprocess.run(["g++", "-std=c++17", "-Wall", "-Werror", "client.cpp", "-lzmq"], cwd=tmp_path, check=True)
+    subprocess.run(["g++", "-std=c++17", "-Wall", "-Werror", DOCS / "client.cpp", "-lzmq"], cwd=tmp_path, check=True)
     said, others_said = tmp_path / "said", tmp_path / "others said"
 
     def start(out, **changes):

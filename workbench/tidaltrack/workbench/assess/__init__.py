@@ -1,1 +1,1 @@
-"""Go or no-go for one patient, before the first fraction. docs/go-no-go.md defines each figure."""
+"""Go or no-go for one patient, before the first fraction. docs/go-no-go.md gives the rules."""

@@ -1,4 +1,4 @@
-"""Every figure of one session, as plain data. One that is not known is NaN or None. docs/report.md defines them."""
+"""Every figure of one session, as plain data. One that is not known is NaN or None."""
 
 from dataclasses import dataclass, replace
 from datetime import datetime

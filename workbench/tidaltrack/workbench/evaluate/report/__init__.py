@@ -1,4 +1,4 @@
-"""The report on a session or a course. docs/report.md defines each figure."""
+"""The report on a session or a course. docs/report.md describes it."""
 
 import os
 from collections.abc import Sequence
