@@ -11,10 +11,11 @@ from tidaltrack.protocol.errors import InputError
 PRIVATE = 0o640  # at most, for what names a patient: the owner and the group
 _CURE = "Choose another name, or remove it first."
 _KIND_BYTES = 8192
+TRACK, PAGE = "a track", 'a page titled "{}"'
 # All that may be replaced, as its first bytes show. Pages are told apart by the first words of their titles.
 _KINDS = {
-    "a track": rb"\A\W*time_s\b.*\bpredicted_x_mm\b.*\bgate\W+reasons\b",
-    'a page titled "{}"': rb"(?is)\A\s*<!doctype html>.*?<title>([a-z]+(?:[ -][a-z]+)*)",
+    TRACK: rb"\A\W*time_s\b.*\bpredicted_x_mm\b.*\bgate\W+reasons\b",
+    PAGE: rb"(?is)\A\s*<!doctype html>.*?<title>([a-z]+(?:[ -][a-z]+)*)",
 }
 
 
@@ -22,6 +23,13 @@ def refuse_existing(path: Path) -> None:
     """An empty folder may be filled; anything else that is there would be lost."""
     if path.exists() and (path.is_file() or any(path.iterdir())):
         raise InputError(f"{path} already exists. {_CURE}")
+
+
+def check_output(path: Path, kind: str) -> None:
+    """Before the work: refuse what `whole_file` would refuse after it, for a file of this one of `_KINDS`."""
+    _refuse_other(path, kind)
+    with _beside(path.resolve()):
+        pass
 
 
 @contextmanager
@@ -38,20 +46,24 @@ def whole_file(path: Path) -> Iterator[Path]:
 
     A file that is there is replaced only if it is empty, or of the same one of `_KINDS` as the new file.
     """
-    if path.exists() and not path.is_file():
-        raise InputError(f"{path} is a {'folder' if path.is_dir() else 'device or a pipe'}. Name a file to write.")
     target = path.resolve()  # a rename would replace a link, and not the file that it names
     _replaceable_kind(path)  # most slips can be refused before the work begins
     with _beside(target) as scratch:
         yield (draft := scratch / path.name)
-        if (kind := _replaceable_kind(path)) and kind != _kind(draft):
-            raise InputError(f"{path} is {kind}, and this command writes another kind of file. {_CURE}")
+        _refuse_other(path, _kind(draft))
         draft.chmod(draft.stat().st_mode & PRIVATE & (target.stat().st_mode if target.exists() else PRIVATE))
         draft.replace(target)
 
 
+def _refuse_other(path: Path, kind: str | None) -> None:
+    if (there := _replaceable_kind(path)) and there != kind:
+        raise InputError(f"{path} is {there}, and this command writes another kind of file. {_CURE}")
+
+
 def _replaceable_kind(path: Path) -> str | None:
     """None if nothing would be lost."""
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is a {'folder' if path.is_dir() else 'device or a pipe'}. Name a file to write.")
     if not (path.exists() and path.stat().st_size):
         return None
     if kind := _kind(path):

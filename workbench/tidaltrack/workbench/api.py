@@ -29,7 +29,6 @@ from tidaltrack.workbench.files import track as track_file
 from tidaltrack.workbench.files.arm import UNDECLARED, Declared
 from tidaltrack.workbench.files.arrays import array_session
 from tidaltrack.workbench.files.as_trained import as_trained
-from tidaltrack.workbench.files.options import refuse_other_file
 from tidaltrack.workbench.files.recording_arrays import RecordingArrays, read_arrays
 from tidaltrack.workbench.files.session import Session, open_session
 from tidaltrack.workbench.files.track import Track
@@ -147,7 +146,7 @@ def assess(
     from tidaltrack.workbench.qa.checks import check_report_name
 
     if out:
-        refuse_other_file(check_report_name(Path(out)), f"<title>{page.TITLE}<")
+        check_report_name(Path(out), page.TITLE)
     trial = assessment.Trial(seconds, frame_rate, mu_per_min, Path(trace) if trace else None)
     choices, settings = choices or Choices(), _settings(settings)
     with threadpool_limits():

@@ -18,7 +18,7 @@ from tidaltrack.workbench.calibration.view import calibrate_view
 from tidaltrack.workbench.files.arm import UNDECLARED, Declared
 from tidaltrack.workbench.files.poses import geometry_files
 from tidaltrack.workbench.qa.ball_shots import fixed_shots, gantry_shots, image_paths, open_images
-from tidaltrack.workbench.qa.checks import Result, write_results
+from tidaltrack.workbench.qa.checks import Result, check_report_name, write_results
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ def calibrate_room(
     if out.suffix.lower() != ".toml" or out.exists():
         raise InputError(f"Cannot write the room to {out}. Give --out a new name that ends in .toml.")
     room, report, notes, calibrated = open_room(start), out.with_suffix(".calibration.html"), list[str](), {}
+    check_report_name(report, page.TITLE)
     paths, rtk = image_paths(room, images, given_deg, several=True), geometry_files(declared, room, room)
     for name, view in room.items():
         shadows = _shadows(name, view, paths[name], phantom, given_deg, declared, rtk.get(name), notes)

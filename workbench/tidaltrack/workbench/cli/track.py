@@ -13,6 +13,7 @@ import typer
 from tidaltrack.protocol.connection import Daemon
 from tidaltrack.protocol.decision import Decision, Hold
 from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.output import TRACK, check_output
 from tidaltrack.protocol.store import open_bundle
 from tidaltrack.workbench.cli.daemon_options import AddressOption, KeysOption
 from tidaltrack.workbench.cli.gantry_options import AnglesOption, GeometryOption, OffsetsOption
@@ -55,7 +56,7 @@ def track(
     from tidaltrack.workbench.offline import recorded_settings, track_recording
 
     files, declared = (frames or [], frame_times or [], markers or []), Declared(angles, offsets, geometry or ())
-    _refuse_overwriting(out, [*chain(*files), *declared.geometry, recording, settings_file])
+    _check_out(out, [*chain(*files), *declared.geometry, recording, settings_file])
     bundle, settings = open_bundle(bundle_folder), read_settings(settings_file)
     if recording is None:
         tracking = bundle.manifest.tracking
@@ -97,7 +98,7 @@ def replay(
     from tidaltrack.workbench.files.session import open_session
 
     files, declared = (frames or [], frame_times or [], markers or []), Declared(angles, offsets, geometry or ())
-    _refuse_overwriting(out, [*chain(*files), *declared.geometry])
+    _check_out(out, [*chain(*files), *declared.geometry])
     daemon = Daemon(address, keys)
     loaded = live.await_loaded(daemon)
     session = open_session(*files, tracking=loaded, marker_offset_s=marker_offset_s, declared=declared)
@@ -108,11 +109,12 @@ def replay(
         live.replay(session, daemon, loaded, out, on_decision)
 
 
-def _refuse_overwriting(out: Path, inputs: Iterable[str | Path | None]) -> None:
+def _check_out(out: Path, inputs: Iterable[str | Path | None]) -> None:
     from tidaltrack.workbench.files.options import named_path
 
     if any(named_path(each)[1].resolve() == out.resolve() for each in inputs if each):
         raise InputError(f"{out} is one of the inputs. Give --out another name.")
+    check_output(out, TRACK)
 
 
 @contextmanager

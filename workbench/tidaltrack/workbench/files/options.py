@@ -45,14 +45,3 @@ def typed_point(option: str, typed: str) -> Point:
     except ValueError:
         pass
     raise InputError(f'Cannot read {option} "{typed}". Give three numbers with decimal points: 12.5,-40,103.2')
-
-
-def refuse_other_file(out: Path, mark: str) -> None:
-    """Before a long run: a file at `out` is replaced only if it begins as the new one will, with this in it."""
-    if out.is_file() and out.stat().st_size:
-        with out.open("rb") as file:
-            if mark.encode() not in file.read(8192):
-                raise InputError(
-                    f"{out} already exists, and is another kind of file than this command writes. "
-                    "Choose another name, or remove it first."
-                )

@@ -19,11 +19,10 @@ from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats, Point, as_point
 from tidaltrack.protocol.manifest import Identity
 from tidaltrack.protocol.messages import Loaded
-from tidaltrack.protocol.output import whole_file
+from tidaltrack.protocol.output import TRACK, check_output, whole_file
 from tidaltrack.runtime.pairing import SAME_EXPOSURE_NS
 from tidaltrack.workbench.files.clock import SteadyClock
 from tidaltrack.workbench.files.frame_times import seconds_text
-from tidaltrack.workbench.files.options import refuse_other_file
 from tidaltrack.workbench.files.session import Exposure
 from tidaltrack.workbench.files.table import Table, column_name, open_table
 
@@ -145,7 +144,7 @@ def write_track(
     path: Path, views: Sequence[str], exposures: Iterable[Exposure] | None, setup: Setup | None
 ) -> Iterator[TrackWriter]:
     """With `exposures` None, as for a recording, the rows are the decisions' exposures in Unix seconds."""
-    refuse_other_file(path, "predicted_x_mm")
+    check_output(path, TRACK)
     with whole_file(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         writer = TrackWriter(file, views, exposures, setup)
         yield writer

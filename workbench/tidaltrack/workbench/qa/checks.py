@@ -6,6 +6,7 @@ from datetime import datetime
 from pathlib import Path
 
 from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.output import PAGE, check_output
 from tidaltrack.workbench.pages.page import Part, Section, Table, Text, figure, write_page
 
 _DIGITS = {"mm": 2, "ms": 0, "s": 2, "%": 1}
@@ -59,10 +60,11 @@ def summary(results: Sequence[Result]) -> str:
     return f"PASS: all {len(checks)} checks."
 
 
-def check_report_name(out: Path) -> Path:
+def check_report_name(out: Path, title: str) -> Path:
     """Before the tests run, and so that a slip cannot overwrite an image or a room file."""
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
         raise InputError(f"{out} cannot be the report. Give --out a file name that ends in .html.")
+    check_output(out, PAGE.format(title))
     return out
 
 

@@ -33,6 +33,7 @@ from tidaltrack.workbench.simulate.gantry import SET_UP_S
 from tidaltrack.workbench.simulate.scene import Scene
 from tidaltrack.workbench.simulate.session import write_session
 
+TITLE = "Commissioning report"
 SIMULATED = (
     "The images are simulated from the planning CT and the room file. They test the software and this computer, "
     "not the imager, the room file or the accuracy on a patient. Run tidaltrack daily-check for the room."
@@ -54,7 +55,7 @@ class Scope:
         if unknown := wanted - TRIALS.keys():
             raise InputError(f'There is no test "{min(unknown)}". Give --only one of: {", ".join(TRIALS)}.')
         self.wanted = wanted
-        self.out, self.room, self.trace = check_report_name(out), room, trace
+        self.out, self.room, self.trace = check_report_name(out, TITLE), room, trace
         self.settings_file, self.settings = settings_file, read_settings(settings_file)
         self.breathing(Stroke(np.zeros(3), USUAL_BREATH_MM), turns(room or {}))
 
@@ -100,7 +101,7 @@ def commission(
         )
         caveats += [f"View {name}. {words}" for name, view in tracking.views.items() for words in view.poor_sectors]
     subtitle = "Simulated sessions through a live daemon"
-    write_results(scope.out, "Commissioning report", subtitle, results, facts, [*caveats, SIMULATED])
+    write_results(scope.out, TITLE, subtitle, results, facts, [*caveats, SIMULATED])
     return results
 
 

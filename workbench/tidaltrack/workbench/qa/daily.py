@@ -17,6 +17,7 @@ from tidaltrack.workbench.qa.ball import DIAMETERS_MM, SEARCH_MM, Ball, find_bal
 from tidaltrack.workbench.qa.ball_shots import Shot, fixed_shots, gantry_shots, image_paths, open_images
 from tidaltrack.workbench.qa.checks import Check, Result, at_most, check_report_name, verdict, write_results
 
+TITLE = "Daily check"
 TOLERANCE_MM = 1.0
 MIN_APART_DEG = 30.0  # of a gantry's rays, from one line; nearer ones magnify the finder's error into depth
 RIVAL_SHARE = 0.5  # a second ball with this much of the first one's contrast leaves doubt about which is meant
@@ -53,6 +54,8 @@ def daily_check(
     declared: Declared = UNDECLARED,
 ) -> tuple[list[Result], list[str]]:
     """The results, and what they leave unchecked. `geometry` is a room file or a bundle, and `images` are VIEW=FILE."""
+    if out:
+        check_report_name(out, TITLE)
     room = open_room(geometry)
     turning = any(view.on_gantry for view in room.values())
     paths, rtk = image_paths(room, images, given_deg), geometry_files(declared, room, room)
@@ -75,7 +78,7 @@ def daily_check(
         caveats.append(NO_DEPTH)
     if out:
         facts = {"Geometry": str(geometry), "Ball at": "x {:g}, y {:g}, z {:g} mm".format(*at_mm)}
-        write_results(check_report_name(out), "Daily check", "A ball bearing in each view", results, facts, caveats)
+        write_results(out, TITLE, "A ball bearing in each view", results, facts, caveats)
     return results, caveats
 
 

@@ -9,6 +9,7 @@ import msgspec
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Point
+from tidaltrack.protocol.output import PAGE, check_output
 from tidaltrack.workbench.evaluate.course import Course, Session, course
 from tidaltrack.workbench.evaluate.history import History, read_history
 from tidaltrack.workbench.evaluate.report import fractions, summary
@@ -22,6 +23,8 @@ def make_report(
     """Work out the figures of one patient's sessions, and write their page if `out` is given."""
     if out and out.resolve() in [path.resolve() for path in (*sources, *truths)]:
         raise InputError(f"The report would replace its own input, {out}. Name another file for --out.")
+    if out:
+        check_output(out, PAGE.format(summary.TITLE if len(sources) == 1 else fractions.TITLE))
     if truths and len(truths) != len(sources):
         raise InputError(
             f"There are {len(sources)} sessions and {len(truths)} truths. Give one --truth for each, in their order."

@@ -10,6 +10,7 @@ from tidaltrack.workbench.evaluate.words import counted
 from tidaltrack.workbench.pages.charts import WIDTH, Chart, Colour, Series, extent, line_chart
 from tidaltrack.workbench.pages.page import UNKNOWN, Part, Section, SideBySide, Table, Text, Tone, figure, write_page
 
+TITLE = "Course report"
 # Each measure's heading, and how many decimals it has.
 COLUMNS = {
     "set_up_x_mm": ("Offset x (mm)", 1),
@@ -63,7 +64,7 @@ def write(out: Path, course: Course) -> None:
         Section("Each fraction", [_remarks(course)]),
     ]
     order = "by date" if all(each.began for each in fractions) else "in the order given, as not all have a date"
-    write_page(out, "Course report", f"{counted(len(fractions), 'fraction')}, {order}", sections, _facts(fractions))
+    write_page(out, TITLE, f"{counted(len(fractions), 'fraction')}, {order}", sections, _facts(fractions))
 
 
 def headlines(course: Course) -> list[str]:

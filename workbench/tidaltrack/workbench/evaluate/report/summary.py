@@ -13,6 +13,8 @@ from tidaltrack.workbench.evaluate.size import changed
 from tidaltrack.workbench.evaluate.words import counted, duration
 from tidaltrack.workbench.pages.page import UNKNOWN, Section, Text, Tile, Tiles, Tone, figure, percent, write_page
 
+TITLE = "Session report"
+
 
 def write(out: Path, session: Session, whole: History, truth_name: str) -> None:
     figures, history = session.figures, whole.learned
@@ -31,7 +33,7 @@ def write(out: Path, session: Session, whole: History, truth_name: str) -> None:
         quality.exposures(figures),
         quality.latency(whole, figures),
     ]
-    title = "Session report" + ": a replay, with no beam" * figures.replay
+    title = TITLE + ": a replay, with no beam" * figures.replay
     subtitle = f"From the {'recording' if figures.session else 'track'} {figures.name}"
     subtitle += f", against the truth in {truth_name}" if truth_name else ""
     write_page(out, title, subtitle, [each for each in sections if each.parts], _facts(figures))
