@@ -7,12 +7,14 @@ import pytest
 from typer.testing import CliRunner
 
 from tests import fake_gpu
+from tests.breaths import record
 from tests.spot import GANTRY_ROOM, GOOD
 from tidaltrack.export.bundle import Build, export_bundle
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.manifest import HELD_OUT_IMAGES, HELD_OUT_PIXELS, MOTION, view_folder
 from tidaltrack.protocol.store import open_bundle, open_model, seal
 from tidaltrack.protocol.verdict import Verdict
+from tidaltrack.runtime.forecast.rehearsal import Rehearsal, read_rehearsal, write_rehearsal
 from tidaltrack.workbench.cli import app
 
 # In the spot model a pixel is 0.4 mm at the isocentre. The first 20 of its 24 held-out images have a spot.
@@ -49,16 +51,17 @@ def test_a_bundle_holds_all_that_the_daemon_needs_and_no_training_images(model, 
     assert (agreements["a"].mean_mm > 1e-6) == (precision != "fp32")
 
 
-def test_the_motion_model_travels_under_the_seal_and_one_copied_in_is_refused(model, tmp_path):
+def test_the_rehearsal_travels_under_the_seal_without_its_tcn_and_one_copied_in_is_refused(model, tmp_path):
     manifest = open_model(model)
-    (model / MOTION).mkdir()
-    (model / MOTION / "rehearsal.npz").write_bytes(b"breaths")
+    write_rehearsal(model / MOTION, Rehearsal(record(0, 2), 0.4))
+    (model / MOTION / "tcn.onnx").write_bytes(b"for study")
     with pytest.raises(InputError, match="not made for this model"):
         export_bundle(model, tmp_path / "bundle", Build())
     seal(model, manifest)
     bundle, _ = export_bundle(model, tmp_path / "bundle", Build())
-    assert "motion/rehearsal.npz" in bundle.manifest.sha256
-    assert (bundle.folder / MOTION / "rehearsal.npz").read_bytes() == b"breaths"
+    sealed = {name.removeprefix("motion/") for name in bundle.manifest.sha256 if name.startswith("motion/")}
+    assert sealed == {"motion.json", "markers.npy", "positions.npy"}
+    np.testing.assert_equal(read_rehearsal(bundle.folder / MOTION).recording.markers, record(0, 2).markers)
 
 
 def test_a_motion_model_copied_into_a_bundle_is_refused(model, tmp_path):
@@ -145,12 +148,10 @@ def test_gating_takes_depth_and_no_misleading_view(clean_model, fixed, gantry, r
     assert (bool(found), found.endswith(reason)) == (bool(reason), True)
 
 
-@pytest.mark.parametrize("place", ["views/b/segmenter.onnx", "motion/tcn.onnx"])
-def test_a_graph_that_is_not_valid_is_refused(model, tmp_path, place):
+def test_a_graph_that_is_not_valid_is_refused(model, tmp_path):
     manifest, graph = open_model(model), onnx.load(model / "views/b/segmenter.onnx")
     graph.graph.node.reverse()
-    (model / place).parent.mkdir(exist_ok=True)
-    onnx.save(graph, model / place)
+    onnx.save(graph, model / "views/b/segmenter.onnx")
     seal(model, manifest)
     with pytest.raises(InputError, match=r"onnx is not valid ONNX: .*sorted"):
         export_bundle(model, tmp_path / "bundle", Build())

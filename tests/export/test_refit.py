@@ -115,9 +115,9 @@ def test_a_gantry_gives_up_the_sectors_in_which_the_area_leaves_the_panel(gantry
 
 def test_all_that_is_in_room_coordinates_follows_the_isocentre(model, tmp_path):
     """It moves 2 mm left, 3 mm to the front and 5 mm to the head, which is (2, 5, 3) in the room."""
-    manifest, graph = open_model(model), (model / "views/a/segmenter.onnx").read_bytes()
+    manifest = open_model(model)
     recording = Recording(("chest_mm",), np.array([[7.0, 4]]), np.array([[7.0, 1, 0, 2]]))
-    write_rehearsal(model / "motion", Rehearsal(recording, graph, 0.4))
+    write_rehearsal(model / "motion", Rehearsal(recording, 0.4))
     seal(model, manifest)
     bundle, _ = export_bundle(model, tmp_path / "bundle", Build(isocentre_mm=(12, 17, 35)))
     assert read_rehearsal(bundle.folder / "motion").recording.positions.tolist() == [[7, -1, -5, -1]]

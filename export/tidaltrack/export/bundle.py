@@ -1,7 +1,6 @@
 """Write a BUNDLE from a MODEL, and keep it only if it still tracks."""
 
 import shlex
-import shutil
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -95,7 +94,7 @@ def write_bundle(model: Path, manifest: ModelManifest, folder: Path, build: Buil
         np.save(target / ANATOMY, fitted.anatomy(view, np.load(source / ANATOMY)))
         graph = convert(source / SEGMENTER, build.precision, build.backend, load_images(source / CALIBRATION_IMAGES))
         (target / SEGMENTER).write_bytes(turned_graph(graph, fitted.turns.get(view, "")))
-        _check_graphs(target, _CURES[build.precision])
+        _check_graph(target / SEGMENTER, _CURES[build.precision])
         if build.backend == "tensorrt":
             from tidaltrack.export.engines import write_engine
 
@@ -104,11 +103,7 @@ def write_bundle(model: Path, manifest: ModelManifest, folder: Path, build: Buil
         (folder / MODEL_PATH).write_bytes(bytes(model.resolve()))
     refuse_foreign_motion(model, manifest)
     if (model / MOTION).is_dir():
-        if any(fitted.shift_mm):
-            write_rehearsal(folder / MOTION, fitted.rehearsal(read_rehearsal(model / MOTION)))
-        else:
-            shutil.copytree(model / MOTION, folder / MOTION)
-        _check_graphs(folder / MOTION, "Run `tidaltrack train-motion` again.")
+        write_rehearsal(folder / MOTION, fitted.rehearsal(read_rehearsal(model / MOTION)))
     seal(
         folder,
         BundleManifest(
@@ -118,13 +113,12 @@ def write_bundle(model: Path, manifest: ModelManifest, folder: Path, build: Buil
     return open_bundle(folder)
 
 
-def _check_graphs(folder: Path, cure: str) -> None:
-    for graph in folder.glob("*.onnx"):
-        try:
-            onnx.checker.check_model(graph.read_bytes(), full_check=True)
-        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
-            name, cause = f"{folder.name}/{graph.name}", " ".join(str(error).split())
-            raise InputError(f"{name} is not valid ONNX: {cause} No bundle was written. {cure}") from error
+def _check_graph(graph: Path, cure: str) -> None:
+    try:
+        onnx.checker.check_model(graph.read_bytes(), full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        name, cause = f"{graph.parent.name}/{graph.name}", " ".join(str(error).split())
+        raise InputError(f"{name} is not valid ONNX: {cause} No bundle was written. {cure}") from error
 
 
 def _keep_refit(out: Path, fitted: Refit) -> None:

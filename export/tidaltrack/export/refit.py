@@ -46,7 +46,6 @@ class Refit:
         return self.views[view].change.anatomy(panels) if view in self.views else panels
 
     def rehearsal(self, rehearsal: Rehearsal) -> Rehearsal:
-        """Its network stays as it is, because only the moves that it forecasts are used."""
         positions = rehearsal.recording.positions.copy()
         positions[:, 1:4] += self.shift_mm
         return dataclasses.replace(rehearsal, recording=dataclasses.replace(rehearsal.recording, positions=positions))

@@ -51,7 +51,7 @@ def test_it_ends_by_comparing_the_forecasts(trained):
 
 
 def test_the_stored_tcn_forecasts_from_the_markers(model):
-    tcn, markers = cpu_session(read_rehearsal(model / "motion").graph), record(0, 10).markers
+    tcn, markers = cpu_session(model / "motion/tcn.onnx"), record(0, 10).markers
     time_s = np.arange(2, 9, 0.25)
     windows = np.interp(time_s[:, None] - np.arange(15)[::-1] / 25, *markers.T).astype("f4")
     later_mm = np.vstack([tcn.run(None, {"markers": pair})[0] for pair in windows.reshape(-1, 2, 1, 15)])
@@ -73,9 +73,9 @@ def test_a_bundle_forecasts_at_another_lead_however_the_markers_were_put_back(mo
 
 
 def test_a_second_rehearsal_replaces_the_first_and_useless_markers_are_pointed_out(model, monkeypatch):
-    graph, recording = read_rehearsal(model / "motion").graph, record(0, 50, channel="belt")
+    recording = record(0, 50, channel="belt")
     recording.markers[:, 1] = 7
-    monkeypatch.setattr(Predictor, "to_onnx", lambda _: graph)  # saves seconds
+    monkeypatch.setattr(Predictor, "to_onnx", lambda _: b"")  # saves seconds
     [warning] = quick_train(model, recording, 0.4, print).warnings()
     assert "did not follow the tumour" in warning
     assert read_rehearsal(model / "motion").recording.channels == ("belt",)
@@ -83,9 +83,9 @@ def test_a_second_rehearsal_replaces_the_first_and_useless_markers_are_pointed_o
 
 
 def test_sparse_positions_that_end_in_a_burst_leave_some_to_compare_on(model, monkeypatch):
-    graph, recording = read_rehearsal(model / "motion").graph, record(0, 60)
+    recording = record(0, 60)
     positions = np.vstack([recording.positions[:-60:15], recording.positions[-60:]])
-    monkeypatch.setattr(Predictor, "to_onnx", lambda _: graph)
+    monkeypatch.setattr(Predictor, "to_onnx", lambda _: b"")
     comparison = train.train_motion(model, replace(recording, positions=positions), 0.4, print, steps=1)
     assert len(comparison.held_out.time_s) >= 60
 
@@ -94,8 +94,8 @@ def test_a_failure_while_writing_leaves_the_model_as_it_was(model, monkeypatch):
     def full_disk(*_):
         raise OSError("No space left on device")
 
-    before, graph = open_model(model), read_rehearsal(model / "motion").graph
-    monkeypatch.setattr(Predictor, "to_onnx", lambda _: graph)
+    before = open_model(model)
+    monkeypatch.setattr(Predictor, "to_onnx", lambda _: b"")
     monkeypatch.setattr(train, "seal", full_disk)
     with pytest.raises(OSError, match="No space"):
         train.train_motion(model, record(0, 50), 0.4, print, steps=1)

@@ -1,4 +1,4 @@
-"""The `motion` folder of a MODEL or BUNDLE: the rehearsal, and the TCN that was trained on it."""
+"""The `motion` folder of a MODEL or BUNDLE: the rehearsal."""
 
 import math
 from dataclasses import dataclass
@@ -12,10 +12,7 @@ from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats
 from tidaltrack.protocol.record import Record
 
-RATE_HZ = 25  # of the samples that the TCN reads, whatever the markers' own rate
-WINDOW = 15
-
-_HEADER, _NETWORK, _MARKERS, _POSITIONS = "motion.json", "tcn.onnx", "markers.npy", "positions.npy"
+_HEADER, _MARKERS, _POSITIONS = "motion.json", "markers.npy", "positions.npy"
 
 
 class _Header(Record, frozen=True):
@@ -54,15 +51,13 @@ class Recording:
 @dataclass(frozen=True)
 class Rehearsal:
     recording: Recording
-    graph: bytes  # ONNX: "markers" [batch, channel, WINDOW], oldest first, to "position" [batch, 3]. For study only
-    lead_s: float  # that the TCN was trained for
+    lead_s: float  # that `train-motion` compared the forecasts at
 
 
 def write_rehearsal(folder: Path, rehearsal: Rehearsal) -> None:
     folder.mkdir()
     header = _Header(version=1, channels=rehearsal.recording.channels, lead_s=rehearsal.lead_s)
     (folder / _HEADER).write_bytes(msgspec.json.format(msgspec.json.encode(header)))
-    (folder / _NETWORK).write_bytes(rehearsal.graph)
     np.save(folder / _MARKERS, rehearsal.recording.markers)
     np.save(folder / _POSITIONS, rehearsal.recording.positions)
 
@@ -75,4 +70,4 @@ def read_rehearsal(folder: Path) -> Rehearsal:
             f"Cannot read {folder / _HEADER}: {error}. Run this version's `tidaltrack train-motion`, and export again."
         ) from error
     recording = Recording(header.channels, np.load(folder / _MARKERS), np.load(folder / _POSITIONS))
-    return Rehearsal(recording, (folder / _NETWORK).read_bytes(), header.lead_s)
+    return Rehearsal(recording, header.lead_s)

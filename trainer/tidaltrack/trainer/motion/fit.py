@@ -8,8 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from tidaltrack.protocol.geometry import Floats
-from tidaltrack.runtime.forecast.rehearsal import WINDOW
-from tidaltrack.trainer.motion.examples import Examples
+from tidaltrack.trainer.motion.examples import WINDOW, Examples
 from tidaltrack.trainer.motion.networks import Design
 from tidaltrack.trainer.onnx_graph import onnx_graph
 

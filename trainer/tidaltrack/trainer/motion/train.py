@@ -20,6 +20,7 @@ from tidaltrack.trainer.motion.fit import STEPS
 MIN_S, MIN_POSITIONS = 45.0, 50
 MAX_S = 900.0  # of a longer recording, the end is used
 HELD_OUT_SHARE = 0.25
+TCN_GRAPH = "tcn.onnx"  # for study only: "markers" [2, channel, WINDOW], oldest first, to "position" [2, 3]
 
 
 def train_motion(
@@ -37,7 +38,8 @@ def train_motion(
         shutil.copytree(model, draft, dirs_exist_ok=True)
         if (draft / MOTION).exists():
             shutil.rmtree(draft / MOTION)
-        write_rehearsal(draft / MOTION, Rehearsal(recording, comparison.graph, lead_s))
+        write_rehearsal(draft / MOTION, Rehearsal(recording, lead_s))
+        (draft / MOTION / TCN_GRAPH).write_bytes(comparison.graph)
         seal(draft, manifest)
     return comparison
 

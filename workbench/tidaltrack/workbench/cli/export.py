@@ -62,9 +62,9 @@ def export(
     bundle = done.bundle
     _print_views(done.agreements, bundle.manifest.engines, numbers)
     if (out / MOTION).is_dir():
-        print("The motion model is included. It runs on the CPU in fp32.")
+        print("The rehearsal is included.")
     else:
-        print("There is no motion model, so each session learns the breathing from its first breaths.")
+        print("There is no rehearsal, so each session learns the breathing from its first breaths.")
     identity = bundle.manifest.tracking.identity
     print(f"Wrote {out}: bundle {bundle.id}, patient {identity.patient_id}, target {identity.target}.", flush=True)
     for caution in done.cautions:
