@@ -18,6 +18,7 @@ from tidaltrack.protocol.geometry import Floats, View
 from tidaltrack.runtime.events import Pixels
 from tidaltrack.runtime.recording.reader import read_recording
 from tidaltrack.workbench.evaluate.accuracy import spread
+from tidaltrack.workbench.evaluate.beam import real_beam
 from tidaltrack.workbench.evaluate.history import History
 from tidaltrack.workbench.files.track import Track
 from tidaltrack.workbench.simulate.conditions import turns
@@ -53,7 +54,7 @@ def draw_session(out: Path, files: SessionFiles, room: Mapping[str, View], histo
             axes.set_title(f"{which}, simulated")
         motion = figure.add_subplot(places[1, :])
         true = history.tumour_at(track.time_s)
-        _draw_motion(motion, track, true, [row for row, _ in shown])
+        _draw_motion(motion, track, true, real_beam(history).on, [row for row, _ in shown])
         _draw_error(figure.add_subplot(places[2, :], sharex=motion), track, true)
         figure.savefig(out, dpi=130)
 
@@ -95,14 +96,12 @@ def _draw_view(axes: Axes, frame: Pixels, view: View, sighting: Sighting) -> Non
     axes.set_axis_off()
 
 
-def _draw_motion(axes: Axes, track: Track, true_mm: Floats, rows: list[int]) -> None:
+def _draw_motion(axes: Axes, track: Track, true_mm: Floats, beam_s: Floats, rows: list[int]) -> None:
     assert track.setup
     planned, lead_ms = track.setup.planned_mm[1], track.setup.lead_ms
     later_s = track.time_s + lead_ms / 1000
-    whole_height = axes.get_xaxis_transform()
-    axes.fill_between(
-        later_s, 0, 1, where=track.gate.tolist(), transform=whole_height, color=_BEAM, alpha=0.2, lw=0, label="Beam on"
-    )
+    bars, whole_height = [(on_s, off_s - on_s) for on_s, off_s in beam_s], axes.get_xaxis_transform()
+    axes.broken_barh(bars, (0, 1), transform=whole_height, color=_BEAM, alpha=0.2, lw=0, label="Beam on")
     axes.plot(track.time_s, true_mm[:, 1] - planned, color=_INK, linewidth=0.8, alpha=0.6, label="Truth")
     axes.plot(track.time_s, track.position_mm[:, 1] - planned, ".", color=_MEASURED, markersize=3.5, label="Measured")
     forecast = f"Forecast {lead_ms:g} ms earlier"
