@@ -19,7 +19,7 @@ from tidaltrack.trainer.planning.patient import BeamDose, Segment
 from tidaltrack.trainer.planning.write import write_planning_set
 from tidaltrack.workbench import api
 from tidaltrack.workbench.assess.dry_runs import dry_conditions, dry_run, windows_around
-from tidaltrack.workbench.assess.findings import of_dry_runs, of_plan
+from tidaltrack.workbench.assess.findings import of_angles, of_dry_runs, of_plan
 from tidaltrack.workbench.assess.imaging import cropped
 from tidaltrack.workbench.assess.treatment import gated_s, planned_beam
 from tidaltrack.workbench.cli import app
@@ -65,8 +65,14 @@ def test_no_time_is_given_without_a_dose_rate_or_monitor_units(bundle):
 def test_monitor_units_at_blind_angles_are_a_no_go(blind_to_15_deg):
     beam = planned_beam(ARC, blind_to_15_deg, None)
     assert beam.blind == pytest.approx((100 * 15 / 30 + 10 * 15 / 90) / 110)
-    assert levels(of_plan([beam], 0.5)) == {"blind_angles": "bad"}
+    assert levels(of_angles([beam], blind_to_15_deg)) == {"blind_angles": "bad"}
     assert planned_beam(NO_RATE, blind_to_15_deg, None).blind == 0
+
+
+@pytest.mark.parametrize("doses", [[], [NO_RATE, BeamDose("No angles", (Segment(50, 600, math.nan, math.nan),))]])
+def test_blind_angles_that_cannot_be_checked_against_the_plan_are_a_caution(bundle, blind_to_15_deg, doses):
+    for tracking, expected in [(blind_to_15_deg, {"blind_angles": "warn"}), (bundle.manifest.tracking, {})]:
+        assert levels(of_angles([planned_beam(each, tracking, None) for each in doses], tracking)) == expected
 
 
 def test_a_cropped_panel_shows_each_point_where_the_whole_one_does(blind_to_15_deg):

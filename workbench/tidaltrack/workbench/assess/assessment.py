@@ -105,6 +105,7 @@ def assess(
     beams = [planned_beam(each, tracking, trial.mu_per_min) for each in patient.beams]
     found = [
         *rules.of_training(tracking, warnings or ()),
+        *rules.of_angles(beams, tracking),
         *rules.of_plan(beams, runs[0].chosen.duty_cycle),
         *rules.of_dry_runs(runs),
     ]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from tidaltrack.protocol.decision import Hold
 from tidaltrack.protocol.manifest import Tracking
 from tidaltrack.workbench.assess.dry_runs import DryRun
-from tidaltrack.workbench.assess.treatment import PlannedBeam, gated_s
+from tidaltrack.workbench.assess.treatment import PlannedBeam, blind_at, gated_s
 from tidaltrack.workbench.evaluate.findings import Finding
 from tidaltrack.workbench.evaluate.gating import FAR_OUTSIDE_MM
 from tidaltrack.workbench.pages.page import percent
@@ -61,10 +61,18 @@ def _imprecise(run: DryRun) -> bool:
     return not run.position.within_2mm >= MIN_WITHIN_2MM
 
 
-def of_plan(beams: list[PlannedBeam], duty_cycle: float) -> Iterator[Finding]:
+def of_angles(beams: list[PlannedBeam], tracking: Tracking) -> Iterator[Finding]:
     if blind := [f"{percent(each.blind)} of beam {each.name}" for each in beams if each.blind > 0]:
         words = f"The plan has monitor units at gantry angles where the gate stays closed: {', '.join(blind)}."
         yield Finding("blind_angles", "bad", f"{words} Plan around those angles.")
+    elif (not beams or any(math.isnan(each.blind) for each in beams)) and any(
+        blind_at(tracking, gantry_deg) for gantry_deg in range(360)
+    ):
+        words = "The gate stays closed at some gantry angles, and the planning set does not say if a beam uses them."
+        yield Finding("blind_angles", "warn", f"{words} Check that by hand.")
+
+
+def of_plan(beams: list[PlannedBeam], duty_cycle: float) -> Iterator[Finding]:
     if not beams or any(math.isnan(each.monitor_units) for each in beams):
         words = "No plan gives the monitor units of every beam, so the treatment time is not known."
         yield Finding("monitor_units", "warn", words)

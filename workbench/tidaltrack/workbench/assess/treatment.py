@@ -52,9 +52,9 @@ def _blind_share(segment: Segment, tracking: Tracking) -> float:
         return math.nan
     count = max(1, math.ceil(abs(segment.turn_deg)))
     angles_deg = (segment.gantry_deg + segment.turn_deg * (np.arange(count) + 0.5) / count) % 360
+    return float(np.mean([blind_at(tracking, each) for each in angles_deg.tolist()]))
 
-    def blind(gantry_deg: float) -> bool:
-        verdicts = (view.verdict_at(Pose(gantry_deg)) for view in tracking.views.values())
-        return all(verdict is None or verdict.blind for verdict in verdicts)
 
-    return float(np.mean([blind(each) for each in angles_deg.tolist()]))
+def blind_at(tracking: Tracking, gantry_deg: float) -> bool:
+    verdicts = (view.verdict_at(Pose(gantry_deg)) for view in tracking.views.values())
+    return all(verdict is None or verdict.blind for verdict in verdicts)
