@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -81,6 +82,33 @@ def test_settings_and_choices_made_in_python_are_checked(bundle, tmp_path):
     assert track.setup.window_mm == 4
     with pytest.raises(api.InputError, match='device is "gpu"'):
         api.train(bead_patient(), ROOM, tmp_path / "model", device="gpu")
+
+
+@pytest.mark.parametrize(
+    ("choice", "words"),
+    [
+        ({"breath": "inhale"}, "'inhale'.*breath"),
+        ({"phase": 50}, "str.*phase"),
+        ({"isocentre_mm": (1, 2)}, "length 3.*isocentre_mm"),
+        ({"isocentre_mm": np.array([1, 2, np.nan])}, "three numbers"),
+        ({"couch_deg": np.nan}, "from 0 to 360"),
+    ],
+)
+def test_planning_choices_are_checked_before_the_ct_is_read(choice, words):
+    with pytest.raises(api.InputError, match=words):
+        api.load_plan("no such folder", "GTV", api.Choices(**choice))
+
+
+def test_a_masked_value_is_a_missing_one(bundle):
+    chest = np.ma.masked_equal([1, 2, -999, 4, 5, 6, 7, 8], -999)
+    session = api.session_from_arrays(bundle, FRAMES, TIME_S, markers={"time_s": TIME_S, "chest": chest})
+    np.testing.assert_equal(session.markers.values[:4, 0], [1, 2, np.nan, 4])
+
+
+def test_frames_opened_for_a_bundle_of_the_other_brightness_are_inverted(bundle):
+    session = api.session_from_arrays(bundle, {name: 65535 - each for name, each in FRAMES.items()}, TIME_S)
+    session = replace(session, frames={name: replace(each, bright="dense") for name, each in session.frames.items()})
+    assert api.track(bundle, session).position_mm == pytest.approx(POINTS_MM, abs=0.4)
 
 
 def test_a_page_in_the_tracks_place_is_refused_before_the_first_frame(bundle, tmp_path):

@@ -5,17 +5,18 @@ Bad input raises `InputError`. A function imports its extra only when it is call
 
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 import msgspec
+import numpy as np
 from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
 from tidaltrack.protocol.decision import Decision
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.protocol.geometry import Point, View, as_point
+from tidaltrack.protocol.geometry import Point, View
 from tidaltrack.protocol.manifest import BackendName, ModelManifest, Precision, Recipe
 from tidaltrack.protocol.output import refuse_existing
 from tidaltrack.protocol.room import open_room
@@ -57,6 +58,7 @@ __all__ = [
 Place = str | Path
 Room = Place | Mapping[str, View]  # a room.toml, a bundle for the room in it, or the views by name
 OnProgress = Callable[[str, float], None]  # a stage's name, and the share of it that is done
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ def load_plan(dicom: Place, target: str, choices: Choices | None = None) -> Pati
     """Read a folder of planning DICOM. The result's `notes` say what was read and chosen."""
     from tidaltrack.trainer.planning.load import load_patient
 
-    return load_patient(Path(dicom), target, choices)
+    return load_patient(Path(dicom), target, _choices(choices))
 
 
 def train(
@@ -90,7 +92,7 @@ def train(
     """Write a model. The verdicts are in the result's `tracking.views`. `spent_s` of the minutes have already gone."""
     views = _views(room)
     minutes = default_minutes(views) if minutes is None else minutes
-    _check_choices(recipe=(recipe, Recipe), device=(device, Device))
+    _check_words(recipe=(recipe, Recipe), device=(device, Device))
     training = Training(minutes, recipe, seed, device, steps)
     refuse_existing(Path(out))
     from tidaltrack.trainer.segmenter.train import train_model
@@ -119,10 +121,11 @@ def export(
     from tidaltrack.export.cautions import cautions
     from tidaltrack.export.refit import refit
 
-    _check_choices(precision=(precision, Precision), backend=(backend, BackendName))
+    _check_words(precision=(precision, Precision), backend=(backend, BackendName))
     views = None if room is None else _views(room)
-    isocentre_mm = None if isocentre_mm is None else as_point(isocentre_mm)
-    build = Build(precision, backend, gpus or {}, views, isocentre_mm, allow_untrackable)
+    isocentre_mm = _choices(Choices(isocentre_mm)).isocentre_mm
+    gpus = _checked("gpus", dict(gpus or {}), dict[str, int])
+    build = Build(precision, backend, gpus, views, isocentre_mm, allow_untrackable)
     bundle, agreements = export_bundle(Path(model), Path(out), build, replace=replace)
     notes = refit(open_model(Path(model)), views, isocentre_mm).notes if bundle.manifest.refitted else []
     return Exported(bundle, agreements, notes, cautions(bundle.manifest, agreements))
@@ -148,7 +151,7 @@ def assess(
     if out:
         check_report_name(Path(out), page.TITLE)
     trial = assessment.Trial(seconds, frame_rate, mu_per_min, Path(trace) if trace else None)
-    choices, settings = choices or Choices(), _settings(settings)
+    choices, settings = _choices(choices), _settings(settings)
     with threadpool_limits():
         result = assessment.assess(Path(model), Path(dicom), choices, settings, trial, on_progress)
     if out:
@@ -202,10 +205,12 @@ def track(
 ) -> Track:
     """Track a session, and give a row for each exposure. With `out`, keep them as a track.csv."""
     opened = _bundle(bundle)
-    for view, source in session.frames.items():
-        if view not in opened.manifest.tracking.views:
-            raise InputError(f'{opened.folder} has no view "{view}". Open the session with the bundle that tracks it.')
-        as_trained(view, source, opened.manifest.tracking)
+    tracking = opened.manifest.tracking
+    if unknown := session.frames.keys() - tracking.views.keys():
+        raise InputError(
+            f'{opened.folder} has no view "{min(unknown)}". Open the session with the bundle that tracks it.'
+        )
+    session = replace(session, frames={view: as_trained(view, each, tracking) for view, each in session.frames.items()})
     # Tracking keeps the numerical libraries to one thread. The caller gets its own number back.
     with tempfile.TemporaryDirectory(prefix="tidaltrack-") as scratch, threadpool_limits():
         path = Path(out) if out else Path(scratch, "track.csv")
@@ -231,17 +236,31 @@ def _bundle(bundle: Bundle | Place) -> Bundle:
     return bundle if isinstance(bundle, Bundle) else open_bundle(Path(bundle))
 
 
+def _choices(choices: Choices | None) -> Choices:
+    return _checked("choices", choices or Choices(), Choices)
+
+
 def _settings(settings: Settings | Place | None) -> Settings:
-    """Those made in Python get the checks of a file, which a constructor does not make."""
-    if not isinstance(settings, Settings):
-        return read_settings(Path(settings) if settings else None)
+    if isinstance(settings, Settings):
+        return _checked("settings", settings, Settings)
+    return read_settings(Path(settings) if settings else None)
+
+
+def _checked(name: str, value: object, kind: type[Value]) -> Value:
+    """What is made in Python gets the checks of a file or an option, which a constructor does not make."""
     try:
-        return msgspec.convert(msgspec.to_builtins(settings, enc_hook=float), Settings)
-    except msgspec.ValidationError as error:
-        raise InputError(f"settings: {str(error).replace('$.', '')}. docs/gating.md lists the ranges.") from error
+        return msgspec.convert(msgspec.to_builtins(value, enc_hook=_plain), kind)
+    except (msgspec.ValidationError, TypeError) as error:
+        raise InputError(f"{name}: {str(error).replace('$.', '')}. Give what the command or its file takes.") from error
 
 
-def _check_choices(**given: tuple[str, Any]) -> None:
+def _plain(value: object) -> object:
+    if not isinstance(value, np.ndarray | np.generic):
+        raise TypeError(f"Cannot use a {type(value).__name__}")
+    return value.tolist()
+
+
+def _check_words(**given: tuple[str, Any]) -> None:
     for name, (value, kind) in given.items():
         if value not in get_args(kind):
             raise InputError(f'{name} is "{value}". Give one of: {", ".join(get_args(kind))}.')

@@ -1,8 +1,11 @@
 """What the user settles where a folder leaves doubt."""
 
+import math
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 
+from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Point
 from tidaltrack.protocol.manifest import Breath
 
@@ -16,6 +19,14 @@ class Choices:
     patient: str | None = None  # a patient ID
     couch_deg: float | None = None  # IEC 61217
     breath: Breath | None = None
+
+    def __post_init__(self) -> None:
+        if self.couch_deg is not None and not abs(self.couch_deg) <= 360:
+            raise InputError(f"--couch-angle is {self.couch_deg}. Give degrees, from 0 to 360.")
+        if self.isocentre_mm is not None and not all(
+            isinstance(mm, Real) and math.isfinite(mm) for mm in self.isocentre_mm
+        ):
+            raise InputError(f"--isocentre is {self.isocentre_mm}. Give three numbers.")
 
 
 @dataclass(frozen=True)

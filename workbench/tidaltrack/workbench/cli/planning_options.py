@@ -8,7 +8,6 @@ from typing import Annotated, Any
 
 import typer
 
-from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.manifest import Breath
 from tidaltrack.trainer.planning.choices import Choices as Choices
 from tidaltrack.workbench.files.options import typed_point
@@ -41,8 +40,6 @@ def planning_choices(
     couch_angle: CouchAngle = None,
     breath: BreathName = None,
 ) -> Choices:
-    if couch_angle is not None and not abs(couch_angle) <= 360:
-        raise InputError(f"--couch-angle is {couch_angle}. Give degrees, from 0 to 360.")
     isocentre_mm = None if isocentre is None else typed_point("--isocentre", isocentre)
     return Choices(isocentre_mm, phase, structure_set, plan, patient, couch_angle, breath)
 

@@ -70,4 +70,4 @@ def _column(name: str, values: ArrayLike, count: int) -> Floats:
     column = np.asarray(values)
     if column.shape != (count,) or column.dtype.kind not in "iuf":
         raise InputError(f"{name} holds {column.dtype} in the shape {column.shape}. Give one row of {count} numbers.")
-    return column.astype(float)
+    return np.asarray(np.ma.asarray(values, float).filled(np.nan))
