@@ -16,7 +16,7 @@ MatrixRow = tuple[float, float, float, float]
 ByAngle = tuple[tuple[float, float, float], ...]  # rows of a gantry angle, and mm at the isocentre along u and v
 
 
-MAX_ANGLE_DEG = 1e6  # some devices send the largest float for "no reading"
+MAX_ANGLE_DEG = 3600  # some devices give 9999, or the largest float, for "no reading"
 MAX_FLEX_MM = 5.0  # at the isocentre; an arm sags by 2 mm at most
 
 
@@ -87,6 +87,12 @@ class View(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=True):
         """The view as it stood for one frame, which is a fixed view. Without an angle, a gantry is at 0°."""
         if not self.on_gantry and pose.isocentre_px is None:
             return self
+        last: tuple[Pose, Self] | None = self.__dict__.get("_last_posed")  # a frame's pose is asked for several times
+        if not last or last[0] is not pose:
+            last = self.__dict__["_last_posed"] = pose, self._in_pose(pose)
+        return last[1]
+
+    def _in_pose(self, pose: Pose) -> Self:
         matrix = self.projection.copy()
         if self.on_gantry and pose.gantry_deg:
             cos, sin = math.cos(math.radians(pose.gantry_deg)), math.sin(math.radians(pose.gantry_deg))
@@ -136,7 +142,7 @@ class View(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=True):
     def ray_from_pixel(self, pixel: ArrayLike) -> Floats:
         """The unit vector in the room from the source towards each (u, v)."""
         ray = np.asarray(pixel, float) @ self._ray_from_pixel[:, :2].T + self._ray_from_pixel[:, 2]
-        return np.asarray(ray / np.linalg.norm(ray, axis=-1, keepdims=True))
+        return np.asarray(ray / np.sqrt(np.vecdot(ray, ray))[..., None])
 
     @cached_property
     def mm_per_px(self) -> float:

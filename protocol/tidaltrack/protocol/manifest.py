@@ -76,7 +76,8 @@ class SearchArea(Record, frozen=True):
 
     def moved_to(self, corner_px: Floats, view: View) -> "SearchArea":
         """As nearly as the panel's edges allow."""
-        left, top = np.clip(corner_px.round(), 0, np.subtract(view.shape[::-1], self.size_px)).astype(int).tolist()
+        limits = zip(corner_px.tolist(), view.shape[::-1], self.size_px, strict=True)
+        left, top = (round(min(max(0, corner), panel - size)) for corner, panel, size in limits)
         return SearchArea(left, top, self.binning, self.shape)
 
     def pixel_from_cell(self, cell: ArrayLike) -> Floats:

@@ -6,8 +6,6 @@ from enum import StrEnum
 
 from tidaltrack.protocol.geometry import Floats
 
-MAX_ANGLE_DEG = 3600
-
 
 class Angles(StrEnum):
     IEC = "iec"

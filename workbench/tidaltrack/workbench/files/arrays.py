@@ -7,10 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.protocol.geometry import Floats
+from tidaltrack.protocol.geometry import MAX_ANGLE_DEG, Floats
 from tidaltrack.protocol.manifest import Tracking
 from tidaltrack.protocol.messages import MAX_CHANNELS
-from tidaltrack.workbench.files.arm import MAX_ANGLE_DEG
 from tidaltrack.workbench.files.as_trained import as_trained
 from tidaltrack.workbench.files.frame_times import MAX_TIME_S, FrameTimes
 from tidaltrack.workbench.files.frames import Frames

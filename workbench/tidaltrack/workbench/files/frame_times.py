@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.protocol.geometry import Floats
-from tidaltrack.workbench.files.arm import MAX_ANGLE_DEG
+from tidaltrack.protocol.geometry import MAX_ANGLE_DEG, Floats
 from tidaltrack.workbench.files.frames import check_count
 from tidaltrack.workbench.files.table import open_table
 from tidaltrack.workbench.files.traces import usual_step

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.protocol.geometry import Floats, Pose, View, turn_deg
-from tidaltrack.workbench.files.arm import ANGLE_WORDS, MAX_ANGLE_DEG, Angles, Arm, Declared, Offsets, signed_deg
+from tidaltrack.protocol.geometry import MAX_ANGLE_DEG, Floats, Pose, View, turn_deg
+from tidaltrack.workbench.files.arm import ANGLE_WORDS, Angles, Arm, Declared, Offsets, signed_deg
 from tidaltrack.workbench.files.frames import Frames
 from tidaltrack.workbench.files.options import paths_for_views
 from tidaltrack.workbench.files.rtk import read_rtk
