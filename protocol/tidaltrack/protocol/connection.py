@@ -1,6 +1,7 @@
 """A client's end of each of the daemon's sockets."""
 
 import time
+from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
@@ -16,6 +17,7 @@ from tidaltrack.protocol.geometry import Pixel
 from tidaltrack.protocol.keys import use_client_keys
 
 SEND_QUEUE = 64
+KEPT_BUFFERS = 4
 SILENCE_S = 2.0  # a daemon speaks twenty times a second, so a socket this quiet may be broken
 
 Socket = zmq.Socket[bytes]
@@ -106,6 +108,7 @@ class Sender(_Closing):
 
     def __init__(self, daemon: Daemon, replay: bool = False) -> None:
         self._replay = replay
+        self._lent: deque[tuple[NDArray[np.uint8], zmq.MessageTracker]] = deque(maxlen=KEPT_BUFFERS)
         self._socket = daemon.connect("input", zmq.PUSH, {zmq.SNDHWM: SEND_QUEUE, zmq.IMMEDIATE: 1, zmq.LINGER: 200})
 
     def wait_until_ready(self, timeout_s: float) -> bool:
@@ -133,7 +136,14 @@ class Sender(_Closing):
             couch_deg=None if couch_deg is None else float(couch_deg),
             replay=self._replay,
         )
-        return self._send(m.encode(header, pixels.astype(np.uint16, copy=False)))
+        line = m.encode(header) + b"\n"
+        buffer = self._free_buffer(size := len(line) + 2 * pixels.size)
+        buffer.data[: len(line)] = line
+        buffer[len(line) : size].view("<u2").reshape(pixels.shape)[...] = pixels
+        frame = zmq.Frame(buffer[:size], track=True, copy=False)
+        assert frame.tracker
+        self._lent.append((buffer, frame.tracker))
+        return self._send(frame)
 
     def send_markers(self, values: dict[str, float], time_ns: int) -> bool:
         numbers: dict[str, float | None] = {name: float(value) for name, value in values.items()}
@@ -152,7 +162,13 @@ class Sender(_Closing):
     def send_beam(self, on: bool, time_ns: int) -> bool:
         return self._send(m.encode(m.Beam(time_ns=int(time_ns), on=bool(on), replay=self._replay)))
 
-    def _send(self, data: bytes) -> bool:
+    def _free_buffer(self, size: int) -> NDArray[np.uint8]:
+        """One that ZeroMQ has finished with. The first touch of new memory takes far longer than a frame's copy."""
+        if self._lent and self._lent[0][1].done and len(buffer := self._lent.popleft()[0]) >= size:
+            return buffer
+        return np.empty(size + m.MAX_HEADER_BYTES, np.uint8)
+
+    def _send(self, data: bytes | zmq.Frame) -> bool:
         try:
             self._socket.send(data, zmq.NOBLOCK, copy=False)
         except zmq.Again:
