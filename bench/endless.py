@@ -1,4 +1,7 @@
-"""A session that never ends, for the daemon's benchmarks: the start of a real one, played forwards and backwards."""
+"""A session that never ends, for the daemon's benchmarks: the start of a real one, played forwards and backwards.
+
+A gantry turns to and fro with it.
+"""
 
 import argparse
 import time
@@ -9,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from tidaltrack.protocol.connection import Feed, Sender
+from tidaltrack.protocol.geometry import Pose
 from tidaltrack.protocol.messages import Pixels, Published
 from tidaltrack.protocol.store import open_bundle
 from tidaltrack.workbench.files.session import WholeFrame, open_session
@@ -31,24 +35,28 @@ class Endless:
         self.bundle = open_bundle(options.bundle)
         tracking = self.bundle.manifest.tracking
         session = open_session(options.frames, options.frame_times, options.markers, tracking=tracking)
-        self._windows = {view: tracking.views[view].area.window for view in session.views}
+        self._views = tracking.views
         self._whole: dict[str, Pixels] = {}
-        self._areas: dict[str, dict[int, Pixels]] = {view: {} for view in session.views}
+        self._areas: dict[str, dict[int, tuple[Pixels, Pose]]] = {view: {} for view in session.views}
         self._markers: dict[int, dict[str, float]] = {}
         for event in takewhile(lambda event: event.time_ns < LOOP_NS, session.events(0)):
             if isinstance(event, WholeFrame):
                 self._whole[event.view] = np.array(event.pixels, np.uint16)
-                self._areas[event.view][event.time_ns] = np.array(event.pixels[self._windows[event.view]])
+                area = np.array(event.pixels[self._views[event.view].area_at(event.pose).window])
+                self._areas[event.view][event.time_ns] = area, event.pose
             else:
                 self._markers[event.time_ns] = event.values
-        self._span_ns = max(next(iter(self._areas.values())))
+        times_ns = list(next(iter(self._areas.values())))
+        self._span_ns, self.per_s = times_ns[-1], 1e9 * (len(times_ns) - 1) / (times_ns[-1] - times_ns[0])
+        self.poses: dict[str, Pose] = {}  # of the latest frames
         self._rng = np.random.default_rng(0)
 
     def frames(self, elapsed_ns: int) -> dict[str, Pixels]:
         """Whole frames, good until the next call. Some columns have fresh noise, or they would count as frozen."""
         for view, areas in self._areas.items():
-            area = self._whole[view][self._windows[view]]
-            area[:] = areas[self._nearest(areas, elapsed_ns)]
+            pixels, self.poses[view] = areas[self._nearest(areas, elapsed_ns)]
+            area = self._whole[view][self._views[view].area_at(self.poses[view]).window]
+            area[:] = pixels
             area[:, ::16] ^= self._rng.integers(0, 4, (len(area), 1), np.uint16)
         return self._whole
 
@@ -65,22 +73,27 @@ class Player:
 
     def __init__(self, endless: Endless, sender: Sender, feed: Feed) -> None:
         self._endless, self._sender, self._feed = endless, sender, feed
-        self.latencies_ms: list[float] = []
-        self.sent = self.with_forecast = 0
         sender.wait_until_ready(30)
         feed.receive(30)
-        self._start_ns = self._marker_ns = time.time_ns()
+        self._start_ns = self._due_ns = self._marker_ns = time.time_ns()
+        self.count_afresh()
+
+    def count_afresh(self) -> None:
+        self.latencies_ms: list[float] = []
+        self.sent = self.with_forecast = 0
+        self._counted_from_ns = time.time_ns()
 
     def exposures(self, per_s: float, seconds: float) -> Iterator[dict[str, Pixels]]:
         """Yields each exposure's frames half a period after they were sent."""
-        first_ns = time.time_ns()
+        first_ns = self._due_ns
         for number in takewhile(lambda number: number < per_s * seconds, count()):
-            due_ns = first_ns + round((number + 1) * 1e9 / per_s)
+            due_ns = self._due_ns = first_ns + round((number + 1) * 1e9 / per_s)
             frames = self._endless.frames(due_ns - self._start_ns)
             self._wait(due_ns)
             exposure_ns = time.time_ns()
             for view, pixels in frames.items():
-                self._sender.send_frame(view, pixels, exposure_ns)
+                pose = self._endless.poses[view]
+                self._sender.send_frame(view, pixels, exposure_ns, pose.gantry_deg, pose.isocentre_px)
             self.sent += 1
             self._wait(due_ns + round(0.5e9 / per_s))
             yield frames
@@ -95,7 +108,7 @@ class Player:
                 self._marker_ns += MARKER_NS
             wait_s = (min(until_ns, self._marker_ns) - now_ns) / 1e9
             published = self._feed.receive(max(wait_s, 0.001) if now_ns < until_ns else 0)
-            if isinstance(published, Published) and published.decision.exposure_ns:
+            if isinstance(published, Published) and (published.decision.exposure_ns or 0) >= self._counted_from_ns:
                 self.latencies_ms.append((time.time_ns() - published.decision.exposure_ns) / 1e6)
                 self.with_forecast += published.decision.predicted_mm is not None
             if published is None and now_ns >= until_ns:

@@ -1,7 +1,8 @@
 """Time a daemon that is recording, from sending an exposure's frames to receiving its decision, against a floor.
 
 The floor is another process, which runs the bare networks and echoes the frames over the same kind of socket.
-The two take turns within each frame period, so both meet the same machine. Then the daemon alone gets 60 a second.
+The two take turns within each of the session's frame periods, so both meet the same machine.
+Then the daemon alone gets 60 exposures a second.
 """
 
 import multiprocessing
@@ -19,8 +20,9 @@ from tidaltrack.protocol.store import open_bundle
 from tidaltrack.runtime.backends import open_backend
 from tidaltrack.workbench.live import running_daemon
 
-WARM_UP_S = 6  # until there is a forecast, so that all of the work is timed
-TARGETS = {"median": (50, 1.5), "99th percentile": (99, 3.0)}
+WARM_UP_S = 6  # at least; timing starts only once there is a forecast, so that all of the work is timed
+MAX_WARM_UP_S = 60
+TARGETS = {"median": (50, 1.25), "99th percentile": (99, 2.0)}
 
 
 def echo(folder: Path, address: str, frames: int) -> None:
@@ -56,17 +58,20 @@ def side_by_side(endless: Endless, seconds: float) -> bool:
         time_echo_ms(socket, views)
         with running_daemon(endless.bundle.folder) as daemon, Sender(daemon) as sender, Feed(daemon) as feed:
             player = Player(endless, sender, feed)
-            floor_ms = [
-                time_echo_ms(socket, [*frames.values()]) for frames in player.exposures(15, WARM_UP_S + seconds)
-            ]
+            for frames in player.exposures(endless.per_s, MAX_WARM_UP_S):
+                time_echo_ms(socket, [*frames.values()])
+                if player.with_forecast and player.sent >= WARM_UP_S * endless.per_s:
+                    break
+            player.count_afresh()
+            floor_ms = [time_echo_ms(socket, [*frames.values()]) for frames in player.exposures(endless.per_s, seconds)]
             recording = daemon.status().recording
         floor.terminate()
 
-    print(f"{len(views)} frames of {views[0].shape}, 15 times a second, recording {recording}: ", end="")
+    print(f"{len(views)} × {views[0].shape}, {endless.per_s:.3g} times a second, recording {recording}: ", end="")
     print(f"{len(player.latencies_ms)} of {player.sent} answered, {player.with_forecast} with a forecast.")
-    met = len(player.latencies_ms) == player.sent and recording == "on"
+    met = len(player.latencies_ms) == player.sent and player.with_forecast > player.sent / 2 and recording == "on"
     for name, (percentile, limit) in TARGETS.items():
-        ours, bare = (np.percentile(ms[15 * WARM_UP_S :], percentile) for ms in (player.latencies_ms, floor_ms))
+        ours, bare = (np.percentile(ms, percentile) for ms in (player.latencies_ms, floor_ms))
         print(f"  {name}: daemon {ours:.2f} ms, floor {bare:.2f} ms, ratio {ours / bare:.2f} (target {limit})")
         met &= ours <= limit * bare
     return bool(met)
