@@ -13,6 +13,7 @@ from tidaltrack.runtime.backends import Image
 from tidaltrack.runtime.events import Pixels
 
 BACKGROUND_CELLS = 10.0  # scatter, heel effect and dose vary more slowly than this
+WEAKEST_PATTERN = 5e-5  # a blur leaves so little of all but a few patterns that it need not work them out
 LIMIT = 6.0
 PAPER_BLUR_CELLS = 1.0
 
@@ -21,9 +22,8 @@ Images = TypeVar("Images", bound=Any)  # numpy or torch, [..., rows, columns]
 
 def cells_from_pixels(pixels: Pixels, binning: float) -> Image:
     """Mend dead and hot pixels, then average each square of pixels into a cell."""
-    mended = np.array(pixels, np.uint16, order="C")
-    median = np.asarray(cv2.medianBlur(mended, 3), np.uint16)
-    cv2.copyTo(median, cv2.compare(cv2.absdiff(mended, median), median >> 1, cv2.CMP_GT), mended)
+    mended = np.asarray(cv2.medianBlur(pixels := np.asarray(pixels, np.uint16), 3), np.uint16)
+    cv2.copyTo(pixels, cv2.compare(cv2.absdiff(pixels, mended), mended >> 1, cv2.CMP_LE), mended)
     size = (round(pixels.shape[1] / binning), round(pixels.shape[0] / binning))
     return np.asarray(cv2.resize(mended.astype(np.float32), size, interpolation=cv2.INTER_AREA), np.float32)
 
@@ -40,12 +40,19 @@ def attenuation_from_cells(cells: Image, view: View) -> Image:
 
 def normalise(attenuation: Images, convert: Callable[[Image], Any] = np.asarray) -> Images:
     """Local detail at unit contrast. `convert` takes a numpy matrix to the kind of array that came in."""
-    down, across = (convert(_blur_matrix(size)) for size in attenuation.shape[-2:])
-    centred = attenuation - attenuation[..., :1, :1]
-    detail = centred - down @ centred @ across.T
-    local = down @ abs(detail) @ across.T
-    overall = local.mean(-1).mean(-1)[..., None, None]
-    normalised: Images = (detail / (local + 0.5 * overall + 1e-9)).clip(-LIMIT, LIMIT)
+    (shrink_down, spread_down), (shrink_across, spread_across) = (
+        map(convert, _blur_factors(size)) for size in attenuation.shape[-2:]
+    )
+
+    def blurred(image: Images) -> Any:
+        return spread_down @ (shrink_down @ image @ shrink_across.T) @ spread_across.T
+
+    detail = attenuation - attenuation[..., :1, :1]
+    detail -= blurred(detail)
+    local = blurred(abs(detail))
+    local += local.sum((-2, -1))[..., None, None] * (0.5 / math.prod(local.shape[-2:])) + 1e-9
+    detail /= local
+    normalised: Images = detail.clip(-LIMIT, LIMIT)
     return normalised
 
 
@@ -66,9 +73,10 @@ def full_range(image: Image) -> Image:
 
 
 @cache
-def _blur_matrix(size: int) -> Image:
-    """A Gaussian blur as a matrix: at this size the fastest way, and the same code for numpy and torch."""
+def _blur_factors(size: int) -> tuple[Image, Image]:
+    """A Gaussian blur as two thin matrices: at this size the fastest way, and the same code for numpy and torch."""
     distance = np.subtract.outer(np.arange(size), np.arange(size)) / BACKGROUND_CELLS
-    # Cut the tails, whose denormal products are slow.
     weights = np.where(abs(distance) < 4, np.exp(-0.5 * distance**2), 0)
-    return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)
+    spread, strengths, shrink = np.linalg.svd(weights / weights.sum(axis=1, keepdims=True))
+    kept = strengths > WEAKEST_PATTERN
+    return shrink[kept].astype(np.float32), (spread * strengths)[:, kept].astype(np.float32)

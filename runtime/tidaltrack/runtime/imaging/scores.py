@@ -50,8 +50,12 @@ def read_scores(scores: Image, recipe: Recipe) -> Reading:
 
 def outline_cells(scores: Image, recipe: Recipe, cell: tuple[float, float]) -> Floats:
     """The (u, v) corners of the piece of target that is nearest to `cell`."""
-    doubled = cv2.resize(_inside(scores, recipe), None, fx=2, fy=2)
-    pieces, _ = cv2.findContours((doubled > 0).view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    logits = _inside(scores, recipe)
+    left, top, width, height = cv2.boundingRect((logits > 0).view(np.uint8))
+    corner = max(left - 1, 0), max(top - 1, 0)
+    doubled = cv2.resize(logits[corner[1] : top + height + 1, corner[0] : left + width + 1], None, fx=2, fy=2)
+    inside, offset = (doubled > 0).view(np.uint8), (2 * corner[0], 2 * corner[1])
+    pieces, _ = cv2.findContours(inside, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE, offset=offset)
     if not pieces:
         return np.empty((0, 2))
     centre = (2 * cell[0] + 0.5, 2 * cell[1] + 0.5)
@@ -69,23 +73,24 @@ def _read_peak(scores: Image) -> Reading:
     logits = scores[0]
     row, column = divmod(int(logits.argmax()), logits.shape[1])
     best = float(logits[row, column])
-    if not np.isfinite(best):
+    if not math.isfinite(best):
         return Reading(None, 0.0)
     odds = np.exp(np.maximum(logits - best, -50))
     top, left = max(row - PEAK_RADIUS, 0), max(column - PEAK_RADIUS, 0)
     window = np.s_[..., top : row + PEAK_RADIUS + 1, left : column + PEAK_RADIUS + 1]
     peak = odds[window]
-    confidence = float(peak.sum() / (odds.sum() + np.exp(min(-best, 50.0))))
+    total = float(peak.sum())
+    confidence = total / (float(odds.sum()) + math.exp(min(-best, 50.0)))
     # A peak that the edge cuts off would give a position pulled inwards.
     if peak.size < (2 * PEAK_RADIUS + 1) ** 2 or not confidence >= MIN_GLIMPSE:
         return Reading(None, confidence)
     u, v = _centroid(peak)
     cell = (left + u, top + v) if confidence >= MIN_CONFIDENCE else None
     if len(scores) > 2:
-        error_cells, size_ratio = np.exp((scores[2:][window] * peak).sum(axis=(1, 2)) / peak.sum()).tolist()
+        error_cells, size_ratio = np.exp((scores[2:][window] * peak).sum(axis=(1, 2)) / total).tolist()
         return Reading(cell, confidence, error_cells, size_ratio, (left + u, top + v))
     steps = np.arange(len(peak))
-    variance = (peak.sum(axis=0) @ (steps - u) ** 2 + peak.sum(axis=1) @ (steps - v) ** 2) / (2 * peak.sum())
+    variance = (peak.sum(axis=0) @ (steps - u) ** 2 + peak.sum(axis=1) @ (steps - v) ** 2) / (2 * total)
     return Reading(cell, confidence, math.sqrt(MIN_ERROR_CELLS**2 + max(variance - PEAK_SIGMA_CELLS**2, 0)))
 
 
