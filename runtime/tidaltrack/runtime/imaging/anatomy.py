@@ -18,12 +18,11 @@ from tidaltrack.protocol.geometry import Pose, turn_deg
 from tidaltrack.protocol.manifest import SearchArea, TrainedView
 from tidaltrack.runtime.backends import Image
 from tidaltrack.runtime.events import Frame
+from tidaltrack.runtime.imaging.matching import Expected, Matcher, best
 from tidaltrack.runtime.imaging.readings import NEAR_DEG, TURNS, Reading, misreadings_of_angle, misreadings_of_image
 
 SHRINK = 2  # cells to a pixel of the compared images
 DETAIL_PX = 2.0  # ribs and vessels are finer than this, and they tell one place from another
-PATCHES = 3  # along each side; ribs, lung and diaphragm slide past each other, so each patch finds its own shift
-PATCH_PLAY = np.ones((5, 5), np.uint8)
 EDGE_STEPS, EDGE_WIDTH = 8, np.ones((7, 7), np.uint8)  # an edge is this many times the median step
 REACH_CELLS = 28  # about 25 mm of set-up error
 MIN_LEAD = 0.04  # by which the image as given must match better than every other reading of it
@@ -55,7 +54,11 @@ class AnatomyCheck:
         self._readings = misreadings_of_image(panels) + misreadings_of_angle(name, view.geometry)
         offsets_deg = range(NEAR_DEG, 360 - NEAR_DEG, SEARCH_DEG) if view.geometry.on_gantry else []
         self._far_angles = [Reading(name, offset_deg=offset_deg) for offset_deg in offsets_deg]
-        self._expected = lru_cache(2 * len(self._readings))(self._expect)
+        self._matcher = Matcher(_shrunk(np.zeros(view.area.shape, np.float32), SHRINK).shape, 2 * REACH_CELLS // SHRINK)
+        # Enough for the last pose, this one and the next, and for a search all round.
+        self._expected = lru_cache(3 * len(self._readings) + len(self._far_angles))(self._expect)
+        self._sent_deg = 0.0
+        self._next_deg: float | None = None  # where the gantry is heading, until that has been anticipated
         self._clear: deque[tuple[int, Image]] = deque(maxlen=CLEAR_IMAGES)  # with the pose that each was in
         self._last: _Passed | None = None
         self._suspects: list[Reading] = []  # other angles that have won, and have not been beaten since
@@ -63,6 +66,9 @@ class AnatomyCheck:
     def complaint(self, frame: Frame, attenuation: Image, normalised: Image) -> Sighting | None:
         sent_deg, likeness = frame.pose.gantry_deg or 0, _likeness(normalised)
         index, last = self._index(self._name, sent_deg), self._last
+        if self._view.geometry.on_gantry and (turned_deg := turn_deg(self._sent_deg, sent_deg)):
+            self._sent_deg = sent_deg
+            self._next_deg = sent_deg + math.copysign(360 / len(self._panels[self._name]), turned_deg)
         if last and any(at == index and np.vdot(clear, likeness) >= SAME_IMAGE for at, clear in self._clear):
             self._last = _Passed(frame.time_ns, sent_deg, last.lead)
             return None
@@ -71,7 +77,7 @@ class AnatomyCheck:
         readings = [*self._readings, *([] if unbroken else self._far_angles), *self._suspects]
         readings = [each for each in readings if each.view == self._name or self._apart(each.view, frame.pose)]
         small = _shrunk(attenuation, SHRINK)
-        scores = self._scores(_detail(small, _clear_of_edges(small)), frame.pose, readings)
+        scores = self._scores(_detail(small, _clear_of_edges(small)), sent_deg, readings)
         as_given = scores.pop(Reading(self._name))
         lead = as_given - max(score for reading, score in scores.items() if not reading.of_angle)
         # Noise may take one image's lead nearly to nothing, so it may borrow from the one before.
@@ -92,13 +98,20 @@ class AnatomyCheck:
         blamed = winner or next(iter(self._suspects), None)
         return blamed.complaint(self._name) if blamed else UNKNOWN
 
-    def _scores(self, seen: Image, pose: Pose, readings: Iterable[Reading]) -> dict[Reading, float]:
-        area, scores = self._view.area_at(pose), {}
+    def anticipate(self) -> None:
+        """Work out what the next pose should look like, which takes longer than matching an image with it."""
+        if self._next_deg is not None:
+            for reading in self._readings:
+                self._expected_of(reading, self._next_deg)
+            self._next_deg = None
+
+    def _scores(self, detail: Image, sent_deg: float, readings: Iterable[Reading]) -> dict[Reading, float]:
+        seen, scores = self._matcher.seen(detail), {}
         for reading in dict.fromkeys(readings):
-            index = self._index(reading.view, reading.true_deg(pose.gantry_deg or 0))
-            scores[reading], inverted = _matches(self._expected(reading.view, index, reading.turn, area), seen)
+            correlations = self._matcher.correlations(self._expected_of(reading, sent_deg), seen)
+            scores[reading] = best(correlations)
             if not reading.of_angle:
-                scores[reading._replace(inverted=True)] = inverted
+                scores[reading._replace(inverted=True)] = best(-correlations)
         return scores
 
     def _apart(self, other: str, pose: Pose) -> bool:
@@ -113,35 +126,25 @@ class AnatomyCheck:
         count = len(self._panels[view])
         return round(gantry_deg % 360 * count / 360) % count if count > 1 else 0
 
-    def _expect(self, view: str, index: int, turn: str, area: SearchArea) -> Image:
-        return _detail(_around_area(TURNS[turn](self._panels[view][index]), self._view.geometry.shape, area))
+    def _expected_of(self, reading: Reading, sent_deg: float) -> Expected:
+        """The CT was drawn at some angles only. The nearest stands for the one that was sent."""
+        count = len(self._panels[self._name])
+        drawn_deg = self._index(self._name, sent_deg) * 360 / count
+        index = self._index(reading.view, reading.true_deg(drawn_deg if count > 1 else sent_deg))
+        return self._expected(reading.view, index, reading.turn, drawn_deg)
+
+    def _expect(self, view: str, index: int, turn: str, drawn_deg: float) -> Expected:
+        panel, area = TURNS[turn](self._panels[view][index]), self._view.area_at(Pose(drawn_deg))
+        return self._matcher.expected(_detail(_around_area(panel, self._view.geometry.shape, area)))
 
 
 def _winner(scores: Mapping[Reading, float], as_given: float) -> Reading | None:
     """The reading that is clearly better than chance. A named mistake goes before an angle that is merely near it."""
-    best = max(
+    winner = max(
         scores, key=lambda reading: scores[reading] + CLEAR_LEAD * (bool(reading.convention) or not reading.of_angle)
     )
-    chance = max(score for reading, score in scores.items() if not reading.of_angle and reading != best)
-    return best if scores[best] - max(chance, as_given) >= (CLEAR_LEAD if best.of_angle else MIN_LEAD) else None
-
-
-def _matches(expected: Image, seen: Image) -> tuple[float, float]:
-    """The patches' mean correlation at the best common shift, as seen and with the grey levels inverted."""
-    height, width = (size // PATCHES for size in seen.shape)
-    reach = 2 * REACH_CELLS // SHRINK
-    maps = [
-        cv2.matchTemplate(
-            expected[top : top + height + reach, left : left + width + reach],
-            seen[top : top + height, left : left + width],
-            cv2.TM_CCOEFF_NORMED,
-        )
-        for top in range(0, PATCHES * height, height)
-        for left in range(0, PATCHES * width, width)
-    ]
-    highest = np.mean([cv2.dilate(each, PATCH_PLAY) for each in maps], axis=0).max()
-    lowest = np.mean([cv2.erode(each, PATCH_PLAY) for each in maps], axis=0).min()
-    return float(highest), -float(lowest)
+    chance = max(score for reading, score in scores.items() if not reading.of_angle and reading != winner)
+    return winner if scores[winner] - max(chance, as_given) >= (CLEAR_LEAD if winner.of_angle else MIN_LEAD) else None
 
 
 def _around_area(panel: Image, panel_px: tuple[int, int], area: SearchArea) -> Image:
