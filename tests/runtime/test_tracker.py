@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from tests.runtime import scene as s
-from tests.spot import PLANNED_MM, spot_frame, write_spot_bundle
+from tests.spot import GANTRY_ROOM, PLANNED_MM, ROOM, spot_frame, write_spot_bundle
 from tidaltrack.protocol.decision import Hold, Mode
+from tidaltrack.protocol.geometry import Pose
 from tidaltrack.protocol.store import open_bundle
 from tidaltrack.protocol.verdict import Verdict
 from tidaltrack.runtime.events import ClockOff, Frame, Tick
@@ -25,6 +26,25 @@ def test_a_real_bundle_gives_a_position_from_the_first_frame(tmp_path):
     assert decision.position_mm == pytest.approx((4, -7, 2), abs=0.4)
     assert (decision.exposure_ns, decision.mode, decision.gate) == (s.ns(0), Mode.STEREO, False)
     assert decision.reasons == (Hold.LEARNING,)
+
+
+@pytest.mark.parametrize("room", [ROOM, GANTRY_ROOM], ids=["fixed", "gantry"])
+def test_spare_time_changes_no_decision(tmp_path, room):
+    bundle, rng = open_bundle(write_spot_bundle(tmp_path / "bundle", room)), np.random.default_rng(0)
+    events = s.markers(0, 10) + s.ticks(0, 10)
+    for at_s in np.arange(0, 10, 0.1):
+        for name, view in bundle.manifest.tracking.views.items():
+            pose = Pose(15 * at_s)
+            pixels = spot_frame(view.geometry, s.shallow(at_s), rng, pose)
+            events.append(Frame(s.ns(at_s), name, pixels[view.area_at(pose).window], pose))
+    events.sort(key=lambda event: event.time_ns)
+    with open_tracker(bundle, Settings()) as busy, open_tracker(bundle, Settings()) as idle:
+        expected, decisions = s.feed(busy, events), []
+        for event in events:
+            decisions += idle.handle(event)
+            idle.use_spare_time()
+    assert decisions == expected
+    assert decisions[-1].predicted_mm
 
 
 @pytest.mark.parametrize("lead_ms", [100, 400, 1000])
@@ -138,6 +158,6 @@ def test_cutting_the_inputs_short_changes_no_earlier_decision():
 
 def test_a_late_partner_is_evidence_but_gets_no_second_answer():
     a, b = s.frames(0, 0.01)
-    alone, _, joined = s.feed(s.new_tracker(), [a, Tick(s.ns(0.03)), b])
+    alone, _, joined = s.feed(s.new_tracker(), [a, Tick(s.ns(0.04)), b])
     assert (alone.exposure_ns, alone.position_mm) == (s.ns(0), None)
     assert (joined.exposure_ns, joined.mode) == (None, Mode.STEREO)

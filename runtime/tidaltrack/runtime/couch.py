@@ -1,8 +1,10 @@
 """The couch correction: the move that would put the planned part of the breath on the planned position."""
 
 import math
+import statistics
 from collections import deque
 from dataclasses import dataclass
+from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -27,6 +29,22 @@ CLEARLY_MM = 1.0  # outside the window; exhalations wander by this much
 
 
 @dataclass(frozen=True)
+class Spread:
+    still: bool
+    axis: Floats  # the path's own main one
+
+    @classmethod
+    def of(cls, path_mm: Floats) -> Self:
+        centred_mm = path_mm - path_mm.mean(axis=0)
+        (_, second_mm2, first_mm2), axes = np.linalg.eigh(centred_mm.T @ centred_mm / (len(path_mm) - 1))
+        # Noise is alike along two axes at least, so it is the excess along the first that shows motion.
+        return cls(bool(first_mm2 - min(second_mm2, STILL_MM**2) <= STILL_MM**2), axes[:, -1])
+
+    def axis_towards(self, direction: Floats) -> Floats:
+        return self.axis * math.copysign(1, self.axis @ direction)
+
+
+@dataclass(frozen=True)
 class PlannedPhase:
     """A plan may be on any phase. It is matched to the point that is as far through today's breath."""
 
@@ -38,7 +56,7 @@ class PlannedPhase:
     def of(cls, tracking: Tracking) -> Self:
         planned_mm, direction = np.array(tracking.planned_mm), np.array(tracking.exhale_direction)
         if len(path_mm := np.array(tracking.path_mm)) > 2 and tracking.planned_breath != "breath-hold":
-            exhaled = _exhaled_mm(path_mm, direction)
+            exhaled = path_mm @ Spread.of(path_mm).axis_towards(direction)
             exhaled_mm, inhaled_mm = path_mm[exhaled.argmax()], path_mm[exhaled.argmin()]
             if math.hypot(*(stroke_mm := inhaled_mm - exhaled_mm)) >= MIN_STROKE_MM:
                 depth = float(np.clip((planned_mm - exhaled_mm) @ stroke_mm / (stroke_mm @ stroke_mm), 0, 1))
@@ -55,7 +73,7 @@ class CouchCorrection:
     def restart(self) -> None:
         self.hold: Hold | None = Hold.LEARNING
         self._move_mm: Point | None = None
-        self._positions: deque[tuple[float, Point]] = deque()
+        self._positions: deque[tuple[float, float, float, float]] = deque()  # time, x, y and z
         self._updated_s = -math.inf
 
     def move_mm(self, now_s: float) -> Point | None:
@@ -64,15 +82,15 @@ class CouchCorrection:
     def add(self, time_s: float, position_mm: Point, depth95_mm: float) -> None:
         if time_s - self._updated_s > MEMORY_S:
             self.restart()
-        self._positions.append((time_s, position_mm))
+        self._positions.append((time_s, *position_mm))
         while time_s - self._positions[0][0] > MEMORY_S:
             self._positions.popleft()
         if time_s - self._updated_s >= UPDATE_S:
             self._updated_s = time_s
-            times_s, positions = zip(*self._positions, strict=True)
-            watched_s = np.minimum(np.diff(times_s, append=time_s), MAX_STEP_S)[::-1].cumsum()[::-1]  # since each
+            rows = np.fromiter(chain(*self._positions, self._positions[-1]), float).reshape(-1, 4)
+            watched_s = np.minimum(rows[1:, 0] - rows[:-1, 0], MAX_STEP_S)[::-1].cumsum()[::-1]  # since each
             judge = self._judge_held if self._breath_hold else self._judge_free
-            self.hold = judge(np.array(positions), watched_s, math.hypot(CLEARLY_MM, depth95_mm))
+            self.hold = judge(rows[:-1, 1:], watched_s, math.hypot(CLEARLY_MM, depth95_mm))
 
     def _judge_free(self, path_mm: Floats, watched_s: Floats, slack_mm: float) -> Hold | None:
         self._move_mm = None
@@ -86,21 +104,26 @@ class CouchCorrection:
         return Hold.OFF_PLAN if self._move_mm else Hold.LEARNING
 
     def _phase_mm(self, path_mm: Floats, watched_s: float) -> Floats:
-        if _still(path_mm):
+        if (spread := Spread.of(path_mm)).still:
             return np.asarray(path_mm.mean(axis=0))
-        exhaled = _exhaled_mm(path_mm, self._planned.exhale_direction)
-        exhaled_mm = path_mm[exhaled >= np.quantile(exhaled, 1 - EXHALED_SHARE)].mean(axis=0)
+        exhaled = path_mm @ spread.axis_towards(self._planned.exhale_direction)
+        least = np.sort(exhaled)[math.ceil((1 - EXHALED_SHARE) * (len(exhaled) - 1))]
+        exhaled_mm: Floats = path_mm[exhaled >= least].mean(axis=0)
+        if not self._planned.depth:
+            return exhaled_mm
         # An inhalation is brief, and one sigh must not stand for all of them.
         breaths = np.array_split(np.arange(len(path_mm)), max(1, int(watched_s // BREATH_S)))
-        inhaled_mm = np.median([path_mm[each[exhaled[each].argmin()]] for each in breaths], axis=0)
+        deepest_mm = path_mm[[each[exhaled[each].argmin()] for each in breaths]]
+        inhaled_mm = np.array([statistics.median(axis) for axis in deepest_mm.T.tolist()])
         return np.asarray(exhaled_mm + self._planned.depth * (inhaled_mm - exhaled_mm))
 
     def _judge_held(self, path_mm: Floats, watched_s: Floats, slack_mm: float) -> Hold | None:
         """The correction is that of the latest hold, and stands through the free breathing after it."""
 
         def held_mm(seconds: float) -> Floats | None:
-            earlier = np.flatnonzero(watched_s >= seconds)
-            return path_mm[earlier[-1] :].mean(axis=0) if len(earlier) and _still(path_mm[earlier[-1] :]) else None
+            if not len(earlier := np.flatnonzero(watched_s >= seconds)):
+                return None
+            return since_mm.mean(axis=0) if Spread.of(since_mm := path_mm[earlier[-1] :]).still else None
 
         if (surely_mm := held_mm(SURELY_HELD_S)) is not None:
             self._move_mm = as_point(self._planned.position_mm - surely_mm)
@@ -110,15 +133,3 @@ class CouchCorrection:
 
     def _fits(self, move_mm: Point, slack_mm: float) -> bool:
         return self._window.clearance_mm(move_mm) >= -slack_mm
-
-
-def _still(path_mm: Floats) -> bool:
-    """Noise is alike along two axes at least, so it is the excess along the first that shows motion."""
-    _, second_mm2, first_mm2 = np.linalg.eigvalsh(np.cov(path_mm.T))
-    return bool(first_mm2 - min(second_mm2, STILL_MM**2) <= STILL_MM**2)
-
-
-def _exhaled_mm(path_mm: Floats, exhale_direction: Floats) -> Floats:
-    """How far each point is along the path's own main axis, towards its exhaled end."""
-    axis = np.linalg.eigh(np.cov(path_mm.T))[1][:, -1]
-    return np.asarray(path_mm @ axis * math.copysign(1, axis @ exhale_direction))

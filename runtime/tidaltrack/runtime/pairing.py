@@ -1,54 +1,96 @@
-"""Gather the frames that were taken together into one exposure."""
+"""Gather the frames that were taken together into one exposure. Time passes only as the events say."""
 
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 from tidaltrack.runtime.events import Frame, MarkerSample, Notice, Tick
 
 SAME_EXPOSURE_NS = 2_000_000
-WAIT_NS = 15_000_000
+PARTNER_WAIT_NS = 40_000_000  # from arrival, so an imager's own delay does not use it up
 MAX_WAITING = 64  # bounds the wait even if timestamps stand still
 
 
-@dataclass(frozen=True)
+@dataclass
 class Exposure:
-    frames: list[Frame]  # at most one of each view
-
-    @property
-    def time_ns(self) -> int:
-        return self.frames[0].time_ns
+    time_ns: int
+    arrived_ns: int  # its first frame
+    frames: dict[str, Frame] = field(default_factory=dict)  # by view
+    late_ns: int = 0  # how long after it a live daemon could go on with it
 
 
 Step = Exposure | MarkerSample | Notice
 
 
 class Pairing:
-    """Events that come while a partner is awaited queue behind the exposure, so that they cannot alter its answer."""
+    """Samples that come while a partner is awaited queue behind the exposure, so that they cannot alter its answer."""
 
-    def __init__(self, view_count: int) -> None:
-        self._view_count = view_count
-        self._frames: list[Frame] = []
-        self._waiting: list[Step] = []
+    def __init__(self, views: Iterable[str]) -> None:
+        self._views = set(views)
+        self._waiting: deque[Step] = deque()
+        self._gone: deque[tuple[int, set[str]]] = deque(maxlen=8)  # the times and views of the last exposures
+        self._partners = dict.fromkeys(self._views, self._views)  # those that fired with each view last time
 
     def add(self, event: Frame | MarkerSample | Notice) -> list[Step]:
-        if isinstance(event, Frame):
-            steps = [] if self._joins(event) else self.flush()
-            self._frames.append(event)
-            return steps + self.flush() if len(self._frames) == self._view_count else steps
-        self._waiting.append(event)
-        return [] if self._can_wait(event) else self.flush()
+        """The steps that need wait no longer."""
+        match event:
+            case Frame():
+                self._join(event)
+                return self._ready(event.time_ns + event.late_ns)
+            case MarkerSample():
+                self._waiting.append(event)
+                return self._ready(event.time_ns)
+            case Tick():  # the last decision may be about to expire
+                return [*self._ready(event.time_ns), event]
+        return [*self.flush(), event]  # a moved couch or a bad clock must hold the beam at once
 
     def flush(self) -> list[Step]:
-        steps = [Exposure(self._frames), *self._waiting] if self._frames else self._waiting
-        self._frames, self._waiting = [], []
+        return [self._release() for _ in range(len(self._waiting))]
+
+    @property
+    def due_ns(self) -> int | None:
+        """If an exposure is waiting, the time from which a tick ends that."""
+        return self._due_ns(self._waiting[0]) if self._waiting and isinstance(self._waiting[0], Exposure) else None
+
+    def _join(self, frame: Frame) -> None:
+        for exposure in reversed(self._exposures()):
+            if abs(frame.time_ns - exposure.time_ns) <= SAME_EXPOSURE_NS and frame.view not in exposure.frames:
+                break
+        else:
+            self._waiting.append(exposure := Exposure(frame.time_ns, frame.time_ns + frame.late_ns))
+            for time_ns, views in self._gone:
+                if abs(frame.time_ns - time_ns) <= SAME_EXPOSURE_NS:  # next time, they will wait for it
+                    self._partners |= dict.fromkeys(views, views | {frame.view})
+        exposure.frames[frame.view], exposure.late_ns = frame, max(exposure.late_ns, frame.late_ns)
+
+    def _ready(self, now_ns: int) -> list[Step]:
+        steps = []
+        while self._waiting and not (isinstance(first := self._waiting[0], Exposure) and self._waits(first, now_ns)):
+            if isinstance(first, Exposure) and first.late_ns:  # only live frames are late, and their wait adds to it
+                first.late_ns = max(first.late_ns, now_ns - first.time_ns)
+            steps.append(self._release())
         return steps
 
-    def _joins(self, frame: Frame) -> bool:
-        return all(
-            frame.view != other.view and abs(frame.time_ns - other.time_ns) <= SAME_EXPOSURE_NS
-            for other in self._frames
-        )
+    def _release(self) -> Step:
+        if isinstance(step := self._waiting.popleft(), Exposure):
+            self._gone.append((step.time_ns, views := set(step.frames)))
+            self._partners |= dict.fromkeys(views, views)
+        return step
 
-    def _can_wait(self, event: MarkerSample | Notice) -> bool:
-        if not self._frames or not isinstance(event, MarkerSample | Tick) or len(self._waiting) >= MAX_WAITING:
-            return False
-        return abs(event.time_ns - self._frames[0].time_ns) < WAIT_NS
+    def _waits(self, exposure: Exposure, now_ns: int) -> bool:
+        in_time = exposure.time_ns - PARTNER_WAIT_NS <= now_ns < self._due_ns(exposure)
+        return in_time and bool(self._missing(exposure)) and len(self._waiting) <= MAX_WAITING
+
+    def _due_ns(self, exposure: Exposure) -> int:
+        """A view that is off, or that takes turns, gets only the time that one exposure may span."""
+        missing = self._missing(exposure)
+        usual = any(missing & self._partners[view] for view in exposure.frames)
+        return exposure.arrived_ns + (PARTNER_WAIT_NS if usual else SAME_EXPOSURE_NS + 1)
+
+    def _missing(self, exposure: Exposure) -> set[str]:
+        """A view that has sent a later frame will send none for this exposure."""
+        since = (each for each in self._exposures() if each.time_ns >= exposure.time_ns)
+        return self._views.difference(*(each.frames for each in since))
+
+    def _exposures(self) -> list[Exposure]:
+        return [step for step in self._waiting if isinstance(step, Exposure)]

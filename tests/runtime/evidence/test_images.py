@@ -148,8 +148,8 @@ def test_a_lone_ray_far_off_the_path_holds_at_once_between_sparse_images(off_mm)
     images = s.frames(12, 20, rate_hz=1) + s.frames(20, 20.1, shifted(off_mm), "a", rate_hz=1)
     decisions = s.play(s.warm_tracker(with_markers=True, sparse=True), images, s.markers(12, 21), s.ticks(12, 21))
     assert s.all_open(s.between(decisions, 19.5, 20))
-    assert s.held_for(Hold.JUMP, s.between(decisions, 20.02, 21))
-    assert {decision.position_mm for decision in s.between(decisions, 20.02, 21)} == {None}
+    assert s.held_for(Hold.JUMP, s.between(decisions, 20.04, 21))
+    assert {decision.position_mm for decision in s.between(decisions, 20.04, 21)} == {None}
     assert s.held_for(Hold.JUMP, [[decision for decision in decisions if decision.exposure_ns][-1]])
 
 

@@ -34,6 +34,9 @@ class Optimist:
     def forecast(self, time_s, ahead_s):
         return Forecast(np.array(PLANNED_MM), np.array(PLANNED_MM), 0.1, True)
 
+    def catch_up(self):
+        pass
+
     def restart(self):
         pass
 

@@ -172,3 +172,10 @@ def test_anatomy_that_fades_into_its_mirror_is_refused_however_slowly(look, rng)
 
     faults = [look(blend(share)).fault for share in np.linspace(0, 1, 60)]
     assert (set(faults[:15]), set(faults[36:])) == ({None}, {Hold.WRONG_ANATOMY})
+
+
+def test_a_frame_that_was_prepared_and_never_located_is_not_taken_for_the_next(tmp_path, frame, rng):
+    bundle = open_bundle(write_spot_bundle(tmp_path / "bundle"))
+    locator, window = Locator(bundle, open_backend(bundle, {})), bundle.manifest.tracking.views["a"].area.window
+    locator.prepare(Frame(0, "a", spot_frame(ROOM["a"], (-5, 5, 0), rng)[window]))
+    assert_found(locator.locate([Frame(0, "a", frame[window])])["a"])

@@ -1,4 +1,4 @@
-"""The daemon's one loop: read what has come, track the oldest exposure worth tracking, and keep time."""
+"""The daemon's one loop: read what has come, hand it to the tracker, publish, and keep time."""
 
 import logging
 import time
@@ -19,7 +19,6 @@ from tidaltrack.runtime.daemon.publisher import Publisher, status_of
 from tidaltrack.runtime.daemon.session import Session
 from tidaltrack.runtime.daemon.sockets import Sockets
 from tidaltrack.runtime.events import CouchMoved, Event, Frame, Tick
-from tidaltrack.runtime.pairing import WAIT_NS
 from tidaltrack.runtime.settings import Settings
 
 TICK_S = 0.04  # without a decision for this long, the tracker is asked for one
@@ -51,14 +50,16 @@ class Loop:
             busy = False
             while not stopping():
                 ready = dict(poller.poll(0 if busy else self._idle_ms()))
+                now_s = time.monotonic()  # before the reading, so that no stall lets a tick overtake a partner
                 if self._sockets.input in ready:
                     self._read_input()
                 busy = self._track()
                 if self._sockets.control in ready:
                     self._obey()
-                self._keep_time()
-                if self._session:
-                    self._session.pass_to_recorder()
+                self._keep_time(now_s)
+                if (session := self._session) and (busy or session.due_ns is None):  # not between two partners
+                    for frame in session.catch_up():
+                        self._publisher.preview(frame, session)
         finally:
             if self._change:
                 self._finish_change(*self._change)
@@ -66,10 +67,7 @@ class Loop:
             self._worker.shutdown()
 
     def _idle_ms(self) -> int:
-        wait_s = self._tick_at_s - time.monotonic()
-        if self._session and (due_ns := self._session.inbox.due_ns) is not None:
-            wait_s = min(wait_s, (due_ns - time.time_ns()) / 1e9)
-        return max(0, int(1000 * wait_s) + 1)
+        return max(0, int(1000 * (self._tick_at_s - time.monotonic())) + 1)
 
     def _read_input(self) -> None:
         socket, until_s = self._sockets.input, time.monotonic() + READ_FOR_S
@@ -79,32 +77,28 @@ class Loop:
                 now_ns = time.time_ns()
                 for event in admit(parts, now_ns, self._session, self._health, self._room):
                     assert self._session
-                    self._session.inbox.add(event, now_ns)
+                    self._session.inbox.add(event)
         if self._session and self._session.wanted_live:
             log.info("A live frame has come, so the replay's session ends.")
             self._begin_change(self._session.bundle.folder, [], self._session.bundle.id)
 
     def _track(self) -> bool:
-        """Says whether more may be ready."""
-        if not (session := self._session):
-            return False
-        events, dropped = session.inbox.take(time.time_ns())
-        for event in events:
-            self._handle(event, session)
-        if dropped:
-            self._health.refuse("dropped_frames", "Frames are arriving faster than they can be tracked.", dropped)
-        frames = [event for event in events if isinstance(event, Frame)]
-        if not frames:
-            return False
-        self._health.counters.frames += len(frames)
-        if len(frames) < len(session.loaded.views):
-            self._tick_at_s = time.monotonic() + WAIT_NS / 1e9  # the tick that ends the tracker's own wait
-        for frame in frames:
-            self._publisher.preview(frame, session)
-        return True
+        """Up to the next answer to an exposure. Says whether there was one, so that more may be waiting."""
+        answered = False
+        while (session := self._session) and not answered:
+            event, dropped = session.inbox.take(time.time_ns())
+            if dropped:
+                self._health.refuse("dropped_frames", "Frames are arriving faster than they can be tracked.", dropped)
+            if event is None:
+                break
+            self._health.counters.frames += isinstance(event, Frame)
+            answered = self._handle(event, session)
+        return answered
 
-    def _handle(self, event: Event, session: Session) -> None:
-        for decision in session.handle(event):
+    def _handle(self, event: Event, session: Session) -> bool:
+        """Says whether the frames of an exposure were read."""
+        decisions = session.handle(event)
+        for decision in decisions:
             published = self._publisher.decision(decision, session)
             session.record(published)
             # Only a tick tells the tracker the time, and so how late a fast stream of frames is.
@@ -112,9 +106,11 @@ class Loop:
             self._tick_at_s = time.monotonic() + min(TICK_S, left_s - RENEW_S)
             if decision.exposure_ns is not None:
                 self._health.answered(published.sent_ns - decision.exposure_ns)
+        if (due_ns := session.due_ns) is not None:
+            self._tick_at_s = min(self._tick_at_s, time.monotonic() + (due_ns - time.time_ns()) / 1e9)
+        return any(decision.sightings for decision in decisions)
 
-    def _keep_time(self) -> None:
-        now_s = time.monotonic()
+    def _keep_time(self, now_s: float) -> None:
         if now_s >= self._tick_at_s:
             self._tick_at_s = now_s + TICK_S
             if self._session:

@@ -6,8 +6,6 @@ import signal
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy.ma  # noqa: F401  # numpy would import it at the first quantile, and stall a session for several frames
-
 from tidaltrack.protocol.address import parse_address
 from tidaltrack.protocol.store import Bundle
 from tidaltrack.runtime.daemon.loop import Loop

@@ -33,7 +33,7 @@ class Session:
             raise InputError(f"{folder} has changed since it was loaded. Load it again with `tidaltrack load`.")
         tracking = self.bundle.manifest.tracking
         self._tracker = open_tracker(self.bundle, settings)
-        self._unrecorded: list[Item] = []
+        self._unfiled: list[Item] = []
         self.inbox = Inbox(set(tracking.views))
         self.in_use = False  # whether live input has come
         self.wanted_live = False  # whether a live frame has come to a replay
@@ -59,6 +59,10 @@ class Session:
         """Frames stay whole, in the message that brought them, until the tracker reads this part."""
         return frame.pixels[self.loaded.views[frame.view].area_at(frame.pose).window]
 
+    @property
+    def due_ns(self) -> int | None:
+        return self._tracker.due_ns
+
     def handle(self, event: Event) -> list[Decision]:
         if isinstance(event, Frame):
             event = replace(event, late_ns=max(0, time.time_ns() - event.time_ns))
@@ -68,22 +72,23 @@ class Session:
         )
 
     def record(self, item: Item) -> None:
-        if self.recorder:
-            self._unrecorded.append(item)
+        self._unfiled.append(item)
 
-    def pass_to_recorder(self) -> None:
-        """Call it once the decisions are out: it copies the search areas, which frees their messages."""
+    def catch_up(self) -> list[Frame]:
+        """Do what can wait until the decisions are out. Returns the frames that have come since the last call."""
+        self._tracker.use_spare_time()
+        items, self._unfiled = self._unfiled, []
         if self.recorder:
-            for item in self._unrecorded:
+            for item in items:
                 if isinstance(item, Frame) and self.settings.daemon.record == "search-areas":
-                    item = replace(item, pixels=np.array(self.search_area(item)))
+                    item = replace(item, pixels=np.array(self.search_area(item)))  # a copy, which frees its message
                 self.recorder.add(item)
-        self._unrecorded.clear()
+        return [item for item in items if isinstance(item, Frame)]
 
     def close(self, counters: m.Counters, for_replay: bool = False) -> None:
         """A session that only waited for a replay to take its place leaves no recording."""
         self.record(Closing(counters=counters))
-        self.pass_to_recorder()
+        self.catch_up()
         if self.recorder:
             self.recorder.close()
             if for_replay and not (self.in_use or self.loaded.replay or self.recorder.failure):

@@ -5,7 +5,7 @@ A belief never changes, so one that was tried against a refused ray is simply dr
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Self
 
 import numpy as np
@@ -33,6 +33,7 @@ NOISE_RANGE, NOISE_EXPOSURES = (0.6, 16.0), 20
 # Breathing is taken to be deep and quick until it shows otherwise, or its first breaths would be a surprise.
 FIRST_VIGOUR, VIGOUR_RANGE, VIGOUR_EXPOSURES = 20.0, (1.0, 200.0), 30
 BLURRED_MM = 0.7
+eye = cache(np.eye)  # never written to
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ class Belief:
         each_mm2 = slopes @ self.covariances @ slopes.mT * _TAILS + apart_mm[:, :, None] * apart_mm[:, None]
         return mean_mm, (self.weights @ each_mm2.reshape(-1, 9)).reshape(3, 3)
 
-    @property
+    @cached_property
     def noise_factor(self) -> float:
         """How many times their stated error the sightings have scattered by, and at least 1."""
         return math.sqrt(max(1.0, float(self.weights @ self.noisiness)))
@@ -101,13 +102,15 @@ class Belief:
         now = self.weights @ self.means
         breath_mm, seen_s = float(now[BREATH]), min(step_s, 1.0)
         lasting_mm = matrix[WANDER, WANDER][0, 0] * self._unusual_mm(breath_mm)
-        added[:, WANDER, WANDER] += max(0, self._unusual_mm(matrix[BREATH] @ now) ** 2 - lasting_mm**2) * np.eye(2)
+        if (unusual_mm2 := self._unusual_mm(matrix[BREATH] @ now) ** 2 - lasting_mm**2) > 0:
+            added[:, WANDER, WANDER] += unusual_mm2 * eye(2)
         added[:, CHEST, CHEST] = chest is None
         # The mean of y follows the breath. Moving it moves no position, as the baseline makes up for it.
         shift_mm = breath_mm * seen_s / (min(self.watched_s, MEAN_MEMORY_S) + seen_s) if seen_s else 0.0
-        matrix[BASELINE, SLOPE] = shift_mm * np.eye(2)
+        matrix[BASELINE, SLOPE] = shift_mm * eye(2)
         means = self.means.copy()
-        means[:, [BREATH, TRAIL]] -= shift_mm
+        means[:, BREATH] -= shift_mm
+        means[:, TRAIL] -= shift_mm
         means = means @ matrix.T
         means[:, CHEST] = chest or 0.0
         usual_mm = min(abs(breath_mm), USUAL_SPREADS * self.spread_mm)
@@ -125,7 +128,8 @@ class Belief:
 
     def given(self, planes: Planes, step_s: float) -> Self:
         """Updated with a measurement that came `step_s` after the one before."""
-        noise_mm2, covariances = np.outer(self.noisiness, planes.errors_mm**2), self._allowing_for_a_lurch(planes)
+        noise_mm2, covariances = self.noisiness[:, None] * planes.errors_mm**2, self._allowing_for_a_lurch(planes)
+        noises_mm2 = noise_mm2[:, None] * eye(len(planes.normals))
         states, (points_mm, slopes) = self.means, self._positions
         for again in (False, True):  # the model multiplies states together, so it is linearised again at the answer
             if again:
@@ -133,22 +137,22 @@ class Belief:
                 points_mm = points_mm + np.vecdot(slopes, (self.means - states)[:, None])
             rows, misses_mm = planes.normals @ slopes, planes.offsets_mm - points_mm @ planes.normals.T
             shared = rows @ covariances
-            expected_mm2 = shared @ rows.mT + noise_mm2[:, None] * np.eye(len(planes.normals))
+            expected_mm2 = shared @ rows.mT + noises_mm2
             inverse = np.linalg.inv(expected_mm2)
             pulls = np.vecdot(inverse, misses_mm[:, None])
             states = self.means + np.vecdot(shared.mT, pulls[:, None])
         learned, vigour = shared.mT @ inverse @ shared, self.vigour
         # One oblique view does not show the breath itself, and a shape fitted to a guess of it would run away.
-        if self.weights @ (covariances - learned)[:, BREATH, BREATH] > BLURRED_MM**2:
+        if self.weights @ (covariances[:, BREATH, BREATH] - learned[:, BREATH, BREATH]) > BLURRED_MM**2:
             states[:, SHAPE], learned[:, SHAPE, SHAPE] = self.means[:, SHAPE], 0
         elif (expected := self.weights @ learned[:, SPEED, SPEED]) > 1e-6:
             jerk = float((self.weights @ (states - self.means)[:, SPEED]) ** 2 / expected)
-            vigour = float(np.clip(vigour * (1 + min(jerk - 1, 8) / VIGOUR_EXPOSURES), *VIGOUR_RANGE))
+            vigour = min(max(vigour * (1 + min(jerk - 1, 8) / VIGOUR_EXPOSURES), VIGOUR_RANGE[0]), VIGOUR_RANGE[1])
         covariances = covariances - learned
         likelihoods = -(np.vecdot(misses_mm, pulls) + np.linalg.slogdet(expected_mm2)[1]) / 2
         seen_s = min(max(step_s, MIN_STEP_S), 1.0)
         # The mean square of the noise that this measurement had, as a share of what was allowed, less 1.
-        excess = (noise_mm2 * (pulls**2 - inverse.diagonal(axis1=1, axis2=2))).mean(axis=1)
+        excess = np.vecdot(noise_mm2, pulls**2 - inverse.diagonal(axis1=1, axis2=2)) / len(planes.normals)
         return replace(
             self,
             means=states,
@@ -156,15 +160,17 @@ class Belief:
             evidence=self._weighed(likelihoods * min(1.0, seen_s / INDEPENDENT_S)),
             in_view_s=self.in_view_s + (planes.normals.T @ planes.normals)[XZ, XZ] * seen_s,
             vigour=vigour,
-            noisiness=np.clip(self.noisiness * (1 + np.minimum(excess, 5) / NOISE_EXPOSURES), *NOISE_RANGE),
+            noisiness=(self.noisiness * (1 + np.minimum(excess, 5) / NOISE_EXPOSURES)).clip(*NOISE_RANGE),
         )
 
-    def miss(self, planes: Planes, sigmas: float, reach_mm: float, allowed_mm: Floats | float) -> float:
-        """How far the planes are from the position. At 1 they use up its error, a move and their own allowance."""
+    def allows(self, planes: Planes, sigmas: float, reach_mm: float, allowed_mm: Floats | float) -> bool:
+        """Whether the planes are near enough to the position, given its error, a move and their own allowance."""
         mean_mm, covariance_mm2 = self.position
         misses_mm = planes.offsets_mm - planes.normals @ mean_mm
-        room_mm2 = planes.normals @ (sigmas**2 * covariance_mm2 + reach_mm**2 * np.eye(3)) @ planes.normals.T
-        return float(misses_mm @ np.linalg.solve(room_mm2 + np.eye(len(misses_mm)) * allowed_mm**2, misses_mm))
+        if math.hypot(*(misses_mm / allowed_mm).tolist()) <= 1:  # mostly, the allowance alone is enough
+            return True
+        room_mm2 = planes.normals @ (sigmas**2 * covariance_mm2 + reach_mm**2 * eye(3)) @ planes.normals.T
+        return bool(misses_mm @ np.linalg.solve(room_mm2 + eye(len(misses_mm)) * allowed_mm**2, misses_mm) <= 1)
 
     @cached_property
     def _positions(self) -> tuple[Floats, Floats]:
@@ -184,10 +190,10 @@ class Belief:
 
     def _allowing_for_a_lurch(self, planes: Planes) -> Floats:
         """A move that no filter foresaw says nothing about the path's shape, and may have gone as far in depth."""
-        if self.miss(planes, LURCH_SIGMAS, 0.0, LURCH_SIGMAS * planes.errors_mm * self.noise_factor) <= 1:
+        if self.allows(planes, LURCH_SIGMAS, 0.0, LURCH_SIGMAS * self.noise_factor * planes.errors_mm):
             return self.covariances
         lurch_mm2 = np.max((planes.offsets_mm - planes.normals @ self.position[0]) ** 2)
         covariances = self.covariances.copy()
         covariances[:, BREATH, BREATH] += lurch_mm2
-        covariances[:, WANDER, WANDER] += lurch_mm2 * np.eye(2)
+        covariances[:, WANDER, WANDER] += lurch_mm2 * eye(2)
         return covariances

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
+from operator import mul
 from typing import Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from tidaltrack.protocol.decision import Hold
 from tidaltrack.protocol.geometry import Floats, Pixel, View
 from tidaltrack.protocol.manifest import Tracking
 from tidaltrack.protocol.room import MIN_STEREO_DEG
-from tidaltrack.runtime.estimate.belief import WILDER_LEAD, Belief, Planes
+from tidaltrack.runtime.estimate.belief import WILDER_LEAD, Belief, Planes, eye
 from tidaltrack.runtime.estimate.chest import Chest
 from tidaltrack.runtime.settings import Limits
 
@@ -26,6 +27,7 @@ INSISTS_S, SAME_THING_MM = 0.5, 4.5  # after this long, the growing doubt alone 
 LATE_ERROR_MM_PER_S = 5.0  # of a ray that is carried on to the time of a later one
 SHARED_ERROR = 0.5  # the part of a sighting's variance that lasts for many frames, so no filter averages it away
 REHEARSED_S, REHEARSAL_STEP_S, REHEARSAL_ERROR_MM = 90.0, 0.19, 0.3
+_STEREO_COS = math.cos(math.radians(MIN_STEREO_DEG))
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,9 @@ class Ray:
 
     @classmethod
     def through(cls, pixel: Pixel, view: View, error_mm: float | None) -> Self:
-        across = np.linalg.svd(view.ray_from_pixel(pixel)[None])[2][1:]
+        x, y, z = view.ray_from_pixel(pixel).tolist()
+        sign, k = math.copysign(1, x), 1 / (1 + abs(x))  # the y and z axes, in the mirror that takes x onto the ray
+        across = np.array([[-sign * y, 1 - k * y * y, -k * y * z], [-sign * z, -k * y * z, 1 - k * z * z]])
         return cls(view.source_mm, across, USUAL_ERROR_MM if error_mm is None else max(error_mm, MIN_ERROR_MM))
 
     def offset_mm(self, point_mm: Floats) -> Floats:
@@ -46,8 +50,8 @@ class Ray:
 
 def cross(rays: Sequence[Ray]) -> bool:
     """Whether these come from views that are far enough apart to show depth."""
-    sources = [ray.source_mm / math.hypot(*ray.source_mm) for ray in rays]
-    return any(abs(one @ other) <= math.cos(math.radians(MIN_STEREO_DEG)) for one, other in combinations(sources, 2))
+    pairs = combinations([ray.source_mm.tolist() for ray in rays], 2)
+    return any(abs(sum(map(mul, a, b))) <= _STEREO_COS * math.hypot(*a) * math.hypot(*b) for a, b in pairs)
 
 
 @dataclass(frozen=True)
@@ -91,9 +95,19 @@ class Estimator:
         self._belief, self._chest = self._belief.unplaced(self._planned_mm), Chest()
         self._time_s: float | None = None
         self._refusals: dict[str, Refusals] = {}
+        self._expected: tuple[float, Belief] | None = None
 
     def add_markers(self, time_s: float, values: Mapping[str, float]) -> None:
         self._chest.add(time_s, values)
+        self._expected = None
+
+    def expect(self, time_s: float) -> Belief:
+        """The belief carried on to this time. It needs no ray, so it can be worked out before `add` asks for it."""
+        if not self._expected or self._expected[0] != time_s:
+            step_s = 0.0 if self._time_s is None else max(time_s - self._time_s, 0.0)
+            self._expected = time_s, self._belief.after(step_s, self._chest.at(time_s))
+            _ = self._expected[1].position
+        return self._expected[1]
 
     def add(self, time_s: float, rays: Mapping[str, Ray], others: Sequence[tuple[float, Ray]] = ()) -> State | Hold:
         """The rays of one exposure, by view. If it was overtaken by a later one, the state is for that one's time.
@@ -101,7 +115,7 @@ class Estimator:
         `others` are what views that take turns with these showed a moment ago, and when. They must agree, too.
         """
         step_s = 0.0 if self._time_s is None else time_s - self._time_s
-        belief = self._belief.after(max(step_s, 0.0), self._chest.at(time_s))
+        belief = self.expect(time_s)
         planes = _planes([(max(-step_s, 0.0), ray) for ray in rays.values()], belief)
         crossing = cross(list(rays.values()))
         reach_mm = self._limits.speed_mm_per_s * (1.0 if self._time_s is None else min(abs(step_s), 1.0))
@@ -124,10 +138,11 @@ class Estimator:
                 return Hold.VIEWS_DISAGREE
         self._refusals = {view: run for view, run in self._refusals.items() if view not in rays}
         self._belief, self._time_s = belief.given(planes, step_s), time_s + max(-step_s, 0.0)
+        self._expected = None
         position_mm, covariance_mm2 = self._belief.position
         # Depth along a good view's ray comes from the other view, so the worse image sets the floor.
         shared_mm2 = SHARED_ERROR * (belief.noise_factor * max(errors_mm)) ** 2
-        return State.of(self._time_s, position_mm, covariance_mm2 + shared_mm2 * np.eye(3))
+        return State.of(self._time_s, position_mm, covariance_mm2 + shared_mm2 * eye(3))
 
     @property
     def mistaken(self) -> bool:
@@ -153,14 +168,14 @@ class Estimator:
 
 def _surprises(belief: Belief, planes: Planes, reach_mm: float, allowed_mm: float) -> bool:
     """The one test."""
-    return not belief.miss(planes, SURPRISE_SIGMAS, reach_mm, allowed_mm) <= 1
+    return not belief.allows(planes, SURPRISE_SIGMAS, reach_mm, allowed_mm)
 
 
 def _planes(aged: Sequence[tuple[float, Ray]], belief: Belief) -> Planes:
     """Each ray is where two planes meet. It is carried on by its age."""
     normals = np.concatenate([ray.across for _, ray in aged])
     offsets_mm = np.concatenate([ray.across @ ray.source_mm for _, ray in aged])
-    ages_s, errors_mm = np.repeat([(age_s, ray.error_mm) for age_s, ray in aged], 2, axis=0).T
-    if ages_s.any():
-        offsets_mm += normals @ belief.velocity_mm_per_s * ages_s
-    return Planes(normals, offsets_mm, errors_mm + LATE_ERROR_MM_PER_S * abs(ages_s))
+    if any(age_s for age_s, _ in aged):
+        offsets_mm += normals @ belief.velocity_mm_per_s * np.repeat([age_s for age_s, _ in aged], 2)
+    errors_mm = [ray.error_mm + LATE_ERROR_MM_PER_S * abs(age_s) for age_s, ray in aged for _ in range(2)]
+    return Planes(normals, offsets_mm, np.array(errors_mm))

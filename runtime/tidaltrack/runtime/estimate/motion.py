@@ -104,17 +104,23 @@ def transition(step_s: float, spread_mm: float, vigour: float) -> tuple[Floats, 
     return matrix, added
 
 
+def _position_model() -> tuple[Floats, Floats]:
+    """The first and second derivatives of the sum above, at a state of zeros: [3, SIZE] and [SIZE, 3 × SIZE]."""
+    first, second = np.zeros((3, SIZE)), np.zeros((SIZE, 3, SIZE))
+    first[1, BREATH] = 1
+    for place, axis in enumerate((0, 2)):
+        first[axis, [part.start + place for part in (BASELINE, DRIFT, WANDER)]] = 1
+        for part, signal, sign in ((SLOPE, BREATH, 1), (LOOP, BREATH, 1), (LOOP, TRAIL, -1), (GAIN, CHEST, 1)):
+            second[part.start + place, axis, signal] = second[signal, axis, part.start + place] = sign
+    return first, second.reshape(SIZE, -1)
+
+
+_FIRST, _SECOND = _position_model()
+
+
 def positions(states: Floats, mean_y_mm: float) -> tuple[Floats, Floats]:
     """Where each state puts the tumour, and the derivatives of that: [filter, 3] and [filter, 3, SIZE]."""
-    breath, chest = states[:, BREATH], states[:, CHEST]
-    terms = np.ones((len(states), 6))
-    terms[:, 3], terms[:, 4], terms[:, 5] = breath, breath - states[:, TRAIL], chest
-    slopes = np.zeros((len(states), 3, SIZE))
-    slopes[:, 0, 4::2] = slopes[:, 2, 5::2] = terms
-    points_mm = np.vecdot(slopes, states[:, None])
-    points_mm[:, 1] = mean_y_mm + breath
-    slopes[:, 1, BREATH] = 1
-    slopes[:, XZ, BREATH] = states[:, SLOPE] + states[:, LOOP]
-    slopes[:, XZ, TRAIL] = -states[:, LOOP]
-    slopes[:, XZ, CHEST] = states[:, GAIN]
+    slopes = (states @ _SECOND).reshape(-1, 3, SIZE) + _FIRST
+    points_mm = np.vecdot(slopes + _FIRST, states[:, None]) / 2  # exact, since the model is quadratic
+    points_mm[:, 1] += mean_y_mm
     return points_mm, slopes

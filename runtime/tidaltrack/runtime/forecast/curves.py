@@ -65,5 +65,5 @@ class Errors:
         """For each model: how long it was tried, its recent mean square error, and the one to expect."""
         recent_mm2, usual_mm2 = self._squares_mm2 @ reading + 1e-4
         tried_s = self._tried_s @ reading
-        doubt = 1 + _TRIAL_S @ reading / tried_s.clip(MIN_STEP_S, USUAL_S)
+        doubt = 1 + _TRIAL_S @ reading / np.minimum(np.maximum(tried_s, MIN_STEP_S), USUAL_S)
         return tried_s, recent_mm2, doubt * (recent_mm2 + usual_mm2) / 2

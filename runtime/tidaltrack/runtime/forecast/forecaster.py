@@ -36,6 +36,7 @@ class Forecaster:
         self.lead_s = lead_s
         self._shape, self._markers = Shape(), Markers()
         self._from_images, self._from_markers = FromImages(), FromMarkers()
+        self._unlearned = False
         self.restart()
         if rehearsal:
             # It is learned as a session is, so it serves any lead.
@@ -45,6 +46,7 @@ class Forecaster:
 
     def restart(self) -> None:
         """Forget where the tumour and the markers are, and keep how this patient breathes."""
+        self.catch_up()
         for part in (self._shape, self._markers, self._from_images, self._from_markers):
             part.restart()
         self._path, self._noise_mm2 = History(3, MAX_GAP_S), Average(0.0, 15.0)
@@ -55,10 +57,12 @@ class Forecaster:
         return self._from_markers.disagree
 
     def add_markers(self, time_s: float, values: Mapping[str, float]) -> None:
+        self.catch_up()
         self._markers.add(time_s, values)
 
     def add_position(self, time_s: float, position_mm: Floats, depth95_mm: float = 0.0) -> None:
         """It replaces one at the same time. `depth95_mm` is how far the estimator may yet revise it."""
+        self.catch_up()
         if time_s < self._path.latest_s:
             return
         self._path.add(time_s, position_mm)
@@ -68,8 +72,15 @@ class Forecaster:
             if (noise_mm2 := self._path.scatter()) is not None:
                 self._noise_mm2.add(noise_mm2, step_s)
             self._shape.learn(position_mm, step_s)
-            self._from_markers.learn(self._path, self._shape, self._markers, step_s, depth95_mm)
+            self._from_markers.check(self._path, self._shape, self._markers, step_s, depth95_mm)
         self._advance(time_s)
+
+    def catch_up(self) -> None:
+        """Learn from the latest position, which its own forecast does not wait for. The next input does this too."""
+        self._from_markers.catch_up()
+        if self._unlearned:
+            self._from_images.learn(self._path)
+            self._unlearned = False
 
     def add_recording(self, recording: Recording) -> None:
         for time_s, event in recording.events():
@@ -99,10 +110,11 @@ class Forecaster:
         return Forecast(estimate.position_mm, estimate.predicted_mm, bound_mm, estimate.uses_markers)
 
     def _advance(self, time_s: float) -> None:
-        # The two kinds of learning take turns, so that no exposure waits for both.
+        # The check of the markers and the scoring take turns, so that no exposure waits for both.
         self._put_off = time_s == self._slow_step_at_s and not self._put_off
         if not self._put_off:
-            self._from_images.learn(self._path)
+            self._from_images.judge(self._path)
+            self._unlearned = True
         self._from_images.issue(self._path, self._shape, self._breathing(time_s))
 
     def _breathing(self, time_s: float) -> Breathing | None:

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -54,16 +55,19 @@ class FromImages:
 
     def restart(self) -> None:
         self._errors = Errors(len(self._ridges))
-        self._curves_mm: Floats | None = None  # [model, axis, horizon]; NaN from one that cannot say
+        self._curves_mm: Floats | None = None  # [model, axis, horizon]
+        self._speaking = np.zeros(len(self._ridges), bool)  # the models whose curves those are; others' are filler
         self._pending: deque[_Issued] = deque()
         self._unfinished: deque[_Issued] = deque()
         self._queued_s = self._judged_s = -np.inf
 
-    def learn(self, path: History) -> None:
-        """Score the forecasts that have come due. Then learn from them."""
+    def judge(self, path: History) -> None:
+        """Score the forecasts that have come due."""
         if (step_s := path.latest_s - self._judged_s) >= JUDGE_EVERY_S and (latest := path.sample_until(np.inf)):
             self._errors.judge(*latest, min(step_s, MAX_STEP_S))
             self._judged_s = path.latest_s
+
+    def learn(self, path: History) -> None:
         for issued in _due(self._pending, NEAR_S, path):
             moves_mm = np.where(_FAR, issued.guess_mm, issued.followed_mm(path)) - issued.origin_mm
             for ridge in self._reading(issued.features):
@@ -84,21 +88,20 @@ class FromImages:
             return
         recent_mm = path.before(time_s, features.GRID_S)
         origin_mm = recent_mm @ features.ORIGIN[:, None]
-        moves_mm = np.full((len(self._ridges), 3, len(HORIZONS_S)), np.nan)
+        moves_mm, self._speaking[:] = np.zeros((len(self._ridges), 3, len(HORIZONS_S))), False
         parts = [(recent_mm @ features.SMOOTHING - origin_mm).T.ravel()]
         if unbroken_s >= LONG_S:
             parts.append(features.phase_features(shape.axis @ recent_mm, unbroken_s, shape.scale_mm))
             if breathing:
                 parts.append(breathing.features(time_s, shape.scale_mm))
-        values, guess_mm = np.concatenate(parts), origin_mm
+        values, best = np.concatenate(parts), 0
         for index, ridge in enumerate(self._reading(values)):
             if ridge.seen_s >= FITTED_S[index]:
-                moves_mm[index] = ridge.predict(values)
-                guess_mm = origin_mm + moves_mm[index]
+                moves_mm[index], self._speaking[index], best = ridge.predict(values), True, index
         self._curves_mm = curves_mm = origin_mm + moves_mm
         if (step_s := min(time_s - self._queued_s, MAX_STEP_S)) >= MIN_STEP_S:
-            self._errors.enter(time_s, curves_mm)
-            self._pending.append(_Issued(time_s, step_s, origin_mm, values, guess_mm))
+            self._errors.enter(time_s, np.where(self._speaking[:, None, None], curves_mm, np.nan))
+            self._pending.append(_Issued(time_s, step_s, origin_mm, values, curves_mm[best]))
             self._queued_s = time_s
 
     def estimate(self, age_s: float, ahead_s: float) -> Estimate | None:
@@ -106,23 +109,29 @@ class FromImages:
         maturity = min(1.0, self._ridges[0].seen_s / MATURE_S)
         if self._curves_mm is None or (ahead_s >= LONG_AHEAD_S and maturity < 1):
             return None
-        reading = shares(np.array([age_s, age_s + ahead_s]))
-        tried_s, recent_mm2, mean_square_mm2 = self._errors.at(reading[1])
-        proven = (tried_s >= PROVEN_S) & np.isfinite(self._curves_mm[:, 0, 0])
-        if not proven.any():
+        reading = _now_and_later(age_s, ahead_s)
+        tried_s, recent_mm2, mean_square_mm2 = self._errors.at(reading[:, 1])
+        proven = (tried_s >= PROVEN_S) & self._speaking
+        weights = proven * recent_mm2**-SHARPNESS
+        if not (total := weights.sum()):
             return None
-        weights = recent_mm2[proven] ** -SHARPNESS
-        weights /= weights.sum()
-        now_mm, later_mm = (self._curves_mm[proven] @ reading.T).T
-        predicted_mm = later_mm @ weights
+        weights /= total
+        each_mm = (self._curves_mm @ reading).T
+        now_mm, predicted_mm = each_mm @ weights
         # Past errors cannot foresee an early breath, but the models start to disagree as it begins.
-        apart_mm2 = np.square(later_mm.T - predicted_mm).sum(axis=1)
-        square_mm2 = float(weights @ (OF_ERRORS * mean_square_mm2[proven] + OF_SPREAD * apart_mm2)) / maturity
-        return Estimate(now_mm @ weights, predicted_mm, square_mm2, uses_markers=bool(proven[-1]))
+        apart_mm = each_mm[1].T - predicted_mm
+        square_mm2 = float(weights @ (OF_ERRORS * mean_square_mm2 + OF_SPREAD * np.vecdot(apart_mm, apart_mm)))
+        return Estimate(now_mm, predicted_mm, square_mm2 / maturity, uses_markers=bool(proven[-1]))
 
     def _reading(self, values: Floats) -> list[Ridge]:
         """Those that find all their features here."""
         return [ridge for ridge in self._ridges if ridge.size <= len(values)]
+
+
+@lru_cache(8)
+def _now_and_later(age_s: float, ahead_s: float) -> Floats:
+    """[horizon, 2]. Exposures keep asking for the same."""
+    return shares(np.array([age_s, age_s + ahead_s])).T
 
 
 def _due(queue: deque[_Issued], after_s: float, path: History) -> Iterator[_Issued]:

@@ -4,6 +4,9 @@ The last image says where the tumour was. One regression carries the markers' si
 tumour moves for a change in that signal.
 """
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from tidaltrack.protocol.geometry import Floats
@@ -43,9 +46,10 @@ class FromMarkers:
         self._relearn_at_s = np.inf
         self._recent_miss, self._todays_miss = Average(0.0, 1.5), Average(0.0, 60.0)
         self._errors = Errors(1)
+        self._lesson: Callable[[], None] | None = None
 
-    def learn(self, path: History, shape: Shape, sensors: Markers, step_s: float, depth95_mm: float) -> None:
-        """From the path's latest position."""
+    def check(self, path: History, shape: Shape, sensors: Markers, step_s: float, depth95_mm: float) -> None:
+        """Compare the markers with the path's latest position. Learning from it waits for `catch_up`."""
         time_s = path.latest_s
         anchor, latest = path.sample_until(time_s - COMPARED_S), path.sample_until(time_s)
         if anchor is None or latest is None or time_s - anchor[0] > MAX_AGE_S + PRACTICE_AGE_S:
@@ -60,19 +64,19 @@ class FromMarkers:
         change = (breathing.signal_mm(time_s) - breathing.signal_mm(anchor_s)) @ _SMOOTHING
         if self._since.seen_s >= FITTED_S:
             self._judge(time_s, moved_mm - self._since.predict(change)[:, 0], step_s, depth95_mm)
-        if self.disagree:
-            return
-        rounds = round(step_s / PRACTICE_EVERY_S)
-        for at_s in np.linspace(time_s - step_s, time_s, rounds + 1)[1:].tolist():
-            self._practise(at_s, path, shape, sensors, step_s / rounds)
-        self._errors.judge(time_s, latest[1], step_s)
-        self._since.add(change, moved_mm[:, None], step_s)
-        refit_stalest([self._since])
-        refit_stalest([self._ahead])
+        if not self.disagree:
+            self._since.add(change, moved_mm[:, None], step_s)
+            self._lesson = partial(self._learn, latest, path, shape, sensors, step_s)
+
+    def catch_up(self) -> None:
+        lesson, self._lesson = self._lesson, None
+        if lesson:
+            lesson()
 
     def estimate(
         self, time_s: float, ahead_s: float, path: History, shape: Shape, breathing: Breathing
     ) -> Estimate | None:
+        self.catch_up()  # between sparse images, the latest error is too much of the bound to wait
         anchor, later = path.sample_until(time_s), shares(ahead_s)
         tried_s, _, square_mm2 = self._errors.at(later)
         if anchor is None or time_s - anchor[0] > MAX_AGE_S or tried_s[0] < PROVEN_S:
@@ -80,6 +84,16 @@ class FromMarkers:
         curve_mm = self._curve_mm(time_s, anchor, shape, breathing)
         growth = max(1.0, (ahead_s + time_s - anchor[0]) / (ahead_s + 2 * PRACTICE_AGE_S))
         return Estimate(curve_mm[:, 0], curve_mm @ later, square_mm2.item() * self._ahead.doubt * growth, True)
+
+    def _learn(
+        self, latest: tuple[float, Floats], path: History, shape: Shape, sensors: Markers, step_s: float
+    ) -> None:
+        time_s, rounds = latest[0], round(step_s / PRACTICE_EVERY_S)
+        for at_s in np.linspace(time_s - step_s, time_s, rounds + 1)[1:].tolist():
+            self._practise(at_s, path, shape, sensors, step_s / rounds)
+        self._errors.judge(*latest, step_s)
+        refit_stalest([self._since])
+        refit_stalest([self._ahead])
 
     def _practise(self, time_s: float, path: History, shape: Shape, sensors: Markers, step_s: float) -> None:
         """Make a forecast to be scored, and learn how the signal went on from the last horizon ago."""

@@ -6,8 +6,6 @@ open gate answers for one beam-off delay ahead, or for the beam's start while th
 
 import math
 
-import numpy as np
-
 from tidaltrack.protocol.decision import LIFETIME_NS, Hold
 from tidaltrack.protocol.geometry import Point
 from tidaltrack.runtime.estimate.estimator import State
@@ -34,7 +32,8 @@ class Foresight:
         `starts_s` is when the beam of an open gate comes on, and `late_s` how much later than set this decision acts.
         """
         first_s, last_s = min(self._on_s, self._off_s), self._off_s + late_s
-        running_s = [self._off_s, *np.linspace(first_s, last_s, 1 + math.ceil((last_s - first_s) / STEP_S)).tolist()]
+        steps = math.ceil((last_s - first_s) / STEP_S)
+        running_s = [self._off_s, *(first_s + (last_s - first_s) * step / steps for step in range(steps)), last_s]
         start_s = self._on_s + late_s if starts_s is None else starts_s - for_s
         starting_s = [start_s] if start_s > last_s + 1e-6 else []
         revocable = start_s > last_s + REVOCABLE_S
@@ -44,7 +43,7 @@ class Foresight:
         for ahead_s in {self._lead_s, *running_s, *starting_s}:
             if (forecast := self._forecaster.forecast(for_s, ahead_s)) is None:
                 return None
-            if not np.isfinite([*forecast.position_mm, *forecast.predicted_mm, forecast.bound95_mm]).all():
+            if not math.isfinite(math.hypot(*forecast.position_mm, *forecast.predicted_mm, forecast.bound95_mm)):
                 return Hold.NOT_A_NUMBER
             forecasts[ahead_s] = forecast
         running, starting = ([forecasts[ahead_s] for ahead_s in each] for each in (running_s, starting_s))

@@ -1,12 +1,17 @@
-"""Find the target in the frames of one exposure, or say why an image is not believed."""
+"""Find the target in the frames of one exposure, or say why an image is not believed.
 
-from collections.abc import Sequence
+A network runs without the interpreter's lock, but two threads that both need it only delay each other. So the caller
+prepares every frame, and other threads get only work that can go on while a network runs.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 
 from tidaltrack.protocol.decision import Hold, Sighting
-from tidaltrack.protocol.manifest import ANATOMY, view_folder
+from tidaltrack.protocol.manifest import ANATOMY, Tracking, view_folder
 from tidaltrack.protocol.store import Bundle
 from tidaltrack.runtime.backends import Backend, Image
 from tidaltrack.runtime.events import Frame
@@ -27,48 +32,92 @@ from tidaltrack.runtime.imaging.scores import outline_cells, read_scores
 
 class Locator:
     def __init__(self, bundle: Bundle, backend: Backend) -> None:
-        self._backend = backend
-        self._views, self._recipe = bundle.manifest.tracking.views, bundle.manifest.tracking.recipe
-        panels = {name: np.load(view_folder(bundle.folder, name) / ANATOMY) for name in self._views}
-        self._anatomy = {name: AnatomyCheck(name, self._views, panels) for name in self._views}
-        planned_mm = bundle.manifest.tracking.planned_mm
-        self._poses = {name: PoseCheck(view, planned_mm) for name, view in self._views.items()}
-        self._repeats = {name: Repeats() for name in self._views}
-        self._following = {name: Following(view) for name, view in self._views.items()}
-        self._pool = ThreadPoolExecutor(len(self._views), "locate")
+        tracking = bundle.manifest.tracking
+        panels = {name: np.load(view_folder(bundle.folder, name) / ANATOMY) for name in tracking.views}
+        self._views = {name: _ViewLocator(name, tracking, panels, backend) for name in tracking.views}
+        self._pool = ThreadPoolExecutor(max(1, len(self._views) - 1), "locate")
+        self._early: dict[str, _Prepared] = {}
 
-    def locate(self, frames: Sequence[Frame]) -> dict[str, Sighting]:
-        """All views at once. They share no state, so the order in which they finish changes nothing."""
-        others = {frame.view: self._pool.submit(self._look, frame) for frame in frames[1:]}
-        first = {frame.view: self._look(frame) for frame in frames[:1]}
-        return first | {name: other.result() for name, other in others.items()}
+    def locate(self, frames: Sequence[Frame], meanwhile: Callable[[], object] = lambda: None) -> dict[str, Sighting]:
+        """All views at once, and `meanwhile` beside them. They share no state, so their order changes nothing."""
+        others = {
+            each.view: self._pool.submit(self._views[each.view].look, self._prepared(each)) for each in frames[:-1]
+        }
+        view, last = self._views[frames[-1].view], self._prepared(frames[-1])
+        complaint, chore = self._pool.submit(view.complaint, last), self._pool.submit(meanwhile)
+        scores = view.scores(last)
+        if chore.cancel():  # the pool has not come to it yet
+            meanwhile()
+        else:
+            chore.result()
+        sighting = complaint.result() or view.sighting(last, scores)
+        return {name: other.result() for name, other in others.items()} | {frames[-1].view: sighting}
 
-    def _look(self, frame: Frame) -> Sighting:
-        name, view = frame.view, self._views[frame.view]
-        if complaint := self._poses[name].complaint(frame):
+    def prepare(self, frame: Frame) -> None:
+        """Make a start on a frame while its partners arrive. It changes no sighting."""
+        if frame.view not in self._early:
+            self._early[frame.view] = self._views[frame.view].prepare(frame)
+
+    def anticipate(self) -> None:
+        """Get ready for the next exposure. It changes no sighting."""
+        for view in self._views.values():
+            view.anatomy.anticipate()
+
+    def _prepared(self, frame: Frame) -> "_Prepared":
+        early = self._early.pop(frame.view, None)
+        return early if early and early.frame is frame else self._views[frame.view].prepare(frame)
+
+
+class _Prepared(NamedTuple):
+    frame: Frame
+    cells: Image
+    attenuation: Image
+    normalised: Image
+
+
+class _ViewLocator:
+    def __init__(self, name: str, tracking: Tracking, panels: Mapping[str, Image], backend: Backend) -> None:
+        self._name, self._view, self._recipe, self._backend = name, tracking.views[name], tracking.recipe, backend
+        self._poses = PoseCheck(self._view, tracking.planned_mm)
+        self._repeats = Repeats(area_moves=self._view.area_centre_mm is not None)
+        self.anatomy, self._following = AnatomyCheck(name, tracking.views, panels), Following(self._view)
+
+    def prepare(self, frame: Frame) -> _Prepared:
+        cells = cells_from_pixels(frame.pixels, self._view.area.binning)
+        attenuation = attenuation_from_cells(cells, self._view.geometry)
+        return _Prepared(frame, cells, attenuation, normalise(attenuation))
+
+    def look(self, prepared: _Prepared) -> Sighting:
+        scores = self.scores(prepared)  # first, while the caller needs the lock to prepare the next frame
+        return self.complaint(prepared) or self.sighting(prepared, scores)
+
+    def scores(self, prepared: _Prepared) -> Image:
+        frame, _, attenuation, normalised = prepared
+        gantry_deg = frame.pose.gantry_deg if self._view.geometry.on_gantry else None
+        image = mark_angle(normalised.copy(), gantry_deg) if self._recipe == "default" else paper_grey(attenuation)
+        return self._backend.run({self._name: image})[self._name]
+
+    def complaint(self, prepared: _Prepared) -> Sighting | None:
+        """Why the scores must not be read."""
+        frame, cells, attenuation, normalised = prepared
+        if complaint := self._poses.complaint(frame):
             return complaint
-        cells = cells_from_pixels(frame.pixels, view.area.binning)
-        attenuation = attenuation_from_cells(cells, view.geometry)
-        normalised = normalise(attenuation)
         if fault := exposure_fault(cells, attenuation, normalised):
             return explained(Sighting(fault=fault), attenuation)
-        if self._repeats[name].seen_before(frame.pixels, view.area_at(frame.pose)):
+        if self._repeats.seen_before(frame.pixels, self._view.area_at(frame.pose)):
             return Sighting(fault=Hold.FROZEN_IMAGE)
-        if complaint := self._anatomy[name].complaint(frame, attenuation, normalised):
-            return explained(complaint, attenuation)
-        gantry_deg = frame.pose.gantry_deg if view.geometry.on_gantry else None
-        image = mark_angle(normalised, gantry_deg) if self._recipe == "default" else paper_grey(attenuation)
-        return self._sighting(frame, self._backend.run({name: image})[name], attenuation)
+        complaint = self.anatomy.complaint(frame, attenuation, normalised)
+        return complaint and explained(complaint, attenuation)
 
-    def _sighting(self, frame: Frame, scores: Image, attenuation: Image) -> Sighting:
-        view, following = self._views[frame.view], self._following[frame.view]
+    def sighting(self, prepared: _Prepared, scores: Image) -> Sighting:
+        view, following, frame = self._view, self._following, prepared.frame
         reading = following.add(frame.time_ns, read_scores(scores, self._recipe))
         if (fault := reading.fault(view)) or reading.cell is None:
             size_ratio = following.size_ratio if fault is Hold.TUMOUR_CHANGED else None
             return Sighting(confidence=reading.confidence, size_ratio=size_ratio, fault=fault)
-        if clipped_at(reading.cell, attenuation):
+        if clipped_at(reading.cell, prepared.attenuation):
             return Sighting(fault=Hold.SATURATED_IMAGE)
-        cells = np.vstack([reading.cell, outline_cells(scores, self._recipe, reading.cell)])
+        cells = np.concatenate([[reading.cell], outline_cells(scores, self._recipe, reading.cell)])
         pixel, *outline = map(tuple, view.area_at(frame.pose).pixel_from_cell(cells).tolist())
         return Sighting(
             pixel=pixel,

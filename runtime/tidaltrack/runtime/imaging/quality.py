@@ -45,8 +45,9 @@ def structure(normalised: Image) -> float:
 class Repeats:
     """Photon noise makes every real exposure unique, however still the patient is."""
 
-    def __init__(self) -> None:
-        self._checksums: deque[int] = deque(maxlen=9 * REMEMBERED_IMAGES)
+    def __init__(self, area_moves: bool) -> None:
+        self._steps = (0, -1, 1) if area_moves else (0,)
+        self._checksums: deque[int] = deque(maxlen=len(self._steps) ** 2 * REMEMBERED_IMAGES)
 
     def seen_before(self, pixels: Pixels, area: SearchArea) -> bool:
         """A search area follows the gantry, so this compares tiles that keep their places on the panel."""
@@ -57,8 +58,8 @@ class Repeats:
         )
         tiles = (
             pixels[v : v + side : TILE_ROW_STEP, u : u + side]
-            for v in (top, top - side, top + side)
-            for u in (left, left - side, left + side)
+            for v in (top + step * side for step in self._steps)
+            for u in (left + step * side for step in self._steps)
         )
         middle, *around = (hash(tile.tobytes()) for tile in tiles)
         if middle in self._checksums:
