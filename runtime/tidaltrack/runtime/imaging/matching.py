@@ -1,7 +1,7 @@
 """Correlate the patches of an image with what is expected around them, at every shift.
 
 It is OpenCV's TM_CCOEFF_NORMED by Fourier transforms. Each side is transformed once, however many it is matched with,
-and the expected side can be before its image comes. Arrays are [row, patch, column].
+so the expected side can be ready beforehand. Arrays are [row, patch, column].
 """
 
 from typing import NamedTuple
@@ -33,11 +33,12 @@ class Matcher:
         self._height, self._width, self._reach = shape[0] // PATCHES, shape[1] // PATCHES, reach
         # The outermost shifts are repeated, so that the play of one patch cannot reach into the next.
         self._shifts = np.arange(-PLAY, reach + PLAY + 1).clip(0, reach)
-        self._size = rows, columns = [2 * cv2.getOptimalDFTSize((side // PATCHES + reach + 1) // 2) for side in shape]
-        # Few shifts are wanted, so a product with these undoes a transform sooner than an FFT would.
-        self._down = np.fft.ifft(np.eye(rows), axis=0)[: reach + 1].astype(np.complex64)
-        real_and_imaginary = np.eye(columns + 2).view(complex)
-        self._across = np.ascontiguousarray(np.fft.irfft(real_and_imaginary)[:, self._shifts], np.float32)
+        rows, columns = self._height + reach, (self._width + reach + 1) // 2 * 2
+        # At this size a product with a matrix is quicker than an FFT. Along the columns, a complex number is two reals.
+        self._down = np.fft.fft(np.eye(rows)).astype(np.complex64)
+        self._across = np.fft.rfft(np.eye(columns)).astype(np.complex64).view(np.float32)
+        self._back_down = np.fft.ifft(np.eye(rows))[: reach + 1].astype(np.complex64)
+        self._back_across = np.fft.irfft(np.eye(columns + 2).view(complex)).take(self._shifts, 1).astype(np.float32)
 
     def expected(self, image: Image) -> Expected:
         size, reach = (self._width, self._height), self._reach
@@ -54,8 +55,8 @@ class Matcher:
         return self._spectra(patches * _inverse_root(np.square(patches).sum(axis=(0, 2), keepdims=True))).conj()
 
     def correlations(self, expected: Expected, seen: Spectra) -> Image:
-        partly = self._down @ (expected.spectra * seen).reshape(len(seen), -1)
-        products = partly.view(np.float32).reshape(-1, len(self._across)) @ self._across
+        partly = self._back_down @ (expected.spectra * seen)
+        products = partly.view(np.float32).reshape(-1, len(self._back_across)) @ self._back_across
         return np.asarray(products.reshape(expected.scales.shape) * expected.scales)
 
     def _patches(self, image: Image, height: int, width: int) -> Image:
@@ -63,7 +64,10 @@ class Matcher:
         return np.stack([image[top : top + height, left : left + width] for top, left in corners], axis=1)
 
     def _spectra(self, patches: Image) -> Spectra:
-        return np.ascontiguousarray(np.fft.rfft2(patches, self._size, axes=(0, 2)), np.complex64)
+        """[row's frequency, patch × column's frequency]"""
+        height, _, width = patches.shape
+        partly = (patches.reshape(-1, width) @ self._across[:width]).view(np.complex64)
+        return np.asarray(self._down[:, :height] @ partly.reshape(height, -1))
 
 
 def best(correlations: Image) -> float:
