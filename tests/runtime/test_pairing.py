@@ -48,14 +48,14 @@ def test_frames_from_files_are_never_late():
     assert pairing.add(frame(1100, "a"))[0].late_ns == 0
 
 
-def test_a_view_that_has_stopped_is_waited_for_only_once_and_joins_again_at_once():
-    events = frame(100, "a"), Tick(140 * MS), frame(166, "a"), Tick(169 * MS), frame(233, "a"), frame(235, "b")
-    assert steps(*events) == ["", "a100 Tick140", "", "a166 Tick169", "", "ab233"]
+def test_a_view_that_has_stopped_is_waited_for_only_15_ms_and_joins_again_at_once():
+    events = frame(100, "a"), Tick(140 * MS), frame(166, "a"), Tick(181 * MS), frame(233, "a"), frame(235, "b")
+    assert steps(*events) == ["", "a100 Tick140", "", "a166 Tick181", "", "ab233"]
 
 
-def test_views_that_take_turns_do_not_wait_for_each_other():
-    events = frame(100, "a"), frame(133, "b"), frame(166, "a"), Tick(169 * MS), frame(200, "b"), Tick(203 * MS)
-    assert steps(*events) == ["", "a100", "b133", "a166 Tick169", "", "b200 Tick203"]
+def test_views_that_take_turns_wait_only_15_ms():
+    events = frame(100, "a"), frame(133, "b"), frame(166, "a"), Tick(181 * MS), frame(200, "b"), Tick(215 * MS)
+    assert steps(*events) == ["", "a100", "b133", "a166 Tick181", "", "b200 Tick215"]
 
 
 def test_a_view_may_arrive_more_than_a_frame_behind_the_other():
@@ -64,8 +64,9 @@ def test_a_view_may_arrive_more_than_a_frame_behind_the_other():
 
 
 def test_a_partner_that_came_too_late_is_waited_for_next_time():
-    events = frame(100, "a"), Tick(140 * MS), frame(100, "b", 41), frame(166, "a"), Tick(190 * MS), frame(166, "b", 30)
-    assert steps(*events)[-3:] == ["b100", "Tick190", "ab166"]
+    late = frame(100, "a"), Tick(140 * MS), frame(100, "b", 41), Tick(156 * MS)
+    next_time = frame(166, "a"), Tick(190 * MS), frame(166, "b", 30)
+    assert steps(*late, *next_time)[3:] == ["b100 Tick156", "", "Tick190", "ab166"]
 
 
 def test_the_wait_ends_even_if_time_stands_still_or_steps_back():

@@ -8,6 +8,7 @@ from tidaltrack.runtime.events import Frame, MarkerSample, Notice, Tick
 
 SAME_EXPOSURE_NS = 2_000_000
 PARTNER_WAIT_NS = 40_000_000  # from arrival, so an imager's own delay does not use it up
+STRANGER_WAIT_NS = 15_000_000  # for a view that did not fire with it last time
 MAX_WAITING = 64  # bounds the wait even if timestamps stand still
 
 
@@ -60,7 +61,7 @@ class Pairing:
             self._waiting.append(exposure := Exposure(frame.time_ns, frame.time_ns + frame.late_ns))
             for time_ns, views in self._gone:
                 if abs(frame.time_ns - time_ns) <= SAME_EXPOSURE_NS:  # next time, they will wait for it
-                    self._partners |= dict.fromkeys(views, views | {frame.view})
+                    self._partners |= {frame.view: set()} | dict.fromkeys(views, views | {frame.view})
         exposure.frames[frame.view], exposure.late_ns = frame, max(exposure.late_ns, frame.late_ns)
 
     def _ready(self, now_ns: int) -> list[Step]:
@@ -82,10 +83,9 @@ class Pairing:
         return in_time and bool(self._missing(exposure)) and len(self._waiting) <= MAX_WAITING
 
     def _due_ns(self, exposure: Exposure) -> int:
-        """A view that is off, or that takes turns, gets only the time that one exposure may span."""
         missing = self._missing(exposure)
         usual = any(missing & self._partners[view] for view in exposure.frames)
-        return exposure.arrived_ns + (PARTNER_WAIT_NS if usual else SAME_EXPOSURE_NS + 1)
+        return exposure.arrived_ns + (PARTNER_WAIT_NS if usual else STRANGER_WAIT_NS)
 
     def _missing(self, exposure: Exposure) -> set[str]:
         """A view that has sent a later frame will send none for this exposure."""
