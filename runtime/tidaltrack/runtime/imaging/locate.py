@@ -40,18 +40,24 @@ class Locator:
 
     def locate(self, frames: Sequence[Frame], meanwhile: Callable[[], object] = lambda: None) -> dict[str, Sighting]:
         """All views at once, and `meanwhile` beside them. They share no state, so their order changes nothing."""
-        others = {
-            each.view: self._pool.submit(self._views[each.view].look, self._prepared(each)) for each in frames[:-1]
-        }
-        view, last = self._views[frames[-1].view], self._prepared(frames[-1])
-        complaint, chore = self._pool.submit(view.complaint, last), self._pool.submit(meanwhile)
-        scores = view.scores(last)
+        views = [self._views[frame.view] for frame in frames]
+        images, runs = [], []
+        for frame in frames:
+            images.append(self._prepared(frame))
+            if frame is not frames[-1]:  # whose network runs here, so that no thread need be woken for it
+                runs.append(self._pool.submit(self._views[frame.view].scores, images[-1]))
+        complaints = [self._pool.submit(view.complaint, image) for view, image in zip(views, images, strict=True)]
+        chore = self._pool.submit(meanwhile)
+        last_scores = views[-1].scores(images[-1])
         if chore.cancel():  # the pool has not come to it yet
             meanwhile()
         else:
             chore.result()
-        sighting = complaint.result() or view.sighting(last, scores)
-        return {name: other.result() for name, other in others.items()} | {frames[-1].view: sighting}
+        scores = [*(run.result() for run in runs), last_scores]
+        return {
+            image.frame.view: complaint.result() or view.sighting(image, its_scores)
+            for view, image, complaint, its_scores in zip(views, images, complaints, scores, strict=True)
+        }
 
     def prepare(self, frame: Frame) -> None:
         """Make a start on a frame while its partners arrive. It changes no sighting."""
@@ -86,10 +92,6 @@ class _ViewLocator:
         cells = cells_from_pixels(frame.pixels, self._view.area.binning)
         attenuation = attenuation_from_cells(cells, self._view.geometry)
         return _Prepared(frame, cells, attenuation, normalise(attenuation))
-
-    def look(self, prepared: _Prepared) -> Sighting:
-        scores = self.scores(prepared)  # first, while the caller needs the lock to prepare the next frame
-        return self.complaint(prepared) or self.sighting(prepared, scores)
 
     def scores(self, prepared: _Prepared) -> Image:
         frame, _, attenuation, normalised = prepared
