@@ -113,6 +113,14 @@ def test_stripes_that_drown_the_anatomy_are_named(look, frame, lines):
     assert "stripes" in sighting.hint
 
 
+def test_a_flipped_image_is_named_so_even_when_it_is_striped(look, frame):
+    striped = frame.astype(float)
+    striped[::9] *= 1.5
+    sighting = look(np.fliplr(striped).astype("u2"))
+    assert sighting.fault == Hold.WRONG_ANATOMY
+    assert "flipped left to right" in sighting.hint
+
+
 @pytest.mark.parametrize(
     ("spoil", "fault"),
     [

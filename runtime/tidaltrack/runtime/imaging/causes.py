@@ -5,6 +5,7 @@ import numpy as np
 
 from tidaltrack.protocol.decision import Hold, Sighting
 from tidaltrack.runtime.backends import Image
+from tidaltrack.runtime.imaging.anatomy import UNKNOWN
 
 MIN_LINES, MIN_IN_LINES = 10, 0.5  # kinks that run right across the image, and their share of all kinks' power
 SMOOTH_CELLS = 5  # a shadow is noisy
@@ -14,7 +15,8 @@ MIN_STRAIGHT = 0.9  # the share of the box around an open field that the field f
 
 
 def explained(refusal: Sighting, attenuation: Image) -> Sighting:
-    if refusal.fault is Hold.SATURATED_IMAGE:
+    """A flip or a wrong angle keeps its name, since a view that is merely blocked lets the other gate alone."""
+    if refusal.fault is not Hold.BLANK_IMAGE and refusal is not UNKNOWN:
         return refusal
     if _lined(attenuation) or _lined(attenuation.T):
         hint = "stripes hide the anatomy: raise the dose, or expose between the treatment beam's pulses"
