@@ -77,8 +77,10 @@ def _cut_out(mu: Volume, target: Volume) -> Volume:
     for width_mm, trust in ((2.0, 1.0), (6.0, 1e-2), (18.0, 1e-4)):
         total += trust * ndimage.gaussian_filter(usable * ~hole, width_mm / spacing)
         weight += trust * ndimage.gaussian_filter((~hole).astype(np.float32), width_mm / spacing)
-    # A rib beside the tumour stays with the skeleton; a calcification inside it goes with the tumour.
-    own = np.where(share > 0.5, part.values, usable)
+    # A rib beside the tumour stays with the skeleton. A calcification inside it goes with the tumour, and so does
+    # the fringe of a target that is itself as dense as bone.
+    densest = max(_mu(BONE_HU), np.median(part.values[share >= 0.5 * share.max()]))
+    own = np.where(share > 0.5, part.values, np.minimum(part.values, densest))
     tumour = np.where(hole, own - total / (weight + 1e-20), 0).astype(np.float32)
     part.values[:] -= tumour
     return replace(part, values=tumour)
