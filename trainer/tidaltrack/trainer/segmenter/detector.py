@@ -11,6 +11,7 @@ from tidaltrack.trainer.segmenter.hardships import Amounts, log_uniform
 PHOTONS_PER_MM2 = (3e4, 8e5)  # in air, at the isocentre
 MIN_EXIT_PHOTONS = 100.0  # in a cell; an imager raises its dose for a thick patient
 SCATTER = (0.0, 1.2)  # to primary
+BLEED = (-0.15, 0.25)  # of the noise into each neighbour; a panel that sharpens its images has less than none
 GLOW_NOISE = 3.0  # each photon from the treatment beam gives this many times the light
 FLARE_MM = (15.0, 60.0)  # the distance in which it falls by e
 EDGES = 0.12  # the share of images that a collimator's or a couch's edge crosses
@@ -27,7 +28,7 @@ def expose(
         log_uniform(PHOTONS_PER_MM2, count, rng) * cell_mm**2,
         rng.uniform(0, 1, count),
         *rng.uniform(-0.35, 0.25, count) + rng.uniform(-0.05, 0.05, (2, count)),
-        rng.uniform(0, 0.25, count) * (rng.random(count) < 0.5),
+        rng.uniform(*BLEED, count) * (rng.random(count) < 0.5),
         amounts[hardships.STARVED] * cell_mm**2,
     ]
     hardening, scatter, photons, spread, down, across, bleed, starved = to_device(np.array(draws), device)[
@@ -60,22 +61,23 @@ def to_device(array: np.ndarray, device: torch.device) -> Tensor:
 
 
 def _add_lag(intensity: Tensor, shares: Floats, rng: np.random.Generator) -> None:
-    for index in np.flatnonzero(shares):
-        down, across = rng.integers(-2, 3, 2).tolist()
-        inner = intensity[index, 2:-2, 2:-2]
-        inner.lerp_(intensity[index].roll((down, across), (0, 1))[2:-2, 2:-2], shares[index])
+    """One step serves all the images of a call."""
+    chosen, (down, across) = np.flatnonzero(shares), rng.integers(-2, 3, 2).tolist()
+    now = intensity[chosen]
+    mixed = now.lerp(now.roll((down, across), (1, 2)), to_device(shares[chosen, None, None], intensity.device))
+    intensity[chosen, 2:-2, 2:-2] = mixed[:, 2:-2, 2:-2]
 
 
 def _add_flare(intensity: Tensor, strengths: Floats, cell_mm: float, rng: np.random.Generator) -> None:
     """Scatter from the bare panel beside the patient, which washes out a thick part from one side."""
-    rows, columns = intensity.shape[1:]
-    for index in np.flatnonzero(strengths):
-        (fall_mm,), angle = log_uniform(FLARE_MM, 1, rng), rng.uniform(0, 7)
-        down, across = (
-            to_device(np.exp(np.minimum((np.arange(size) - size / 2) * cell_mm * along / fall_mm, 3)), intensity.device)
-            for size, along in ((rows, np.sin(angle)), (columns, np.cos(angle)))
-        )
-        intensity[index].addr_(down * intensity[index, rows // 2, columns // 2], across, alpha=strengths[index])
+    chosen, (rows, columns) = np.flatnonzero(strengths), intensity.shape[1:]
+    per_cell, angle = cell_mm / log_uniform(FLARE_MM, len(chosen), rng), rng.uniform(0, 7, len(chosen))
+    down, across = (
+        to_device(np.exp(np.minimum(np.outer(per_cell * along, np.arange(size) - size / 2), 3)), intensity.device)
+        for size, along in ((rows, np.sin(angle)), (columns, np.cos(angle)))
+    )
+    middle = intensity[chosen, rows // 2, columns // 2] * to_device(strengths[chosen], intensity.device)
+    intensity[chosen] += (middle[:, None] * down)[:, :, None] * across[:, None]
 
 
 def _glow(like: Tensor, level: Floats, rng: np.random.Generator) -> Tensor:
@@ -120,11 +122,12 @@ def _haze(images: Tensor) -> Tensor:
 
 def _shade_edges(intensity: Tensor, keep_clear: Floats, rng: np.random.Generator) -> None:
     """A couch's faint edge may cross anything. A collimator's dark one stays off the target."""
-    for index in np.flatnonzero(rng.random(len(intensity)) < EDGES):
-        (u, v, radius), angle = keep_clear[index], rng.uniform(0, 2 * np.pi)
-        faint = rng.random() < 0.5
-        distance = rng.uniform(0, 30) + (0 if faint else radius + 4)
-        rows, columns = (torch.arange(size, device=intensity.device) for size in intensity.shape[1:])
-        beyond = (columns - u) * np.cos(angle) + (rows[:, None] - v) * np.sin(angle) - distance
-        darkening = rng.uniform(0.05, 0.3) if faint else rng.uniform(0.6, 0.98)
-        intensity[index] *= 1 - darkening * (beyond / rng.uniform(1, 5) + 0.5).clamp(0, 1)
+    chosen = np.flatnonzero(rng.random(len(intensity)) < EDGES)
+    count, (u, v, radius) = len(chosen), keep_clear[chosen].T
+    angle, faint, width = rng.uniform(0, 2 * np.pi, count), rng.random(count) < 0.5, rng.uniform(1, 5, count)
+    distance = u * np.cos(angle) + v * np.sin(angle) + rng.uniform(0, 30, count) + np.where(faint, 0, radius + 4)
+    darkening = np.where(faint, rng.uniform(0.05, 0.3, count), rng.uniform(0.6, 0.98, count))
+    values = np.array([np.cos(angle) / width, np.sin(angle) / width, 0.5 - distance / width, darkening])
+    across, down, start, depth = to_device(values, intensity.device)[..., None, None]
+    rows, columns = (torch.arange(size, device=intensity.device) for size in intensity.shape[1:])
+    intensity[chosen] *= 1 - depth * (columns * across + (rows[:, None] * down + start)).clamp_(0, 1)

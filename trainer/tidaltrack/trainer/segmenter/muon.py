@@ -20,19 +20,31 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            for kernel in group["params"]:
-                velocity = self.state[kernel].setdefault("velocity", torch.zeros_like(kernel))
-                ahead = kernel.grad.lerp(velocity.lerp_(kernel.grad, 1 - MOMENTUM), MOMENTUM).flatten(1)
-                rows, columns = ahead.shape
-                update = _orthogonal(ahead) if rows <= columns else _orthogonal(ahead.T).T * (rows / columns) ** 0.5
-                kernel.mul_(1 - group["lr"] * DECAY).sub_(update.reshape(kernel.shape), alpha=group["lr"])
+            kernels, aheads = group["params"], []
+            for kernel in kernels:
+                state = self.state[kernel]
+                velocity = state["velocity"] = state.get("velocity", kernel.grad).lerp(kernel.grad, 1 - MOMENTUM)
+                aheads.append(kernel.grad.lerp(velocity, MOMENTUM).flatten(1))
+            wides = [ahead if len(ahead) <= ahead.shape[1] else ahead.T for ahead in aheads]
+            for kernel, ahead, wide, update in zip(kernels, aheads, wides, _orthogonal(wides), strict=True):
+                rate = group["lr"] * (len(ahead) / len(wide)) ** 0.5
+                update = update if wide is ahead else update.T
+                kernel.mul_(1 - group["lr"] * DECAY).sub_(update.reshape(kernel.shape), alpha=rate)
 
 
-def _orthogonal(wide: Tensor) -> Tensor:
-    """Newton–Schulz steps, which bring every singular value near to 1."""
+def _orthogonal(wides: list[Tensor]) -> list[Tensor]:
+    """Newton–Schulz steps, which bring every singular value near to 1.
+
+    Each step multiplies a matrix by a polynomial of its small Gram matrix. So they are taken on those, all at once.
+    """
     a, b, c = _QUINTIC
-    wide = wide / (wide.norm() + 1e-7)
-    for _ in range(5):
-        gram = wide @ wide.T
-        wide = torch.addmm(wide, torch.addmm(gram, gram, gram, beta=b, alpha=c), wide, beta=a)
-    return wide
+    identity = torch.eye(max(map(len, wides)), device=wides[0].device)
+    grams = identity.new_zeros(len(wides), *identity.shape)
+    for gram, wide in zip(grams, wides, strict=True):
+        gram[: len(wide), : len(wide)] = wide @ wide.T
+    squared_norms = grams.diagonal(dim1=1, dim2=2).sum(dim=1)[:, None, None] + 1e-14
+    grams, factors = grams / squared_norms, identity * squared_norms.rsqrt()
+    for steps_left in reversed(range(5)):
+        step = torch.baddbmm(grams, grams, grams, beta=b, alpha=c).add_(identity, alpha=a)
+        grams, factors = step @ grams @ step if steps_left else grams, step @ factors
+    return [factor[: len(wide), : len(wide)] @ wide for factor, wide in zip(factors, wides, strict=True)]
