@@ -6,8 +6,8 @@ from pathlib import Path
 
 import onnx
 from onnxruntime import quantization
-from onnxruntime.quantization.onnx_model import ONNXModel
 from onnxruntime.transformers.float16 import convert_float_to_float16
+from onnxruntime.transformers.onnx_model import OnnxModel
 
 from tidaltrack.export.equalise import equalise
 from tidaltrack.protocol.manifest import BackendName, Precision
@@ -16,16 +16,33 @@ from tidaltrack.runtime.backends import Image
 
 def convert(graph: Path, precision: Precision, backend: BackendName, calibration: Image) -> bytes:
     model = onnx.load(graph)
+    for number, node in enumerate(model.graph.node):
+        node.name = f"{node.op_type}_{number}"
     logging.disable(logging.WARNING)  # both converters give advice that is no use to a user
     try:
         if precision == "fp16":
-            model = convert_float_to_float16(model, keep_io_types=True)
-            ONNXModel(model).topological_sort()  # the converter puts its casts last
+            model = _halve(model)
         elif precision == "int8":
             model = _quantise(model, backend, calibration)
     finally:
         logging.disable(logging.NOTSET)
     return bytes(model.SerializeToString())
+
+
+def _convolving(model: onnx.ModelProto) -> list[str]:
+    """The nodes from the first convolution to the last. Those after them hold positions, which must not be rounded."""
+    numbers = [number for number, node in enumerate(model.graph.node) if node.op_type == "Conv"]
+    return [node.name for node in model.graph.node[numbers[0] : numbers[-1] + 1]]
+
+
+def _halve(model: onnx.ModelProto) -> onnx.ModelProto:
+    kept = {node.name for node in model.graph.node} - set(_convolving(model))
+    editor = OnnxModel(convert_float_to_float16(model, keep_io_types=True, node_block_list=kept))
+    editor.remove_cascaded_cast_nodes()  # between two nodes that are kept, it rounds and casts back
+    editor.topological_sort()
+    editor.model.graph.ClearField("value_info")  # it still has the types from before
+    halved: onnx.ModelProto = editor.model
+    return halved
 
 
 class _Reader:
@@ -39,10 +56,7 @@ class _Reader:
 def _quantise(model: onnx.ModelProto, backend: BackendName, calibration: Image) -> onnx.ModelProto:
     """The first and the last convolution stay in FP32: they cost little, and rounding them moves positions most."""
     equalise(model, calibration)
-    for number, node in enumerate(model.graph.node):
-        node.name = f"{node.op_type}_{number}"
-    convolutions = [number for number, node in enumerate(model.graph.node) if node.op_type == "Conv"]
-    inner = model.graph.node[convolutions[0] + 1 : convolutions[-1]] if len(convolutions) > 2 else model.graph.node
+    inner = _convolving(model)[1:-1] or _convolving(model)
     signed = backend == "tensorrt"  # it takes neither zero points nor integer biases
     with tempfile.TemporaryDirectory() as scratch:
         quantization.quantize_static(
@@ -52,7 +66,7 @@ def _quantise(model: onnx.ModelProto, backend: BackendName, calibration: Image) 
             per_channel=True,
             op_types_to_quantize=["Conv", "Relu", "Add", "DepthToSpace"],
             activation_type=quantization.QuantType.QInt8 if signed else quantization.QuantType.QUInt8,
-            nodes_to_quantize=[node.name for node in inner],
+            nodes_to_quantize=inner,
             extra_options={
                 "ActivationSymmetric": signed,
                 "WeightSymmetric": True,
