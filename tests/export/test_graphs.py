@@ -15,7 +15,7 @@ from tidaltrack.runtime.backends.cpu import cpu_session, segment
 from tidaltrack.trainer.motion.examples import Examples
 from tidaltrack.trainer.motion.fit import Predictor
 from tidaltrack.trainer.motion.networks import TCN
-from tidaltrack.trainer.segmenter.network import Segmenter, write_onnx
+from tidaltrack.trainer.segmenter.finder import Finder, write_onnx
 
 IMAGES = np.random.default_rng(0).standard_normal((8, 48, 64), "f4")
 
@@ -23,7 +23,7 @@ IMAGES = np.random.default_rng(0).standard_normal((8, 48, 64), "f4")
 @pytest.fixture(scope="module", params=[False, True], ids=["fixed", "gantry"])
 def graph(request, tmp_path_factory):
     torch.manual_seed(0)
-    network = Segmenter((0.0, 0.0), IMAGES.shape[1:], turns=request.param)
+    network = Finder((0.0, 0.0), IMAGES.shape[1:], turns=request.param)
     path = tmp_path_factory.mktemp("graph") / "segmenter.onnx"
     with torch.no_grad():
         for _ in range(40):  # settle the batch norms, so that every layer has a say

@@ -1,21 +1,26 @@
 import csv
+import math
 from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 import numpy as np
 import pytest
+import tensorrt_rtx
 import tifffile
 import torch
 from scipy import ndimage
 
+from tests import fake_gpu
 from tests.spot import GANTRY_ROOM
 from tests.spot import ROOM as SPOT_ROOM
+from tidaltrack.export.precision import convert
 from tidaltrack.protocol import manifest as files
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import View
 from tidaltrack.protocol.store import open_model
 from tidaltrack.protocol.verdict import HardDay
+from tidaltrack.runtime.backends.cpu import cpu_session, segment
 from tidaltrack.runtime.imaging.prepare import mark_angle, normalise
 from tidaltrack.runtime.imaging.scores import read_scores
 from tidaltrack.trainer.drr.camera import Poses
@@ -26,10 +31,10 @@ from tidaltrack.trainer.segmenter.area import UNJUDGED, aimed
 from tidaltrack.trainer.segmenter.day import draw_tumours
 from tidaltrack.trainer.segmenter.detector import expose
 from tidaltrack.trainer.segmenter.drr_set import write_drr_set
+from tidaltrack.trainer.segmenter.finder import Finder, write_onnx
 from tidaltrack.trainer.segmenter.fit import fit
 from tidaltrack.trainer.segmenter.held_out import NO_HARDSHIP, DayCaster, Examples
 from tidaltrack.trainer.segmenter.layers import cast_layers
-from tidaltrack.trainer.segmenter.network import Segmenter
 from tidaltrack.trainer.segmenter.scenes import prepare
 from tidaltrack.trainer.segmenter.settings import Training
 from tidaltrack.trainer.segmenter.train import train_model
@@ -62,7 +67,7 @@ def scene(chest):
 
 def fitted(scene, recipe, steps, seed=0, seconds=1e6):
     torch.manual_seed(seed)
-    network = recipe.new_network(scene)
+    network = recipe.new_network([scene])
     return network, fit(network, recipe, [scene], steps, seconds, np.random.default_rng(seed), lambda share: None)
 
 
@@ -145,6 +150,38 @@ def test_a_noisier_image_is_given_a_larger_error(network, chest, scene):
     assert errors[1] > 1.2 * errors[0]
 
 
+def test_the_refiner_places_a_swollen_tumour_better_than_the_finder(network, chest, scene):
+    tissues, rng = split(chest.phases[0].hu, chest.phases[0].target), np.random.default_rng(3)
+    amounts = hardships.ordinary(24) | {hardships.SWOLLEN: np.full(24, 1.3)}
+    images, true_mm = DayCaster(chest, tissues, scene.path).images(scene.view, amounts, np.ones(24, bool), rng)
+    with torch.no_grad():
+        stages = network.stages(torch.from_numpy(normalise(images))[:, None])[1:]
+    rough, fine = (np.linalg.norm(each.cells.numpy() - scene.view.pixel_from_room(true_mm), axis=1) for each in stages)
+    assert np.median(fine) < 0.8 * np.median(rough)
+    # The runtime reads the refiner's own answer from the scores.
+    for reading, cell, error, size, odds in zip(readings(network, images), *stages[1], strict=True):
+        assert reading.confidence == pytest.approx(odds.sigmoid(), abs=1e-3)
+        if reading.cell:
+            assert reading.cell == pytest.approx(cell.tolist(), abs=0.005)
+            assert [reading.error_cells, reading.size_ratio] == pytest.approx([error.exp(), size.exp()], rel=1e-4)
+
+
+def test_each_precision_keeps_the_refiners_positions_and_tensorrt_builds_it(network, scene, tmp_path):
+    images = default_recipe.draw(scene, 32, scene.view.shape, np.random.default_rng(4)).images
+    write_onnx(network, scene.view.shape, tmp_path / "graph")
+    with torch.no_grad():
+        expected = [read_scores(scores, "default").cell for scores in network(images[:, None]).numpy()]
+    assert sum(map(bool, expected)) > 8
+    for precision, limit in ("fp32", 0.001), ("fp16", 0.01), ("int8", 0.1):
+        session = cpu_session(convert(tmp_path / "graph", precision, "cpu", images.numpy()))
+        found = [read_scores(segment(session, image), "default").glimpse for image in images.numpy()]
+        assert np.mean([math.dist(*pair) for pair in zip(expected, found, strict=True) if pair[0]]) < limit
+        with fake_gpu.installed(tensorrt_rtx):
+            from tidaltrack.export.engines import build_plan
+
+            assert len(build_plan(convert(tmp_path / "graph", precision, "tensorrt", images.numpy()))) > 50_000
+
+
 def test_a_lobe_or_a_cavity_moves_the_label_with_the_shadow(scene):
     phase, count, rng = scene.phases[0], 12, np.random.default_rng(0)
     amounts = hardships.ordinary(count) | {hardships.LOBE: np.full(count, 0.65), hardships.SWOLLEN: np.full(count, 1.3)}
@@ -161,13 +198,13 @@ def test_a_tumour_without_contrast_keeps_its_outline(chest, scene):
     tissues = split(chest.phases[0].hu, target)
     tissues = replace(tissues, tumour=replace(tissues.tumour, values=0 * tissues.tumour.values))
     layers = cast_layers(chest, tissues, target, scene.view, scene.device)
-    assert layers.contrast_per_mm == 0
+    assert not layers.edge.slabs.any()
     assert float(layers.contour.slabs.max()) == pytest.approx(15, abs=1.5)
 
 
 def test_a_gantrys_network_reads_the_angle_and_360_degrees_on_is_the_same():
     torch.manual_seed(0)
-    network, image = Segmenter((0.0, 0.0), turns=True).eval(), torch.randn(1, 1, 96, 96)
+    network, image = Finder((0.0, 0.0), turns=True).eval(), torch.randn(1, 1, 96, 96)
     network.merge.by_angle.data.normal_()
     first, again, other = (network(mark_angle(image.clone(), deg))[..., 64:, 64:] for deg in (40, 400, 130))
     assert torch.allclose(first, again)
@@ -262,8 +299,9 @@ def test_a_gantry_is_learned_and_judged_by_sector_except_where_its_offset_panel_
     train_model(off_centre, room, tmp_path / "model", Training(minutes=60, steps=700, device="cpu"))
     model = open_model(tmp_path / "model")
     view = model.tracking.views["kv"]
-    assert [15 * number for number, verdict in enumerate(view.sectors) if not verdict] == list(range(210, 315, 15))
-    assert "At 210° to 315°: off the panel, so the beam is held." in view.poor_sectors
+    unseen = {15 * number for number, verdict in enumerate(view.sectors) if not verdict}
+    assert unseen - {315} == set(range(210, 315, 15))  # set-up errors decide whether its last degree has an image
+    assert f"At 210° to {max(unseen) + 15}°: off the panel, so the beam is held." in view.poor_sectors
     assert not any(verdict.blind for verdict in view.sectors[4:10])
     assert np.mean([verdict.within_1mm for verdict in view.sectors[4:10]]) > 0.9  # from the front
     assert model.tracking.path_mm == (pytest.approx((40, 0, 0), abs=0.3),)

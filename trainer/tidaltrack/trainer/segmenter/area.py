@@ -11,7 +11,7 @@ from tidaltrack.protocol.manifest import SearchArea, TrainedView
 from tidaltrack.protocol.verdict import Verdict
 from tidaltrack.trainer.drr.camera import regridded
 from tidaltrack.trainer.planning.patient import Patient, Volume
-from tidaltrack.trainer.segmenter.network import STRIDE
+from tidaltrack.trainer.segmenter.finder import STRIDE
 
 CELL_MM = 0.9  # at the isocentre; a CT holds no finer detail
 MAX_TARGET_CELLS = 42  # a larger target gets larger cells, so that the network sees its edges at once

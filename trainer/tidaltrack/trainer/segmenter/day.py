@@ -26,7 +26,7 @@ class Tumours:
     parts: tuple[Placed, Placed]  # the tumour, and a smaller copy as a lobe or a cavity, whose gain is mostly 0
     centroids_mm: Floats
     sizes: Floats  # the diameter over the plan's, from the volume
-    sharpness: Floats  # a CT blurs the edge and an X-ray does not, so this share is drawn as the contour's solid
+    sharpness: Floats  # the share of the edge that the CT lost which is put back
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Our recipe: layers that move apart, a varied imager, and the hardships of a course."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,13 +15,14 @@ from tidaltrack.trainer.segmenter import hardships
 from tidaltrack.trainer.segmenter.bodies import add_bodies
 from tidaltrack.trainer.segmenter.day import Days, draw_days
 from tidaltrack.trainer.segmenter.detector import expose, to_device
+from tidaltrack.trainer.segmenter.finder import STRIDE, Finder
 from tidaltrack.trainer.segmenter.layers import Layers
 from tidaltrack.trainer.segmenter.loss import loss as loss
 from tidaltrack.trainer.segmenter.muon import Muon
-from tidaltrack.trainer.segmenter.network import STRIDE, Segmenter
-from tidaltrack.trainer.segmenter.recipe import Batch, Scene
+from tidaltrack.trainer.segmenter.network import Segmenter
+from tidaltrack.trainer.segmenter.recipe import Batch
+from tidaltrack.trainer.segmenter.scene import Scene
 
-PRIOR_LOGITS = (-8.0, -3.0)
 # Shares of the training images.
 ABSENT = 0.12
 ELSEWHERE = 0.12  # cut from anywhere in the search area
@@ -28,15 +30,16 @@ STRANGER = 0.04  # with the anatomy turned about; a nodule in it is not the targ
 CLUTTERED = 0.15  # with ribs and vessels that the CT does not have
 SECOND_NODULE = 0.15
 FAR_SIZE, FAR_SIZES = 0.05, (0.35, 2.3)  # past what is tracked, so that it can tell when a tumour is
-NEAR = (0.3, 0.7)  # where in a cut the target lies
+NEAR = (0.36, 0.64)  # where in a cut the target lies
 NODULE_DISTANCE_MM = (17.0, 36.0)
 NODULE_MAX_RADIUS_MM = 10.0
 EARLY_CONTEXT, LATE_CONTEXT = (24, 36), (40, 60)  # cells of a cut's side, beyond the target's own
+OUTER_LAYERS = ("first.convolution", "by_guess", "head")
 CUTS, WHOLE_FROM = 4, 0.5  # from this progress on, a batch of the whole search area comes with so many of cuts
 
 
-def new_network(scene: Scene) -> Segmenter:
-    return Segmenter(PRIOR_LOGITS, scene.view.shape, turns=scene.gantry_deg is not None)
+def new_network(scenes: Sequence[Scene]) -> Segmenter:
+    return Segmenter(scenes)
 
 
 def batch_shapes(scene: Scene, progress: float, rng: np.random.Generator) -> list[tuple[int, int]]:
@@ -77,8 +80,8 @@ def draw(scene: Scene, count: int, shape: tuple[int, int], rng: np.random.Genera
     gains, sharp = days.tumours.parts[0].gains, days.tumours.sharpness
     for part in days.tumours.parts:
         paint(contours, view, corners, owner.contour, _lent(part.poses, owner), present * part.gains / gains)
-        paint(integrals, view, corners, owner.tumour, _lent(part.poses, owner), present * part.gains * (1 - sharp))
-    integrals.addcmul_(contours, to_device(gains * sharp * owner.contrast_per_mm, scene.device)[:, None, None])
+        paint(integrals, view, corners, owner.tumour, _lent(part.poses, owner), present * part.gains)
+        paint(integrals, view, corners, owner.edge, _lent(part.poses, owner), present * part.gains * sharp)
     nodules = rng.uniform(0.6, 1.2, count) * (rng.random(count) < np.where(stranger, 0.5, SECOND_NODULE))
     paint(integrals, view, corners, owner.tumour, _lent(_second_nodules(scene, days, rng), owner), nodules)
 
@@ -91,9 +94,13 @@ def draw(scene: Scene, count: int, shape: tuple[int, int], rng: np.random.Genera
     )
 
 
-def optimisers(network: Segmenter) -> list[torch.optim.Optimizer]:
-    """Muon for the inner convolutions, where it needs far fewer steps than Adam."""
-    inner = [weight for weight in network.parameters() if weight.ndim == 4][1:-1]
+def optimisers(network: Finder) -> list[torch.optim.Optimizer]:
+    """Muon for the inner layers, where it needs far fewer steps than Adam."""
+    inner = [
+        layer.weight
+        for name, layer in network.named_modules()
+        if isinstance(layer, torch.nn.Conv2d | torch.nn.Linear) and not name.endswith(OUTER_LAYERS)
+    ]
     rest = [weight for weight in network.parameters() if all(weight is not other for other in inner)]
     return [Muon(inner, lr=0.025), torch.optim.Adam(rest, lr=0.006, betas=(0.9, 0.98), fused=True)]
 

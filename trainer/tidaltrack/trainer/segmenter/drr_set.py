@@ -17,7 +17,7 @@ from tidaltrack.trainer.planning.patient import Patient
 from tidaltrack.trainer.segmenter.day import draw_days
 from tidaltrack.trainer.segmenter.detector import expose
 from tidaltrack.trainer.segmenter.hardships import ordinary
-from tidaltrack.trainer.segmenter.recipe import Scene
+from tidaltrack.trainer.segmenter.scene import Scene
 from tidaltrack.trainer.segmenter.scenes import prepare
 
 FORMAT = {"format": "tidaltrack-drr-set", "version": 1}

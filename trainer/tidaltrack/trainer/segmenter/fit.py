@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from tidaltrack.trainer.segmenter.network import Segmenter
-from tidaltrack.trainer.segmenter.recipe import Batch, Recipe, Scene
+from tidaltrack.trainer.segmenter.finder import Finder
+from tidaltrack.trainer.segmenter.recipe import Batch, Recipe
+from tidaltrack.trainer.segmenter.scene import Scene
 
 CELLS_IN_BATCH = {"cpu": 72_000, "cuda": 600_000}
 # Drawing has a fixed cost for each call, and a call has one pose and one phase. So a few are made, and dealt out.
@@ -27,7 +28,7 @@ class Effort:
 
 
 def fit(
-    network: Segmenter,
+    network: Finder,
     recipe: Recipe,
     scenes: Sequence[Scene],
     steps: int,
@@ -36,7 +37,7 @@ def fit(
     on_progress: Callable[[float], None],
 ) -> Effort:
     """Take `steps` steps. On a machine too slow for that, fit the whole schedule into `seconds` instead."""
-    network.to(scenes[0].device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    _move(network, scenes[0].device, torch.channels_last).train()
     optimisers = recipe.optimisers(network)
     groups = [(group, group["lr"]) for optimiser in optimisers for group in optimiser.param_groups]
     began, rendering_s, step, images, progress, cut_short = time.monotonic(), 0.0, 0, 0, 0.0, False
@@ -52,16 +53,23 @@ def fit(
             rendering_s += time.monotonic() - drawing
         batch = waiting.pop()
         network.zero_grad()
-        recipe.loss(network.heads(batch.images[:, None]), batch).backward()
+        recipe.loss(network, batch).backward()
         for optimiser in optimisers:
             optimiser.step()
         step, images = step + 1, images + len(batch.images)
         by_clock = ((time.monotonic() - began) / seconds - HEAD_START) / (1 - HEAD_START)
         progress, cut_short = max(step / steps, by_clock), cut_short or by_clock > step / steps
         on_progress(min(progress, 1))
-    network.to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
+    _move(network, torch.device("cpu"), torch.contiguous_format).eval()
     spent_s = time.monotonic() - began
     return Effort(step, images, round(spent_s, 1), round(rendering_s / spent_s, 3), cut_short)
+
+
+def _move(network: Finder, device: torch.device, layout: torch.memory_format) -> Finder:
+    for layer in network.to(device).modules():
+        if isinstance(layer, torch.nn.Conv2d):
+            layer.to(memory_format=layout)  # type: ignore[call-overload]
+    return network
 
 
 def _batches(recipe: Recipe, scenes: Sequence[Scene], progress: float, rng: np.random.Generator) -> list[Batch]:

@@ -26,7 +26,7 @@ class Layers:
     lung: Stack
     tumour: Stack
     contour: Stack  # the thickness of the contoured solid, in millimetres
-    contrast_per_mm: float  # the tumour's mean attenuation above its surroundings
+    edge: Stack  # see `lost_edge`
 
 
 def cast_layers(patient: Patient, tissues: Tissues, target: Volume, view: View, device: torch.device) -> Layers:
@@ -36,8 +36,8 @@ def cast_layers(patient: Patient, tissues: Tissues, target: Volume, view: View, 
     close = _close_up(patient, tissues.tumour, view)
     tumour = cast_stack(patient, tissues.tumour, close, device, TUMOUR_SLABS)
     contour = cast_stack(patient, solid(target), close, device, 1)
-    contrast_per_mm = float(tumour.slabs.sum() / contour.slabs.sum())
-    return Layers(patient.room_from_patient(target.centroid_mm()), bone, soft, lung, tumour, contour, contrast_per_mm)
+    edge = cast_stack(patient, lost_edge(target, tissues.tumour), close, device, 1)
+    return Layers(patient.room_from_patient(target.centroid_mm()), bone, soft, lung, tumour, contour, edge)
 
 
 def solid(target: Volume) -> Volume:
@@ -49,6 +49,14 @@ def solid(target: Volume) -> Volume:
     share = resampled(target, grid)
     sharp = replace(grid, values=(share >= 0.5 * share.max()).astype(np.float32))
     return replace(sharp, origin_mm=sharp.origin_mm + target.centroid_mm() - sharp.centroid_mm())
+
+
+def lost_edge(target: Volume, tumour: Volume) -> Volume:
+    """A CT blurs a tumour's edge and an X-ray does not. Adding this to the tumour sharpens it along its contour."""
+    sharp = solid(target)
+    blurred = resampled(target, sharp)
+    mass = tumour.values.sum() * tumour.spacing_mm.prod() / sharp.spacing_mm.prod()
+    return replace(sharp, values=np.float32(mass) * (sharp.values / sharp.values.sum() - blurred / blurred.sum()))
 
 
 def _close_up(patient: Patient, tumour: Volume, view: View) -> View:

@@ -1,4 +1,4 @@
-"""What our recipe asks for: a narrow peak that competes with "not here", its error, a size and an outline."""
+"""What our recipe asks for: a narrow peak that competes with "not here", a place and its error, a size, an outline."""
 
 import math
 
@@ -10,23 +10,30 @@ from torch.nn import functional
 from tidaltrack.protocol.geometry import Floats
 from tidaltrack.runtime.imaging.scores import PEAK_RADIUS, PEAK_SIGMA_CELLS
 from tidaltrack.trainer.segmenter.detector import to_device
-from tidaltrack.trainer.segmenter.network import COARSE, Heads
+from tidaltrack.trainer.segmenter.finder import COARSE, Heads
+from tidaltrack.trainer.segmenter.network import Segmenter
 from tidaltrack.trainer.segmenter.recipe import Batch
+from tidaltrack.trainer.segmenter.refiner import Guess
 
 MISS_PER_ERROR = math.sqrt(math.pi / 2)  # the mean distance in a plane, over the standard deviation along one axis
 USUAL_MISS_CELLS, LEAST_MISS_CELLS = 0.5, 0.15
+FINDER_PLACING = 0.2  # the refiner makes up for a rough position, but not for a tumour that was missed
 
 
-def loss(heads: Heads, batch: Batch) -> Tensor:
-    logits, (rows, columns) = heads.peak[:, 0], heads.peak.shape[2:]
-    cells = np.nan_to_num(batch.cells, nan=-100)
-    across, down = (_bell(cells[:, axis], size, logits.device) for axis, size in enumerate((columns, rows)))
-    # What the bell does not put on the image belongs to "not here", whose logit is 0.
-    expected = (down[:, None] @ logits @ across[:, :, None]).flatten()
-    finding = functional.softplus(logits.flatten(1).logsumexp(dim=1)) - expected
-    masks = functional.pixel_unshuffle(batch.masks[:, None], COARSE)
+def loss(network: Segmenter, batch: Batch) -> Tensor:
+    heads, guess, answer = network.stages(batch.images[:, None])
+    cells, (rows, columns) = np.nan_to_num(batch.cells, nan=-100), heads.outline.shape[2:]
+    masks = batch.masks.view(-1, rows, COARSE, columns, COARSE).permute(0, 2, 4, 1, 3).flatten(1, 2)
     outline = functional.binary_cross_entropy_with_logits(heads.outline, masks)
-    return finding.mean() + _measuring(heads, cells, batch.sizes).sum() / len(logits) + 3 * outline
+    each = _finding(heads.peak[:, 0], cells) + _measuring(heads, cells, batch.sizes)
+    return (each + _refining(guess, answer, cells, batch.sizes)).mean() + 3 * outline
+
+
+def _finding(logits: Tensor, cells: Floats) -> Tensor:
+    """What the bell does not put on the image belongs to "not here", whose logit is 0."""
+    across, down = (_bell(cells[:, axis], size, logits.device) for axis, size in enumerate(logits.shape[:0:-1]))
+    expected = (down[:, None] @ logits @ across[:, :, None]).flatten()
+    return functional.softplus(logits.flatten(1).logsumexp(dim=1)) - expected
 
 
 def _bell(centres: Floats, size: int, device: torch.device) -> Tensor:
@@ -36,18 +43,27 @@ def _bell(centres: Floats, size: int, device: torch.device) -> Tensor:
 
 
 def _measuring(heads: Heads, cells: Floats, sizes: Floats) -> Tensor:
-    """For each image with a whole peak: the position, its error and the size, read as the runtime reads them."""
-    nearest, device = np.round(cells).astype(int), heads.peak.device
+    """The finder's position, its error and the size, in each image that has a whole peak."""
+    nearest, device = np.round(cells), heads.peak.device
     whole = ((nearest >= PEAK_RADIUS) & (nearest < np.array(heads.peak.shape[:1:-1]) - PEAK_RADIUS)).all(axis=1)
-    steps = np.indices((2 * PEAK_RADIUS + 1,) * 2).reshape(2, -1).T - PEAK_RADIUS
-    images, window = np.flatnonzero(whole)[:, None], nearest[whole, None] + steps
-    weights = heads.peak[images, 0, window[..., 1], window[..., 0]].softmax(dim=1)[..., None]
-    offsets = (weights * to_device(window - cells[whole, None], device)).sum(dim=1)
-    measures = heads.measures[images, :, window[..., 1] // COARSE, window[..., 0] // COARSE]
-    log_error, log_size = (weights.detach() * measures).sum(dim=1).T
-    misses, foreseen = (offsets.square().sum(dim=1) + 0.0025).sqrt(), MISS_PER_ERROR * log_error.exp()
+    centroids, measures, _ = heads.around(to_device(nearest, device).long())
+    return _placing(centroids, measures[:, 0], measures[:, 1], cells, sizes, FINDER_PLACING) * to_device(whole, device)
+
+
+def _refining(guess: Guess, answer: Guess, cells: Floats, sizes: Floats) -> Tensor:
+    """Wherever the finder points, so that the confidence and the error are those of the answers that it gives."""
+    right: Tensor = ((guess.cells - to_device(cells, guess.cells.device)).norm(dim=1) <= PEAK_RADIUS).float()
+    judging = functional.binary_cross_entropy_with_logits(answer.log_odds, right, reduction="none")
+    return judging + right * _placing(answer.cells, answer.log_errors, answer.log_sizes, cells, sizes)
+
+
+def _placing(
+    found: Tensor, log_errors: Tensor, log_sizes: Tensor, cells: Floats, sizes: Floats, weight: float = 1
+) -> Tensor:
+    misses = ((found - to_device(cells, found.device)).square().sum(dim=1) + 0.0025).sqrt()
+    foreseen = MISS_PER_ERROR * log_errors.exp()
     # An image that is foreseen to be hard counts for less, so that hard days do not cost the others their precision.
-    placing = misses * USUAL_MISS_CELLS / foreseen.detach().clamp(min=LEAST_MISS_CELLS)
-    foreseeing = misses.detach() / foreseen + log_error  # least where the mean miss is the one foreseen
-    sizing: Tensor = (log_size - to_device(np.log(sizes[whole]), device)).abs()
+    placing = weight * misses * USUAL_MISS_CELLS / foreseen.detach().clamp(min=LEAST_MISS_CELLS)
+    foreseeing = misses.detach() / foreseen + log_errors  # least where the mean miss is the one foreseen
+    sizing = (log_sizes - to_device(np.log(sizes), found.device)).abs()
     return torch.add(placing + 2 * sizing, foreseeing, alpha=0.3)

@@ -1,5 +1,7 @@
 """The recipe of Takahashi et al.: rigid offsets on a grid, gamma, noise, and softmax cross-entropy."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
@@ -8,9 +10,10 @@ from torch import Tensor
 from tidaltrack.trainer.drr.camera import Poses
 from tidaltrack.trainer.drr.slabs import paint
 from tidaltrack.trainer.segmenter.detector import standard_noise, to_device
+from tidaltrack.trainer.segmenter.finder import Finder
 from tidaltrack.trainer.segmenter.hardships import log_uniform
-from tidaltrack.trainer.segmenter.network import Heads, Segmenter
-from tidaltrack.trainer.segmenter.recipe import Batch, Scene
+from tidaltrack.trainer.segmenter.recipe import Batch
+from tidaltrack.trainer.segmenter.scene import Scene
 
 PRIOR_LOGITS = (0.0, -3.0)
 SHIFTS_MM = (-6, -3, 0, 3, 6)
@@ -19,8 +22,8 @@ GAMMA = (0.4, 2.5)
 NOISE = 25 / 255  # the paper gives 25 and no scale
 
 
-def new_network(scene: Scene) -> Segmenter:
-    return Segmenter(PRIOR_LOGITS)
+def new_network(scenes: Sequence[Scene]) -> Finder:
+    return Finder(PRIOR_LOGITS)
 
 
 def batch_shapes(scene: Scene, progress: float, rng: np.random.Generator) -> list[tuple[int, int]]:
@@ -46,11 +49,11 @@ def draw(scene: Scene, count: int, shape: tuple[int, int], rng: np.random.Genera
     return Batch(images, (contours > 1).float(), scene.view.pixel_from_room(centroids_mm), np.ones(count))
 
 
-def loss(heads: Heads, batch: Batch) -> Tensor:
-    return torch.nn.functional.cross_entropy(heads.scores[:, :2], batch.masks.long())
+def loss(network: Finder, batch: Batch) -> Tensor:
+    return torch.nn.functional.cross_entropy(network(batch.images[:, None])[:, :2], batch.masks.long())
 
 
-def optimisers(network: Segmenter) -> list[torch.optim.Optimizer]:
+def optimisers(network: Finder) -> list[torch.optim.Optimizer]:
     return [torch.optim.Adam(network.parameters())]
 
 

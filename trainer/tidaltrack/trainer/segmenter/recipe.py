@@ -2,30 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tidaltrack.protocol.geometry import Floats, View
-from tidaltrack.trainer.segmenter.area import Path
-from tidaltrack.trainer.segmenter.layers import Layers
-from tidaltrack.trainer.segmenter.network import Heads, Segmenter
-
-
-@dataclass(frozen=True)
-class Scene:
-    """All that the training images of one view in one pose are made from."""
-
-    view: View  # the search area, with a pixel for each cell
-    path: Path
-    phases: list[Layers]  # the planned phase first
-    gantry_deg: float | None = None  # None for a fixed view
-
-    @property
-    def device(self) -> torch.device:
-        return self.phases[0].bone.slabs.device
+from tidaltrack.protocol.geometry import Floats
+from tidaltrack.trainer.segmenter.finder import Finder
+from tidaltrack.trainer.segmenter.scene import Scene
 
 
 @dataclass(frozen=True)
@@ -48,16 +33,17 @@ class Batch:
 class Recipe(Protocol):
     """The modules `default_recipe` and `paper_recipe` each have these."""
 
-    def new_network(self, scene: Scene) -> Segmenter: ...
+    def new_network(self, scenes: Sequence[Scene]) -> Finder: ...
 
     def draw(self, scene: Scene, count: int, shape: tuple[int, int], rng: np.random.Generator) -> Batch: ...
 
     def batch_shapes(self, scene: Scene, progress: float, rng: np.random.Generator) -> list[tuple[int, int]]:
         """The next batches have these shapes, in equal shares."""
 
-    def loss(self, heads: Heads, batch: Batch) -> Tensor: ...
+    def loss(self, network: Any, batch: Batch) -> Tensor:
+        """Of a network that this recipe made."""
 
-    def optimisers(self, network: Segmenter) -> list[torch.optim.Optimizer]: ...
+    def optimisers(self, network: Finder) -> list[torch.optim.Optimizer]: ...
 
     def learning_rate(self, progress: float) -> float:
         """As a share of the optimisers' own."""

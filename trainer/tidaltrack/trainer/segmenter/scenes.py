@@ -19,7 +19,7 @@ from tidaltrack.trainer.drr.tissues import Tissues, split
 from tidaltrack.trainer.planning.patient import Patient
 from tidaltrack.trainer.segmenter.area import Path, aimed, breathing_path, cell_view, poses_of
 from tidaltrack.trainer.segmenter.layers import cast_layers
-from tidaltrack.trainer.segmenter.recipe import Scene
+from tidaltrack.trainer.segmenter.scene import Scene
 
 PANEL_POSES = 120  # the check on the anatomy takes the nearest, which is at most 1.5° off
 

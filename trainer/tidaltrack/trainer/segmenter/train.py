@@ -23,10 +23,11 @@ from tidaltrack.trainer.planning.patient import Patient
 from tidaltrack.trainer.segmenter import default_recipe, paper_recipe
 from tidaltrack.trainer.segmenter.cautions import cautions
 from tidaltrack.trainer.segmenter.contact_sheet import write_contact_sheet
+from tidaltrack.trainer.segmenter.finder import Finder, write_onnx
 from tidaltrack.trainer.segmenter.fit import Effort, draw_all_round, fit
 from tidaltrack.trainer.segmenter.held_out import DayCaster, Examples, held_out
-from tidaltrack.trainer.segmenter.network import Segmenter, write_onnx
-from tidaltrack.trainer.segmenter.recipe import Recipe, Scene
+from tidaltrack.trainer.segmenter.recipe import Recipe
+from tidaltrack.trainer.segmenter.scene import Scene
 from tidaltrack.trainer.segmenter.scenes import prepare, whole_panels
 from tidaltrack.trainer.segmenter.sector_plot import write_sector_plot
 from tidaltrack.trainer.segmenter.settings import Training, too_short
@@ -101,11 +102,11 @@ def _learn(
     seconds: float,
     rng: np.random.Generator,
     on_progress: OnProgress,
-) -> tuple[dict[str, Segmenter], dict[str, Effort]]:
+) -> tuple[dict[str, Finder], dict[str, Effort]]:
     """All views at once, each on its share of the cores: so small a network gains little from more threads."""
     recipe, stop = RECIPES[training.recipe], Event()
     torch.manual_seed(training.seed)
-    networks = {name: recipe.new_network(poses[0]) for name, poses in scenes.items()}
+    networks = {name: recipe.new_network(poses) for name, poses in scenes.items()}
     threads = torch.get_num_threads()
 
     def learn(name: str, own_rng: np.random.Generator) -> Effort:
@@ -126,7 +127,7 @@ def _learn(
 
 
 def _write_view(
-    place: Path, network: Segmenter, examples: Examples, view: TrainedView, training: Training, effort: Effort
+    place: Path, network: Finder, examples: Examples, view: TrainedView, training: Training, effort: Effort
 ) -> TrainedView:
     answers, area = answer(network, examples.images, view, training.recipe), view.area
     write_onnx(network, area.shape, place / files.SEGMENTER)

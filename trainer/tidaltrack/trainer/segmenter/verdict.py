@@ -11,9 +11,9 @@ from tidaltrack.protocol.geometry import Floats
 from tidaltrack.protocol.manifest import Recipe, TrainedView
 from tidaltrack.protocol.verdict import HardDay, Verdict
 from tidaltrack.runtime.imaging.scores import outline_cells, read_scores
+from tidaltrack.trainer.segmenter.finder import Finder
 from tidaltrack.trainer.segmenter.hardships import HARDSHIPS
 from tidaltrack.trainer.segmenter.held_out import SECTORS, Examples
-from tidaltrack.trainer.segmenter.network import Segmenter
 
 MAX_FALSE_SIGHTINGS = 0.05
 MIN_TRACKABLE_SECTORS = SECTORS // 4  # a quarter of a turn shows what was depth
@@ -30,7 +30,7 @@ class Answers:
     outlines: list[Floats]
 
 
-def answer(network: Segmenter, images: NDArray[np.float16], view: TrainedView, recipe: Recipe) -> Answers:
+def answer(network: Finder, images: NDArray[np.float16], view: TrainedView, recipe: Recipe) -> Answers:
     peaks, cells, errors_mm, outlines = [], [], [], []
     for part in torch.from_numpy(images).split(16):
         with torch.no_grad():
