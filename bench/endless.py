@@ -95,7 +95,8 @@ class Player:
                 pose = self._endless.poses[view]
                 self._sender.send_frame(view, pixels, exposure_ns, pose.gantry_deg, pose.isocentre_px)
             self.sent += 1
-            self._wait(due_ns + round(0.5e9 / per_s))
+            # When this process has stalled it catches up, but frames that are too close would be one exposure.
+            self._wait(max(due_ns, exposure_ns) + round(0.5e9 / per_s))
             yield frames
         self._wait(time.time_ns() + 200_000_000)
 
