@@ -33,6 +33,11 @@ def test_markers_queue_behind_an_exposure_that_waits_and_ticks_do_not():
     assert steps(*events) == ["", "", "Tick11", "ab10 MarkerSample11"]
 
 
+def test_a_marker_that_was_slow_to_come_does_not_split_an_exposure():
+    events = frame(200, "a", 5), MarkerSample(100 * MS, {}), frame(200, "b", 8)
+    assert steps(*events) == ["", "", "ab200 MarkerSample100"]
+
+
 def test_the_wait_is_40_ms_from_arrival_and_counts_as_lateness():
     pairing = Pairing("ab")
     assert pairing.add(frame(100, "a", late_ms=80)) == []

@@ -31,6 +31,7 @@ class Pairing:
         self._waiting: deque[Step] = deque()
         self._gone: deque[tuple[int, set[str]]] = deque(maxlen=8)  # the times and views of the last exposures
         self._partners = dict.fromkeys(self._views, self._views)  # those that fired with each view last time
+        self._now_ns = 0
 
     def add(self, event: Frame | MarkerSample | Notice) -> list[Step]:
         """The steps that need wait no longer."""
@@ -38,9 +39,9 @@ class Pairing:
             case Frame():
                 self._join(event)
                 return self._ready(event.time_ns + event.late_ns)
-            case MarkerSample():
+            case MarkerSample():  # it may have been long on its way, so an early stamp does not set the time back
                 self._waiting.append(event)
-                return self._ready(event.time_ns)
+                return self._ready(max(event.time_ns, self._now_ns))
             case Tick():  # the last decision may be about to expire
                 return [*self._ready(event.time_ns), event]
         return [*self.flush(), event]  # a moved couch or a bad clock must hold the beam at once
@@ -65,7 +66,7 @@ class Pairing:
         exposure.frames[frame.view], exposure.late_ns = frame, max(exposure.late_ns, frame.late_ns)
 
     def _ready(self, now_ns: int) -> list[Step]:
-        steps = []
+        self._now_ns, steps = now_ns, []
         while self._waiting and not (isinstance(first := self._waiting[0], Exposure) and self._waits(first, now_ns)):
             if isinstance(first, Exposure) and first.late_ns:  # only live frames are late, and their wait adds to it
                 first.late_ns = max(first.late_ns, now_ns - first.time_ns)
