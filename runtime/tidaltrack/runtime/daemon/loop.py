@@ -56,7 +56,7 @@ class Loop:
                 busy = self._track()
                 if self._sockets.control in ready:
                     self._obey()
-                self._keep_time(now_s)
+                busy |= self._keep_time(now_s)
                 if (session := self._session) and (busy or session.due_ns is None):  # not between two partners
                     for frame in session.catch_up():
                         self._publisher.preview(frame, session)
@@ -110,11 +110,13 @@ class Loop:
             self._tick_at_s = min(self._tick_at_s, time.monotonic() + (due_ns - time.time_ns()) / 1e9)
         return any(decision.sightings for decision in decisions)
 
-    def _keep_time(self, now_s: float) -> None:
+    def _keep_time(self, now_s: float) -> bool:
+        """Says whether a tick ended an exposure's wait."""
+        answered = False
         if now_s >= self._tick_at_s:
             self._tick_at_s = now_s + TICK_S
             if self._session:
-                self._handle(Tick(time.time_ns()), self._session)
+                answered = self._handle(Tick(time.time_ns()), self._session)
             else:
                 self._hold()
         if self._change and self._change[1].done():
@@ -127,6 +129,7 @@ class Loop:
             if self._session and self._health.idle_s > 60 * self._settings.daemon.idle_minutes:
                 log.info("No frame has come for %g minutes.", self._settings.daemon.idle_minutes)
                 self._begin_change(None, [])
+        return answered
 
     def _hold(self) -> None:
         self._publisher.decision(Decision(time_ns=time.time_ns(), reasons=(Hold.NO_BUNDLE,)), None)

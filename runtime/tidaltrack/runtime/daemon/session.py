@@ -65,7 +65,7 @@ class Session:
 
     def handle(self, event: Event) -> list[Decision]:
         if isinstance(event, Frame):
-            event = replace(event, late_ns=max(0, time.time_ns() - event.time_ns))
+            event = replace(event, late_ns=max(1, time.time_ns() - event.time_ns))  # 0 would mark it as from a file
         self.record(event)
         return self._tracker.handle(
             replace(event, pixels=self.search_area(event)) if isinstance(event, Frame) else event
