@@ -32,15 +32,16 @@ def planning_of(case: Path) -> tuple[str, str | None]:
     return ("Tumor_c40", isocentre.read_text().strip()) if isocentre.exists() else ("GTV", None)
 
 
-def trained(case: Path, work: Path, recipe: str) -> Path:
+def trained(case: Path, work: Path, recipe: str, minutes: float | None = None) -> Path:
     model, record = work / case.name / f"{recipe}.model", work / case.name / f"{recipe}.json"
     if not record.exists():
         target, isocentre = planning_of(case)
         options = [f"--isocentre={isocentre}"] if isocentre else []
         if recipe == "paper":
-            trained(case, work, "default")
+            trained(case, work, "default", minutes)
             minutes = json.loads(record.with_name("default.json").read_text())["minutes"]
-            options += ["--recipe", "paper", "--minutes", str(minutes), "--steps", "1000000"]
+            options += ["--recipe", "paper", "--steps", "1000000"]
+        options += ["--minutes", str(minutes)] if minutes else []
         began = time.monotonic()
         tidaltrack(
             "train", case / "planning", "--target", target, "--room", case / "room.toml", "--out", model, *options
@@ -49,13 +50,13 @@ def trained(case: Path, work: Path, recipe: str) -> Path:
     return model
 
 
-def tracked(case: Path, work: Path, recipe: str) -> Path:
+def tracked(case: Path, work: Path, recipe: str, minutes: float | None) -> Path:
     """Two cases breathe otherwise than the one whose model they borrow, so they have their own rehearsals."""
     source = case.with_name(CASES[case.name])
     rehearsed = case if case.name in ("faults", "arc-irregular") else source
     track, bundle = work / case.name / f"{recipe}.csv", work / rehearsed.name / f"{recipe}.bundle"
     if not bundle.exists():
-        model, rehearsal = trained(source, work, recipe), rehearsed / "rehearsal"
+        model, rehearsal = trained(source, work, recipe, minutes), rehearsed / "rehearsal"
         if recipe == "default":
             tidaltrack(
                 "train-motion", model, "--markers", rehearsal / "markers.csv", "--positions", rehearsal / "target.csv"
@@ -102,12 +103,16 @@ def main() -> None:
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--only", nargs="+", default=list(CASES), choices=CASES)
     parser.add_argument("--methods", nargs="+", default=["default", "paper", "template"])
+    parser.add_argument("--minutes", type=float, help="for each training; give it a --work of its own")
     options = parser.parse_args()
     positions, gates = [], []
     for name in options.only:
         case = options.cases / name
         for method in ["default"] if name in GANTRY_CASES else options.methods:
-            track = matched(case, options.work) if method == "template" else tracked(case, options.work, method)
+            if method == "template":
+                track = matched(case, options.work)
+            else:
+                track = tracked(case, options.work, method, options.minutes)
             score = scored(options.scorer, case, track)
             positions.append(position_row(name, method, score))
             print(positions[-1], file=sys.stderr, flush=True)
