@@ -146,3 +146,4 @@ def test_the_command_gives_a_gantry_its_arcs_by_default(tmp_path):
     done = tidaltrack("simulate", "planning", *options, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert angles(tmp_path / "s" / "frame_times.csv")[::8] == [180, 276, 12, 46, 78]
+    assert "--out s/track.csv" in done.stdout

@@ -21,7 +21,8 @@ def assess(
     dose_rate: Annotated[float | None, typer.Option(help="In MU a minute, in place of the plan's.")] = None,
     frame_rate: Annotated[float | None, typer.Option(help="Exposures a second. Default: 15, or 7 on a gantry.")] = None,
     seconds: Annotated[
-        float | None, typer.Option(help="Judged of each dry run. Default: 30, or 90 for a gantry's whole turn.")
+        float | None,
+        typer.Option(help="The time judged in each dry run. Default: 30, or 90 for a gantry's whole turn."),
     ] = None,
     trace: Annotated[
         Path | None, typer.Option(metavar="FILE", help="One more kind of breathing: time_s, x_mm, y_mm and z_mm.")

@@ -23,7 +23,7 @@ Gpus = Annotated[
 def export(
     model: Model,
     out: Annotated[Path, typer.Option(metavar="BUNDLE", help="The folder to write.")],
-    precision: Annotated[Precision, typer.Option(case_sensitive=False, help="Of the segmenters.")] = "fp32",
+    precision: Annotated[Precision, typer.Option(case_sensitive=False, help="The segmenters' number format.")] = "fp32",
     backend: Backend = "cpu",
     gpus: Gpus = None,
     replace: Annotated[bool, typer.Option("--replace", help="Replace an earlier bundle at --out.")] = False,

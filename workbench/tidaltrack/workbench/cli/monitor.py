@@ -11,7 +11,7 @@ from tidaltrack.workbench.cli.daemon_options import AddressOption, KeysOption
 def monitor(
     address: AddressOption = None,
     keys: KeysOption = None,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="Of the page, on 127.0.0.1. 0 takes a free one.")] = 0,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The page's port on 127.0.0.1. 0 takes a free one.")] = 0,
 ) -> None:
     """Serve a local, read-only page that shows what a running daemon sees and decides."""
     from tidaltrack.protocol.connection import Daemon

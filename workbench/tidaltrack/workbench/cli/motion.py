@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def train_motion(
     model: Model,
     recordings: Annotated[
-        list[Path] | None, typer.Argument(metavar="[RECORDING]...", help="Earlier fractions: .mcap files from serve.")
+        list[Path] | None, typer.Argument(metavar="RECORDING", help="Earlier fractions: .mcap files from serve.")
     ] = None,
     recording: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="The same, as track takes it.")] = None,
     markers: Annotated[

@@ -34,8 +34,8 @@ FrameTimes = Annotated[
 
 @options.with_choices
 def qa(
-    bundle: Annotated[Path | None, typer.Argument(metavar="[BUNDLE", help="Default: train on a digital chest.")] = None,
-    dicom: Annotated[Path | None, typer.Argument(metavar="DICOM_DIR]", help="The bundle's planning set.")] = None,
+    bundle: Annotated[Path | None, typer.Argument(metavar="BUNDLE", help="Default: train on a digital chest.")] = None,
+    dicom: Annotated[Path | None, typer.Argument(metavar="DICOM_DIR", help="The bundle's planning set.")] = None,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The report to write.")] = Path("qa.html"),
     room: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The room to simulate. Default: the bundle's.")

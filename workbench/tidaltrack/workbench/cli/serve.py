@@ -23,7 +23,7 @@ SettingsOption = Annotated[
 
 
 def serve(
-    bundle: Annotated[Path | None, typer.Argument(metavar="[BUNDLE]", help=BUNDLE_HELP)] = None,
+    bundle: Annotated[Path | None, typer.Argument(metavar="BUNDLE", help=BUNDLE_HELP)] = None,
     settings_file: SettingsOption = None,
     address: AddressOption = None,
     keys: KeysOption = None,

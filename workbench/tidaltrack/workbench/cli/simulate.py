@@ -55,18 +55,20 @@ def simulate(
         typer.Option(metavar="SECONDS", help="When the treatment beam starts. Default: after the default set-up arc."),
     ] = None,
     beam_scatter: Annotated[
-        float, typer.Option(help="Of the treatment beam, against the signal behind the target.")
+        float, typer.Option(help="The treatment beam's scatter, as a share of the signal behind the target.")
     ] = Conditions.beam_scatter,
     frame_rate: Annotated[float, typer.Option(help="Exposures a second.")] = Conditions.frame_rate,
-    dose: Annotated[float, typer.Option(help="Of each image; a quarter doubles the noise.")] = Conditions.dose,
+    dose: Annotated[
+        float, typer.Option(help="Each image's relative dose. A quarter doubles the noise.")
+    ] = Conditions.dose,
     shift: Annotated[str, _triple("Set-up error of the whole patient, in room mm.")] = _typed(Conditions.shift_mm),
-    bone_shift: Annotated[str, _triple("Of the skeleton against the tumour, in mm.")] = _typed(Posture.skeleton_mm),
-    turn: Annotated[str, _triple("Of the body about the tumour, in degrees.")] = _typed(Posture.turn_deg),
+    bone_shift: Annotated[str, _triple("The bones' shift from the tumour, in mm.")] = _typed(Posture.skeleton_mm),
+    turn: Annotated[str, _triple("The body's turn about the tumour, in degrees.")] = _typed(Posture.turn_deg),
     tumour_size: Annotated[float, typer.Option(help="Its diameter over that on the CT.")] = Posture.size_ratio,
     fault: Annotated[
         list[str] | None, typer.Option(metavar="KIND:START-END[:VIEW]", help=f"In seconds. Kinds: {', '.join(Kind)}.")
     ] = None,
-    seed: Annotated[int, typer.Option(help="Of the noise and the made-up breathing.")] = Conditions.seed,
+    seed: Annotated[int, typer.Option(help="The seed of the noise and the made-up breathing.")] = Conditions.seed,
     *,
     choices: options.Choices,
 ) -> None:
@@ -99,8 +101,10 @@ def simulate(
     if files.rehearsal[0].exists():
         print(f"  tidaltrack train-motion MODEL {shlex.join(files.motion_options)}")
     print("  tidaltrack export MODEL --out BUNDLE")
-    print(f"  tidaltrack track BUNDLE {shlex.join(files.track_options)} --out track.csv")
-    print(f"  tidaltrack report track.csv --truth {shlex.quote(str(files.truth))} --out report.html")
+    # Inside the session's folder, so that these commands replace no other session's results.
+    track, report, truth = (shlex.quote(str(path)) for path in (out / "track.csv", out / "report.html", files.truth))
+    print(f"  tidaltrack track BUNDLE {shlex.join(files.track_options)} --out {track}")
+    print(f"  tidaltrack report {track} --truth {truth} --out {report}")
 
 
 def demo(
@@ -109,11 +113,15 @@ def demo(
     ] = None,
     minutes: Annotated[
         float | None,
-        typer.Option(help=f"For training. Default: {PHANTOM_MINUTES:g}, or {GANTRY_PHANTOM_MINUTES:g} with --gantry."),
+        typer.Option(
+            help=f"The time for training. Default: {PHANTOM_MINUTES:g}, or {GANTRY_PHANTOM_MINUTES:g} with --gantry."
+        ),
     ] = None,
-    steps: Annotated[int | None, typer.Option(min=1, help="Of training. Default: in proportion to --minutes.")] = None,
+    steps: Annotated[
+        int | None, typer.Option(min=1, help="Training steps. Default: in proportion to --minutes.")
+    ] = None,
     seconds: Annotated[
-        float, typer.Option(min=10, max=600, help="Of the session, after any set-up arc.")
+        float, typer.Option(min=10, max=600, help="The session's length, after any set-up arc.")
     ] = Conditions.seconds,
     gantry: Annotated[
         bool, typer.Option("--gantry", help="One imager on a linac's gantry, in place of two fixed ones.")

@@ -144,6 +144,8 @@ def _summary(
         print(f"  {total - counts['answered']} got no decision: they were dropped. `tidaltrack status` says why.")
     for reason, times in holds.most_common():
         print(f"  {times:6d} held: {reason.words}")
+    if holds.total() > counts["answered"] - counts["open"]:
+        print("  An exposure that was held for several reasons counts under each.")
     if holds[Hold.STALE_IMAGE] > counts["answered"] / 2 and (advice := _sparse_advice(times_s)):
         print(advice)
     for view, hint in hints.items():

@@ -17,7 +17,7 @@ from tidaltrack.workbench.cli.progress import progress_bars
 if TYPE_CHECKING:
     from tidaltrack.trainer.planning.patient import Patient
 
-Seed = Annotated[int, typer.Option(min=0, help="Of the random numbers.")]
+Seed = Annotated[int, typer.Option(min=0, help="The seed of the random numbers.")]
 
 
 @options.with_choices
@@ -32,7 +32,9 @@ def train(
     ] = None,
     recipe: Annotated[Recipe, typer.Option(case_sensitive=False, help="Ours, or the published one.")] = "default",
     device: Annotated[Device, typer.Option(case_sensitive=False, help="auto takes a GPU if one works.")] = "auto",
-    steps: Annotated[int | None, typer.Option(min=1, help="Default: in proportion to --minutes.")] = None,
+    steps: Annotated[
+        int | None, typer.Option(min=1, help="Training steps. Default: in proportion to --minutes.")
+    ] = None,
     seed: Seed = 0,
     *,
     choices: options.Choices,
@@ -94,8 +96,8 @@ def _print_result(manifest: ModelManifest, out: Path) -> None:
     print(f"It learned from {record['phases_used']} of the CT's {record['phases_in_ct']} phases.")
     if any(effort["steps"] < record["steps"] for effort in record["effort"].values()):
         done = min(effort["steps"] for effort in record["effort"].values())
-        print(f"The time allowed {done} of {record['steps']} steps.")
-    print(f"Planned position in the room: x {x:.1f}, y {y:.1f}, z {z:.1f} mm.")
+        print(f"The time allowed {done} of the {record['steps']} training steps.")
+    print(f"Planned position in the room: x {x:z.1f}, y {y:z.1f}, z {z:z.1f} mm.")
     print(f"Default window around it: {Settings().window.words}.")
     print("On simulated images that it did not train on:")
     for name, view in manifest.tracking.views.items():
