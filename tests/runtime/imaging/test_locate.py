@@ -104,13 +104,21 @@ def test_a_collimator_that_is_closed_too_far_is_named(look, frame, rng, turn_deg
 
 
 @pytest.mark.parametrize("lines", [np.s_[::9], np.s_[:, ::14]], ids=["rows", "columns"])
-def test_stripes_that_drown_the_anatomy_are_named(look, frame, lines):
+def test_stripes_that_drown_the_anatomy_are_named(look, frame, rng, lines):
     glow = np.full(frame.shape, 30_000)
     for first in range(3):
         glow[first:, first:][lines] = 55_000
-    sighting = look((frame // 8 + glow).astype("u2"))
+    sighting = look(rng.poisson(frame // 800 + glow).astype("u2"))
     assert (sighting.pixel, sighting.fault) == (None, Hold.POOR_IMAGE)
     assert "stripes" in sighting.hint
+
+
+@pytest.mark.parametrize("lines", [np.s_[::9], np.s_[:, ::14]], ids=["rows", "columns"])
+def test_anatomy_is_recognised_under_stripes(look, frame, lines):
+    gains = np.full(frame.shape, 0.4)
+    for first in range(3):
+        gains[first:, first:][lines] = 1
+    assert look((frame * gains).astype("u2")).fault in (None, Hold.LOW_CONFIDENCE)
 
 
 def test_a_flipped_image_is_named_so_even_when_it_is_striped(look, frame):

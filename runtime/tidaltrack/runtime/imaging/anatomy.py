@@ -20,6 +20,7 @@ from tidaltrack.runtime.backends import Image
 from tidaltrack.runtime.events import Frame
 from tidaltrack.runtime.imaging.matching import Expected, Matcher, best
 from tidaltrack.runtime.imaging.readings import NEAR_DEG, TURNS, Reading, misreadings_of_angle, misreadings_of_image
+from tidaltrack.runtime.imaging.stripes import unstriped
 
 SHRINK = 2  # cells to a pixel of the compared images
 DETAIL_PX = 2.0  # ribs and vessels are finer than this, and they tell one place from another
@@ -76,7 +77,7 @@ class AnatomyCheck:
         unbroken = last and frame.time_ns - last.time_ns < BREAK_NS and abs(turn_deg(last.deg, sent_deg)) < SEARCH_DEG
         readings = [*self._readings, *([] if unbroken else self._far_angles), *self._suspects]
         readings = [each for each in readings if each.view == self._name or self._apart(each.view, frame.pose)]
-        small = _shrunk(attenuation, SHRINK)
+        small = _shrunk(unstriped(attenuation), SHRINK)
         scores = self._scores(_detail(small, _clear_of_edges(small)), sent_deg, readings)
         as_given = scores.pop(Reading(self._name))
         lead = as_given - max(score for reading, score in scores.items() if not reading.of_angle)

@@ -6,8 +6,8 @@ import numpy as np
 from tidaltrack.protocol.decision import Hold, Sighting
 from tidaltrack.runtime.backends import Image
 from tidaltrack.runtime.imaging.anatomy import UNKNOWN
+from tidaltrack.runtime.imaging.stripes import striped
 
-MIN_LINES, MIN_IN_LINES = 10, 0.5  # kinks that run right across the image, and their share of all kinks' power
 SMOOTH_CELLS = 5  # a shadow is noisy
 MIN_HIDDEN = 0.4  # of the search area
 MIN_SHADOW = 4.0  # a shadow's depth, over the spread of the anatomy beside it
@@ -18,21 +18,15 @@ def explained(refusal: Sighting, attenuation: Image) -> Sighting:
     """A flip or a wrong angle keeps its name, since a view that is merely blocked lets the other gate alone."""
     if refusal.fault is not Hold.BLANK_IMAGE and refusal is not UNKNOWN:
         return refusal
-    if _lined(attenuation) or _lined(attenuation.T):
+    if striped(attenuation) or striped(attenuation.T):
         hint = "stripes hide the anatomy: raise the dose, or expose between the treatment beam's pulses"
         return Sighting(fault=Hold.POOR_IMAGE, hint=hint)
     if (hidden := _hidden(attenuation)) >= MIN_HIDDEN:
         hint = f"the collimator hides {hidden:.0%} of the search area: open it"
         return Sighting(fault=Hold.FIELD_TOO_SMALL, hint=hint)
     if refusal.fault is Hold.BLANK_IMAGE:
-        return Sighting(fault=Hold.BLANK_IMAGE, hint="no anatomy shows: the view is blocked, or the dose is too low")
+        return Sighting(fault=Hold.BLANK_IMAGE, hint="clear the view, or raise the dose")
     return refusal
-
-
-def _lined(attenuation: Image) -> bool:
-    kinks = np.diff(attenuation, 2, axis=0)
-    lines = kinks.mean(axis=1) ** 2
-    return bool(lines.mean() > MIN_IN_LINES * np.mean(kinks**2) and np.sum(lines > lines.max() / 9) >= MIN_LINES)
 
 
 def _hidden(attenuation: Image) -> float:
