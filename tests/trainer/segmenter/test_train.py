@@ -163,7 +163,7 @@ def test_the_refiner_places_a_swollen_tumour_better_than_the_finder(network, che
         assert reading.confidence <= odds.sigmoid() + 1e-3
         if reading.cell:
             assert reading.cell == pytest.approx(cell.tolist(), abs=0.005)
-            assert [reading.error_cells, reading.size_ratio] == pytest.approx([error.exp(), size.exp()], rel=1e-4)
+            assert [reading.error_cells, reading.size_ratio] == pytest.approx(np.exp([error, size]), rel=1e-4)
 
 
 @pytest.mark.parametrize(("rival", "believed"), [(0.01, True), (0.35, False)])
