@@ -5,7 +5,7 @@ import torch
 from tidaltrack.trainer.drr.tissues import BONE_HU, split
 from tidaltrack.trainer.planning.patient import Volume
 from tidaltrack.trainer.segmenter.filters import derivatives, without_stripes
-from tidaltrack.trainer.segmenter.layers import lost_edge
+from tidaltrack.trainer.segmenter.layers import sharpening
 from tidaltrack.trainer.segmenter.muon import Muon
 
 
@@ -31,13 +31,19 @@ def test_stripes_go_and_a_tumour_stays():
     assert kinks[1] < 0.15 * kinks[0]
 
 
-def test_the_lost_edge_sharpens_a_tumour_and_adds_nothing_to_its_mass():
-    target = ball(8, (1.0, 1.0, 2.5))
-    edge = lost_edge(target, target)
-    radii_mm = np.linalg.norm(edge.origin_mm + edge.spacing_mm * np.indices(edge.values.shape).T[..., ::-1], axis=3).T
-    assert edge.values[(radii_mm > 6) & (radii_mm < 7.5)].mean() > 0.2
-    assert edge.values[(radii_mm > 8.5) & (radii_mm < 10)].mean() < -0.1
-    assert abs(edge.values.sum()) < 1e-3 * abs(edge.values).sum()
+@pytest.mark.parametrize("even", [True, False])
+def test_sharpening_keeps_a_tumours_mass_and_replaces_only_an_even_one(even):
+    target = ball(10, (1.0, 1.0, 2.5))
+    tumour = Volume(target.values * (even | (np.arange(41) > 20)), target.origin_mm, target.spacing_mm)
+    replaced, added = sharpening(target, tumour)
+    assert replaced == even
+    masses = [each.values.sum() * each.spacing_mm.prod() for each in (tumour, added)]
+    assert masses[1] / masses[0] == pytest.approx(replaced, abs=1e-3)
+    points_mm = added.origin_mm + added.spacing_mm * np.indices(added.values.shape).T[..., ::-1]
+    radii_mm = np.linalg.norm(points_mm, axis=3).T
+    inside, outside = (added.values[abs(radii_mm - mm) < 0.5].mean() for mm in (9, 11))
+    assert inside > 0.1
+    assert outside <= (0.01 if even else -0.05)
 
 
 def test_a_dense_bead_leaves_no_ring_among_the_bones():

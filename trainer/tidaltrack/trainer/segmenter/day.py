@@ -26,7 +26,7 @@ class Tumours:
     parts: tuple[Placed, Placed]  # the tumour, and a smaller copy as a lobe or a cavity, whose gain is mostly 0
     centroids_mm: Floats
     sizes: Floats  # the diameter over the plan's, from the volume
-    sharpness: Floats  # the share of the edge that the CT lost which is put back
+    sharpness: Floats  # how much of the CT's blur is undone
 
 
 @dataclass(frozen=True)

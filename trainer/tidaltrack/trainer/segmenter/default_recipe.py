@@ -78,9 +78,10 @@ def draw(scene: Scene, count: int, shape: tuple[int, int], rng: np.random.Genera
     # The planned phase's contour is the one that a person drew, so its tumour is lent to half the images.
     owner = scene.phases[0] if rng.random() < 0.5 else phase
     gains, sharp = days.tumours.parts[0].gains, days.tumours.sharpness
+    kept = 1 - sharp * owner.replaced
     for part in days.tumours.parts:
         paint(contours, view, corners, owner.contour, _lent(part.poses, owner), present * part.gains / gains)
-        paint(integrals, view, corners, owner.tumour, _lent(part.poses, owner), present * part.gains)
+        paint(integrals, view, corners, owner.tumour, _lent(part.poses, owner), present * part.gains * kept)
         paint(integrals, view, corners, owner.edge, _lent(part.poses, owner), present * part.gains * sharp)
     nodules = rng.uniform(0.6, 1.2, count) * (rng.random(count) < np.where(stranger, 0.5, SECOND_NODULE))
     paint(integrals, view, corners, owner.tumour, _lent(_second_nodules(scene, days, rng), owner), nodules)

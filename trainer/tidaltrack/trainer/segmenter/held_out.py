@@ -18,7 +18,7 @@ from tidaltrack.trainer.segmenter.bodies import add_bodies
 from tidaltrack.trainer.segmenter.day import Placed, draw_days, draw_tumours
 from tidaltrack.trainer.segmenter.detector import expose
 from tidaltrack.trainer.segmenter.hardships import BONY, HARDSHIPS, Amounts, ordinary
-from tidaltrack.trainer.segmenter.layers import lost_edge
+from tidaltrack.trainer.segmenter.layers import sharpening
 
 DAYS = 40
 ORDINARY_A_DAY = 6  # images, of which the first has no tumour
@@ -43,7 +43,8 @@ class DayCaster:
     def __init__(self, patient: Patient, tissues: Tissues, path: Path) -> None:
         target = patient.phases[patient.planned_phase].target
         assert target
-        self.path, self._patient, self._tissues, self._edge = path, patient, tissues, lost_edge(target, tissues.tumour)
+        self.path, self._patient, self._tissues = path, patient, tissues
+        self._replaced, self._edge = sharpening(target, tissues.tumour)
 
     def images(
         self, view: View, amounts: Amounts, present: NDArray[np.bool_], rng: np.random.Generator
@@ -55,14 +56,14 @@ class DayCaster:
         total = self._cast(view, tissues.bone, day.bone) * amounts[BONY][:, None, None]
         total += self._cast(view, tissues.soft, day.soft) + self._cast(view, tissues.lung, day.lung)
         for part in tumours.parts:
-            total += self._cast(view, tissues.tumour, part, present)
+            total += self._cast(view, tissues.tumour, part, present * (1 - tumours.sharpness * self._replaced))
             total += self._cast(view, self._edge, part, present * tumours.sharpness)
         integrals = torch.from_numpy(total).float()
         radii = tumours.sizes * path.radius_mm / view.mm_per_px
         add_bodies(integrals, np.c_[view.pixel_from_room(tumours.centroids_mm), radii], view.mm_per_px, amounts, rng)
         return expose(integrals, None, view.mm_per_px, amounts, rng).numpy(), tumours.centroids_mm
 
-    def _cast(self, view: View, mu: Volume, layer: Placed, shares: NDArray[np.number | np.bool_] | float = 1) -> Floats:
+    def _cast(self, view: View, mu: Volume, layer: Placed, shares: Floats | float = 1) -> Floats:
         gains = layer.gains * shares
         images, shown = np.zeros((len(gains), *view.shape)), gains != 0
         if shown.any():

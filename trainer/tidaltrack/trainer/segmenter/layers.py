@@ -14,6 +14,7 @@ from tidaltrack.trainer.planning.patient import Patient, Volume
 MARGIN_MM = 36.0  # how far a layer can move before its edge shows in the search area
 TUMOUR_SLABS = 3
 OUTLINE_VOXEL_MM = 0.7
+EVENNESS = (0.85, 0.95)  # a tumour's mean over its root mean square: uneven below the first, and even above the second
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,8 @@ class Layers:
     lung: Stack
     tumour: Stack
     contour: Stack  # the thickness of the contoured solid, in millimetres
-    edge: Stack  # see `lost_edge`
+    replaced: float  # these two sharpen the tumour; see `sharpening`
+    edge: Stack
 
 
 def cast_layers(patient: Patient, tissues: Tissues, target: Volume, view: View, device: torch.device) -> Layers:
@@ -36,8 +38,9 @@ def cast_layers(patient: Patient, tissues: Tissues, target: Volume, view: View, 
     close = _close_up(patient, tissues.tumour, view)
     tumour = cast_stack(patient, tissues.tumour, close, device, TUMOUR_SLABS)
     contour = cast_stack(patient, solid(target), close, device, 1)
-    edge = cast_stack(patient, lost_edge(target, tissues.tumour), close, device, 1)
-    return Layers(patient.room_from_patient(target.centroid_mm()), bone, soft, lung, tumour, contour, edge)
+    replaced, added = sharpening(target, tissues.tumour)
+    edge = cast_stack(patient, added, close, device, 1)
+    return Layers(patient.room_from_patient(target.centroid_mm()), bone, soft, lung, tumour, contour, replaced, edge)
 
 
 def solid(target: Volume) -> Volume:
@@ -51,12 +54,17 @@ def solid(target: Volume) -> Volume:
     return replace(sharp, origin_mm=sharp.origin_mm + target.centroid_mm() - sharp.centroid_mm())
 
 
-def lost_edge(target: Volume, tumour: Volume) -> Volume:
-    """A CT blurs a tumour's edge and an X-ray does not. Adding this to the tumour sharpens it along its contour."""
-    sharp = solid(target)
-    blurred = resampled(target, sharp)
+def sharpening(target: Volume, tumour: Volume) -> tuple[float, Volume]:
+    """A CT blurs a tumour and an X-ray does not. To sharpen it, take away this share of it and add this volume.
+
+    An even tumour is replaced by its contoured solid. An uneven one is nothing like that, and only regains its edge.
+    """
+    inside, sharp = resampled(target, tumour), solid(target)
+    values, blurred = tumour.values[inside >= 0.5 * inside.max()], resampled(target, sharp)
+    replaced = float(np.interp(values.mean() / (np.sqrt(np.mean(values**2)) + 1e-12), EVENNESS, (0, 1)))
     mass = tumour.values.sum() * tumour.spacing_mm.prod() / sharp.spacing_mm.prod()
-    return replace(sharp, values=np.float32(mass) * (sharp.values / sharp.values.sum() - blurred / blurred.sum()))
+    added = mass * (sharp.values / sharp.values.sum() - (1 - replaced) * blurred / blurred.sum())
+    return replaced, replace(sharp, values=added.astype(np.float32))
 
 
 def _close_up(patient: Patient, tumour: Volume, view: View) -> View:
