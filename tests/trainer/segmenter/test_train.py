@@ -160,24 +160,10 @@ def test_the_refiner_places_a_swollen_tumour_better_than_the_finder(network, che
     assert np.median(fine) < 0.8 * np.median(rough)
     # The runtime reads the refiner's own answer from the scores.
     for reading, cell, error, size, odds in zip(readings(network, images), *stages[1], strict=True):
-        assert reading.confidence <= odds.sigmoid() + 1e-3
+        assert reading.confidence == pytest.approx(float(odds.sigmoid()), abs=1e-3)
         if reading.cell:
             assert reading.cell == pytest.approx(cell.tolist(), abs=0.005)
             assert [reading.error_cells, reading.size_ratio] == pytest.approx(np.exp([error, size]), rel=1e-4)
-
-
-@pytest.mark.parametrize(("rival", "believed"), [(0.01, True), (0.35, False)])
-def test_a_sure_refiner_cannot_outvote_a_rival_that_it_has_not_seen(scene, rival, believed):
-    network = default_recipe.new_network([scene]).eval()
-    network.refiner.head.bias.data[-1] = 100
-    image = torch.zeros(1, 1, *scene.view.shape)
-    heads = network.heads(image, None)
-    peak = torch.full_like(heads.peak, -50)
-    peak[..., 30, 30], peak[..., 70, 70] = math.log(0.64 / (0.36 - rival)), math.log(rival / (0.36 - rival))
-    network.heads = lambda image, blend: heads._replace(peak=peak)
-    with torch.no_grad():
-        reading = read_scores(network(image)[0].numpy(), "default")
-    assert bool(reading.cell) == believed
 
 
 def test_each_precision_keeps_the_refiners_positions_and_tensorrt_builds_it(network, scene, tmp_path):

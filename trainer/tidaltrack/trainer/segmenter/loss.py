@@ -51,10 +51,9 @@ def _measuring(heads: Heads, cells: Floats, sizes: Floats) -> Tensor:
 
 
 def _refining(guess: Guess, answer: Guess, cells: Floats, sizes: Floats) -> Tensor:
-    """Wherever the finder points, so that the confidence and the error are those of the answers that it gives."""
+    """Wherever the finder points, if that is the tumour, so that the error is that of the answers that it gives."""
     right: Tensor = ((guess.cells - to_device(cells, guess.cells.device)).norm(dim=1) <= PEAK_RADIUS).float()
-    judging = functional.binary_cross_entropy_with_logits(answer.log_odds, right, reduction="none")
-    return judging + right * _placing(answer.cells, answer.log_errors, answer.log_sizes, cells, sizes)
+    return right * _placing(answer.cells, answer.log_errors, answer.log_sizes, cells, sizes)
 
 
 def _placing(

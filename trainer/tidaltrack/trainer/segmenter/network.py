@@ -23,10 +23,9 @@ class Segmenter(Finder):
 
     def forward(self, image: Tensor) -> Tensor:
         """The answer, drawn as the finder's scores would be if it were that precise. So it flips with an image."""
-        heads, guess, answer = self.stages(image)
+        heads, _, answer = self.stages(image)
         down, across = _bell(answer.cells[:, 1], image.shape[2]), _bell(answer.cells[:, 0], image.shape[3])
-        log_odds = torch.minimum(answer.log_odds, _against_rivals(heads, guess))
-        peak = ((log_odds[:, None] + down)[:, :, None] + across[:, None]).clamp(min=-100)[:, None]
+        peak = ((answer.log_odds[:, None] + down)[:, :, None] + across[:, None]).clamp(min=-100)[:, None]
         measures = torch.stack([answer.log_errors, answer.log_sizes], dim=1)[:, :, None, None]
         return heads._replace(peak=peak, measures=measures).scores
 
@@ -48,9 +47,3 @@ class Segmenter(Finder):
 def _bell(centres: Tensor, size: int) -> Tensor:
     distances = (torch.arange(size, device=centres.device) - centres[:, None]) / DRAWN_SIGMA_CELLS
     return (-0.5 * distances**2).log_softmax(dim=1)
-
-
-def _against_rivals(heads: Heads, guess: Guess) -> Tensor:
-    """The guess's log odds against all other places. The refiner has not seen those, so it cannot rule them out."""
-    here, anywhere = guess.log_odds.sigmoid(), heads.peak.flatten(1).logsumexp(dim=1).sigmoid()
-    return (here / (anywhere - here).clamp(min=LEAST_DOUBT / 10)).log()

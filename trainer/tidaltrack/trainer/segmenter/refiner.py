@@ -10,8 +10,7 @@ from tidaltrack.trainer.segmenter.rings import SECTORS, Rings
 from tidaltrack.trainer.segmenter.scene import Scene
 
 WIDTH, LAYERS = 48, 3
-SIZE_STEP, ODDS_STEP = 0.1, 2.0  # how far each usually has to be corrected
-MOST_RAISE = 1.0  # of the odds' logarithm: the rings see too little to tell the tumour from another nodule
+SIZE_STEP = 0.1  # how far a size usually has to be corrected
 PLACE_RATE = 3.0  # each sector and angle is in few of the numbers, so they learn this much faster
 
 
@@ -23,7 +22,10 @@ class Guess(NamedTuple):
 
 
 class Refiner(nn.Module):
-    """Each sector of the rings votes for a move, and says how sure it is. One that a rib crosses counts for less."""
+    """Each sector of the rings votes for a move, and says how sure it is. One that a rib crosses counts for less.
+
+    It leaves the odds alone: the rings see too little to tell the tumour from something like it.
+    """
 
     neighbours: Tensor
 
@@ -37,10 +39,10 @@ class Refiner(nn.Module):
         self.by_place = nn.Parameter(torch.zeros(angles, LAYERS * SECTORS * WIDTH))
         self.by_guess = nn.Linear(3, LAYERS * WIDTH, bias=False)
         self.overall = nn.Linear(WIDTH, WIDTH, bias=False)
-        # A vote outwards and one round, how sure each is, and corrections of the error, the size and the odds.
-        self.head = nn.Linear(WIDTH, 7)
+        # A vote outwards and one round, how sure each is, and corrections of the error and the size.
+        self.head = nn.Linear(WIDTH, 6)
         self.head.weight.data *= 0.1
-        self.head.bias = nn.Parameter(torch.tensor([0, 0, 0, -1.0, 0, 0, 0]))
+        self.head.bias = nn.Parameter(torch.tensor([0, 0, 0, -1.0, 0, 0]))
         self.register_buffer("neighbours", ((torch.arange(SECTORS)[:, None] + torch.arange(-1, 2)) % SECTORS).flatten())
 
     def forward(self, images: Tensor, guess: Guess, angles: Tensor, blend: Tensor | None) -> Guess:
@@ -58,11 +60,10 @@ class Refiner(nn.Module):
         features = features + layer(1, features.index_select(1, self.neighbours)).relu()
         overall = self.overall(features.mean(dim=1, keepdim=True))
         features = features + (layer(2, features.index_select(1, self.neighbours)) + overall).relu()
-        votes, sureness, corrections = self.head(features).split([2, 2, 3], dim=2)
+        votes, sureness, corrections = self.head(features).chunk(3, dim=2)
         move = _agreed(self.rings.axes.flatten(0, 1), votes.flatten(1), nn.functional.softplus(2 * sureness).flatten(1))
-        error, size, odds = corrections.mean(dim=1).unbind(dim=1)
-        log_odds = guess.log_odds + MOST_RAISE - nn.functional.softplus(0.5 - ODDS_STEP * odds)
-        return Guess(guess.cells + move, guess.log_errors + error, guess.log_sizes + SIZE_STEP * size, log_odds)
+        error, size = corrections.mean(dim=1).unbind(dim=1)
+        return Guess(guess.cells + move, guess.log_errors + error, guess.log_sizes + SIZE_STEP * size, guess.log_odds)
 
 
 def _agreed(axes: Tensor, votes: Tensor, weights: Tensor) -> Tensor:
