@@ -7,7 +7,7 @@ from tidaltrack.protocol.geometry import View
 from tidaltrack.trainer.drr import slabs
 from tidaltrack.trainer.drr.camera import Poses, cast, cast_moved, regridded
 from tidaltrack.trainer.drr.raycast import attenuation, line_integrals
-from tidaltrack.trainer.drr.warp import sampled
+from tidaltrack.trainer.drr.warp import add_sampled
 from tidaltrack.trainer.planning.patient import ROOM_AXES, Patient, Volume
 from tidaltrack.workbench.simulate.demo_room import DEMO_ROOM
 from tidaltrack.workbench.simulate.phantom import breathing_chest
@@ -75,7 +75,16 @@ def test_the_fast_path_agrees_with_the_ray_caster(posed_chest, device):
     assert np.sqrt(np.mean((reference[0] - reference[1]) ** 2)) > 0.036 * reference.mean()
 
 
+@pytest.mark.parametrize("add", [slabs.add_warped, add_sampled])
+def test_an_image_with_no_gain_is_left_alone_and_the_others_keep_their_places(posed_chest, monkeypatch, add):
+    monkeypatch.setattr(slabs, "add_warped", add)
+    (patient, mu, wide, poses), images, gains = posed_chest, torch.ones(4, 56, 64), np.array([0, 1, 0, -2.0])
+    stack = slabs.cast_stack(patient, mu, wide, torch.device("cpu"))
+    slabs.paint(images, wide, np.tile([30.0, 38], (4, 1)), stack, poses, gains)
+    assert np.allclose(images, 1 + gains[:, None, None] * painted(posed_chest, "cpu"), atol=1e-4)
+
+
 def test_the_gpu_formula_agrees_with_the_numba_kernel(posed_chest, monkeypatch):
     by_numba = painted(posed_chest, "cpu")
-    monkeypatch.setattr(slabs, "add_warped", lambda images, *rest: images.add_(sampled(images.shape[1:], *rest)))
+    monkeypatch.setattr(slabs, "add_warped", add_sampled)
     assert np.sqrt(np.mean((painted(posed_chest, "cpu") - by_numba) ** 2)) < 0.005 * by_numba.mean()

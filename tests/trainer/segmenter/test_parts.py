@@ -35,7 +35,7 @@ def test_stripes_go_and_a_tumour_stays():
 def test_sharpening_keeps_a_tumours_mass_and_replaces_only_an_even_one(even):
     target = ball(10, (1.0, 1.0, 2.5))
     tumour = Volume(target.values * (even | (np.arange(41) > 20)), target.origin_mm, target.spacing_mm)
-    replaced, added = sharpening(target, tumour)
+    _, replaced, added = sharpening(target, tumour)
     assert replaced == even
     masses = [each.values.sum() * each.spacing_mm.prod() for each in (tumour, added)]
     assert masses[1] / masses[0] == pytest.approx(replaced, abs=1e-3)

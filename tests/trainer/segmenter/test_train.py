@@ -34,30 +34,15 @@ from tidaltrack.trainer.segmenter.drr_set import write_drr_set
 from tidaltrack.trainer.segmenter.finder import Finder, write_onnx
 from tidaltrack.trainer.segmenter.fit import fit
 from tidaltrack.trainer.segmenter.held_out import NO_HARDSHIP, DayCaster, Examples
-from tidaltrack.trainer.segmenter.layers import cast_layers
+from tidaltrack.trainer.segmenter.layers import cast_layers, sharpening
 from tidaltrack.trainer.segmenter.scenes import prepare
 from tidaltrack.trainer.segmenter.settings import Training
 from tidaltrack.trainer.segmenter.train import train_model
 from tidaltrack.trainer.segmenter.verdict import Answers, judge, judged
 from tidaltrack.workbench.simulate.demo_room import DEMO_ROOM
-from tidaltrack.workbench.simulate.phantom import breathing_chest
 
 ROOM = {"b": DEMO_ROOM["b"]}
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-
-
-@pytest.fixture(scope="module", autouse=True)
-def one_thread():
-    """On a busy machine torch's threads spend their time waiting for each other."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
-
-
-@pytest.fixture(scope="module")
-def chest():
-    return breathing_chest(phases=1, voxel_mm=2.5, tumour_mm=16)
 
 
 @pytest.fixture(scope="module")
@@ -197,7 +182,7 @@ def test_a_tumour_without_contrast_keeps_its_outline(chest, scene):
     target = chest.phases[0].target
     tissues = split(chest.phases[0].hu, target)
     tissues = replace(tissues, tumour=replace(tissues.tumour, values=0 * tissues.tumour.values))
-    layers = cast_layers(chest, tissues, target, scene.view, scene.device)
+    layers = cast_layers(chest, tissues, sharpening(target, tissues.tumour), scene.view, scene.device)
     assert not layers.edge.slabs.any()
     assert float(layers.contour.slabs.max()) == pytest.approx(15, abs=1.5)
 
@@ -310,9 +295,9 @@ def test_a_gantry_is_learned_and_judged_by_sector_except_where_its_offset_panel_
 
 @needs_gpu
 def test_a_gpu_renders_and_learns(chest, tmp_path):
-    model = train_model(chest, ROOM, tmp_path / "model", Training(steps=500))
+    model = train_model(chest, DEMO_ROOM, tmp_path / "model", Training(steps=700))
     assert model.training["device"] == torch.cuda.get_device_name()
-    assert model.tracking.views["b"].verdict.trackable
+    assert all(view.verdict.trackable for view in model.tracking.views.values())
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")

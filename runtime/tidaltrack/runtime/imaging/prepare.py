@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import cv2
 import numpy as np
 
-from tidaltrack.protocol.geometry import View, turn_deg
+from tidaltrack.protocol.geometry import Floats, View, turn_deg
 from tidaltrack.runtime.backends import Image
 from tidaltrack.runtime.events import Pixels
 
@@ -72,11 +72,16 @@ def full_range(image: Image) -> Image:
     return np.asarray((image - image.min()) / max(float(np.ptp(image)), 1e-9), np.float32)
 
 
+def blur_matrix(size: int, sigma: float) -> Floats:
+    """A Gaussian blur along one axis, which leaves an even grey as it is up to the edges."""
+    distance = np.subtract.outer(np.arange(size), np.arange(size)) / sigma
+    weights = np.where(abs(distance) < 4, np.exp(-0.5 * distance**2), 0)
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+
 @cache
 def _blur_factors(size: int) -> tuple[Image, Image]:
     """A Gaussian blur as two thin matrices: at this size the fastest way, and the same code for numpy and torch."""
-    distance = np.subtract.outer(np.arange(size), np.arange(size)) / BACKGROUND_CELLS
-    weights = np.where(abs(distance) < 4, np.exp(-0.5 * distance**2), 0)
-    spread, strengths, shrink = np.linalg.svd(weights / weights.sum(axis=1, keepdims=True))
+    spread, strengths, shrink = np.linalg.svd(blur_matrix(size, BACKGROUND_CELLS))
     kept = strengths > WEAKEST_PATTERN
     return shrink[kept].astype(np.float32), (spread * strengths)[:, kept].astype(np.float32)

@@ -1,6 +1,7 @@
 """Point the ray caster at a patient who lies in the room, and may have moved."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,10 +19,14 @@ class Poses:
     shift_mm: Floats  # [n, 3]
     matrix: Floats  # [n, 3, 3]
 
+    @cached_property
+    def inverse(self) -> Floats:
+        return np.asarray(np.linalg.inv(self.matrix), float)
+
     def planned_from_moved(self, points_mm: Floats) -> Floats:
         """[n, points, 3]: where the CT has the tissue that is now at these points."""
         from_pivot = points_mm - self.pivot_mm - self.shift_mm[:, None]
-        return np.asarray(from_pivot @ np.linalg.inv(self.matrix).transpose(0, 2, 1) + self.pivot_mm)
+        return np.asarray(from_pivot @ self.inverse.mT + self.pivot_mm)
 
 
 def regridded(view: View, left_px: float, top_px: float, binning: float, shape: tuple[int, int]) -> View:

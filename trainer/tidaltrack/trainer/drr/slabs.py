@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tidaltrack.protocol.geometry import Floats, View
 from tidaltrack.trainer.drr.camera import Poses, cast, regridded
-from tidaltrack.trainer.drr.warp import add_warped
+from tidaltrack.trainer.drr.warp import Warps, add_warped
 from tidaltrack.trainer.planning.patient import Patient, Volume
 
 SLABS = 10
@@ -31,6 +31,9 @@ def cast_stack(patient: Patient, mu: Volume, view: View, device: torch.device, c
 
 def paint(images: Tensor, view: View, corners: Floats, stack: Stack, poses: Poses, gains: Floats) -> None:
     """Add the layer to `images` [n, rows, columns], whose first pixels are at `corners` [n, (u, v)] in `view`."""
+    if not len(chosen := np.flatnonzero(gains)):
+        return
+    corners, poses = corners[chosen], Poses(poses.pivot_mm, poses.shift_mm[chosen], poses.matrix[chosen])
     middle = (np.array(images.shape[:0:-1]) - 1) / 2
     rays = view.ray_from_pixel((corners + middle)[:, None] + np.array([[0, 0], [1, 0], [0, 1]]))
     pivot_depth_mm = np.linalg.norm(poses.pivot_mm - view.source_mm)
@@ -39,8 +42,9 @@ def paint(images: Tensor, view: View, corners: Floats, stack: Stack, poses: Pose
     cells = stack.view.pixel_from_room(poses.planned_from_moved(view.source_mm + offsets_mm))
     # Turning and scaling are the same for all slabs, as at the pivot's depth. Only the shift differs between them.
     linear = (cells[:, -2:] - cells[:, -3:-2]).transpose(0, 2, 1)
-    thickening = 1 / np.linalg.norm(np.linalg.solve(poses.matrix, rays[:, 0, :, None]), axis=(1, 2))
-    add_warped(images, stack.slabs, linear, cells[:, :-3] - (linear @ middle)[:, None], gains * thickening)
+    thickening = 1 / np.linalg.norm(poses.inverse @ rays[:, 0, :, None], axis=(1, 2))
+    starts = cells[:, :-3] - (linear @ middle)[:, None]
+    add_warped(images, stack.slabs, Warps(chosen, linear, starts, gains[chosen] * thickening))
 
 
 def _depth_range_mm(patient: Patient, mu: Volume, view: View) -> tuple[float, float]:

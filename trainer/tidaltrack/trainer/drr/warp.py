@@ -1,6 +1,7 @@
 """Sum warped slabs: with numba on the CPU, and with torch on a GPU."""
 
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numba
 import numpy as np
@@ -15,39 +16,54 @@ Planes = NDArray[np.float32]
 _POOL = ThreadPoolExecutor()  # numba's own pool cannot be called from two views' threads at once
 
 
-def add_warped(images: Tensor, slabs: Tensor, linear: Floats, starts: Floats, gains: Floats) -> None:
-    """images[i] at (u, v) gains gains[i] × the sum over d of slabs[d] at linear[i] @ (u, v) + starts[i, d]."""
-    if images.is_cuda:
-        images += sampled(images.shape[1:], slabs, linear, starts, gains)
+class Warps(NamedTuple):
+    """Image chosen[i] at (u, v) gains gains[i] × the sum over d of slabs[d] at linear[i] @ (u, v) + starts[i, d]."""
+
+    chosen: NDArray[np.intp]
+    linear: Floats
+    starts: Floats
+    gains: Floats
+
+
+def add_warped(images: Tensor, slabs: Tensor, warps: Warps) -> None:
+    if not images.is_cpu:
+        add_sampled(images, slabs, warps)
         return
     threads = torch.get_num_threads()
-    arguments = (images.numpy(), slabs.numpy(), np.ascontiguousarray(linear), np.ascontiguousarray(starts), gains)
+    arguments = (images.numpy(), slabs.numpy(), *map(np.ascontiguousarray, warps))
     others = [_POOL.submit(_shear_and_warp, *arguments, first, threads) for first in range(1, threads)]
     _shear_and_warp(*arguments, 0, threads)
     for other in others:
         other.result()
 
 
-def sampled(shape: tuple[int, ...], slabs: Tensor, linear: Floats, starts: Floats, gains: Floats) -> Tensor:
-    """The same sum, sampled slab by slab on the slabs' device."""
+def add_sampled(images: Tensor, slabs: Tensor, warps: Warps) -> None:
+    """The same sum on any device, with one upload and a few launches for all the images and slabs."""
+    (chosen, linear, starts, gains), (_, rows, columns) = warps, images.shape
     half = (np.array(slabs.shape[:0:-1]) - 1) / 2
-    arrays = (linear / half[:, None], starts / half - 1, gains)
-    scale, start, gain = (torch.from_numpy(array).float().to(slabs.device, non_blocking=True) for array in arrays)
-    v, u = (torch.arange(size, device=slabs.device) for size in shape)
-    grid = scale[:, None, None, :, 0] * u[:, None] + scale[:, None, None, :, 1] * v[:, None, None]
-    grids = (grid + start.transpose(0, 1)[:, :, None, None]).flatten(1, 2)
-    samples = torch.nn.functional.grid_sample(slabs[:, None], grids, align_corners=True)
-    return samples.sum(dim=0).view(-1, *shape) * gain[:, None, None]
+    pairs = [starts.swapaxes(0, 1) / half - 1, linear.transpose(2, 0, 1) / half, [np.column_stack([chosen, gains])]]
+    sent = torch.from_numpy(np.concatenate(pairs).astype(np.float32, "C")).to(slabs.device, non_blocking=True)
+    start, per_column, per_row, last = sent[:, :, None, None].split([len(slabs), 1, 1, 1])
+    steps = torch.arange(max(rows, columns), dtype=torch.float32, device=slabs.device)[:, None]
+    grids = start.addcmul(per_column, steps[:columns]).addcmul(per_row, steps[:rows, None])
+    samples = torch.nn.functional.grid_sample(slabs[:, None], grids.flatten(1, 2), align_corners=True)
+    index, gain = last[0].unbind(dim=3)
+    images.index_add_(0, index.flatten().long(), samples.sum(dim=0).view(-1, rows, columns) * gain)
 
 
 @numba.njit(nogil=True, fastmath=True, cache=True)  # type: ignore[untyped-decorator]
 def _shear_and_warp(
-    images: Planes, slabs: Planes, linear: Floats, starts: Floats, gains: Floats, first: int, step: int
+    images: Planes,
+    slabs: Planes,
+    chosen: NDArray[np.intp],
+    linear: Floats,
+    starts: Floats,
+    gains: Floats,
+    first: int,
+    step: int,
 ) -> None:
     """Shifting a slab vectorises and warping it does not, so shift and sum them all, then warp the sum once."""
-    for index in range(first, len(images), step):
-        if gains[index] == 0:
-            continue
+    for index in range(first, len(chosen), step):
         start = starts[index, len(slabs) // 2]
         shifts = starts[index] - start
         left, width = _span(linear[index, 0], start[0], shifts[:, 0], images.shape, slabs.shape[2])
@@ -57,7 +73,7 @@ def _shear_and_warp(
         summed = np.zeros((height, width), np.float32)
         for depth in range(len(slabs)):
             _add_shifted(summed, slabs[depth], left + shifts[depth, 0], top + shifts[depth, 1], gains[index])
-        _add_turned(images[index], summed, linear[index], start[0] - left, start[1] - top)
+        _add_turned(images[chosen[index]], summed, linear[index], start[0] - left, start[1] - top)
 
 
 @numba.njit(nogil=True, fastmath=True, cache=True)  # type: ignore[untyped-decorator]

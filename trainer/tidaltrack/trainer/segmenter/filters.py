@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from tidaltrack.protocol.geometry import Floats
+from tidaltrack.runtime.imaging.prepare import blur_matrix
 
 STRIPE_CELLS = 1.6  # what runs right across the image and is finer than this is no anatomy
 
@@ -29,6 +30,4 @@ def without_stripes(images: Tensor) -> Tensor:
 
 @cache
 def _fine_part(size: int) -> NDArray[np.float32]:
-    distance = np.subtract.outer(np.arange(size), np.arange(size)) / STRIPE_CELLS
-    weights = np.where(abs(distance) < 4, np.exp(-0.5 * distance**2), 0)
-    return np.asarray(np.eye(size) - weights / weights.sum(axis=1, keepdims=True), np.float32)
+    return np.asarray(np.eye(size) - blur_matrix(size, STRIPE_CELLS), np.float32)

@@ -1,7 +1,9 @@
 """Look for the tumour everywhere in an image: a small fully convolutional network with a pixel-shuffle output."""
 
+import math
+from copy import copy
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -95,6 +97,7 @@ class Finder(nn.Module):
     ) -> None:
         super().__init__()
         self.area_shape, self.turns = area_shape, turns
+        self._fixed_deg: float | None = None
         self.places = nn.Parameter(torch.full((PLACES, PLACES), -0.5))
         self.first = _Filters()
         self.detail = nn.ModuleList([_Layer(2 * len(FILTER_ORDERS), 32, stride=2), _Layer(32, 32)])
@@ -106,7 +109,18 @@ class Finder(nn.Module):
         self.head.bias = nn.Parameter(torch.tensor([*np.repeat(prior_logits, COARSE**2), -0.7, 0]).float())
 
     def forward(self, image: Tensor) -> Tensor:
-        return self.heads(image, self.blend(image[:, 0, 0, 0])).scores
+        return self.heads(image, self.blend(self.angles(image))).scores
+
+    def fixed_at(self, deg: float | None) -> Self:
+        """The same weights for one angle alone, whose images need no mark. With None, it reads the mark."""
+        fixed = copy(self)
+        fixed._fixed_deg = deg
+        return fixed
+
+    def angles(self, image: Tensor) -> Tensor:
+        if self._fixed_deg is None:
+            return image[:, 0, 0, 0]
+        return torch.full(image.shape[:1], math.radians(self._fixed_deg), device=image.device)
 
     def blend(self, angles: Tensor) -> Tensor | None:
         """[n, ANGLES]: how much each tuned angle counts."""

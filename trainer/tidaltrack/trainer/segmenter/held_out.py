@@ -44,7 +44,7 @@ class DayCaster:
         target = patient.phases[patient.planned_phase].target
         assert target
         self.path, self._patient, self._tissues = path, patient, tissues
-        self._replaced, self._edge = sharpening(target, tissues.tumour)
+        _, self._replaced, self._edge = sharpening(target, tissues.tumour)
 
     def images(
         self, view: View, amounts: Amounts, present: NDArray[np.bool_], rng: np.random.Generator

@@ -1,6 +1,7 @@
 """Cast each phase of a patient into the stacks that one view's training images are painted from."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -27,23 +28,30 @@ class Layers:
     lung: Stack
     tumour: Stack
     contour: Stack  # the thickness of the contoured solid, in millimetres
-    replaced: float  # these two sharpen the tumour; see `sharpening`
+    replaced: float  # these two are those of its `Sharpening`
     edge: Stack
 
 
-def cast_layers(patient: Patient, tissues: Tissues, target: Volume, view: View, device: torch.device) -> Layers:
+class Sharpening(NamedTuple):
+    """A CT blurs a tumour and an X-ray does not. To sharpen it, take away the share `replaced` of it and add `edge`."""
+
+    solid: Volume  # as contoured, with a sharp edge
+    replaced: float
+    edge: Volume
+
+
+def cast_layers(patient: Patient, tissues: Tissues, sharp: Sharpening, view: View, device: torch.device) -> Layers:
     margin = round(MARGIN_MM / view.mm_per_px)
     wide = regridded(view, -margin, -margin, 1, (view.shape[0] + 2 * margin, view.shape[1] + 2 * margin))
     bone, soft, lung = (cast_stack(patient, mu, wide, device) for mu in (tissues.bone, tissues.soft, tissues.lung))
     close = _close_up(patient, tissues.tumour, view)
     tumour = cast_stack(patient, tissues.tumour, close, device, TUMOUR_SLABS)
-    contour = cast_stack(patient, solid(target), close, device, 1)
-    replaced, added = sharpening(target, tissues.tumour)
-    edge = cast_stack(patient, added, close, device, 1)
-    return Layers(patient.room_from_patient(target.centroid_mm()), bone, soft, lung, tumour, contour, replaced, edge)
+    contour, edge = (cast_stack(patient, volume, close, device, 1) for volume in (sharp.solid, sharp.edge))
+    centroid_mm = patient.room_from_patient(sharp.solid.centroid_mm())
+    return Layers(centroid_mm, bone, soft, lung, tumour, contour, sharp.replaced, edge)
 
 
-def solid(target: Volume) -> Volume:
+def _solid(target: Volume) -> Volume:
     """The contoured solid with a sharp edge, which a CT's coarse voxels would otherwise widen."""
     counts = np.ceil((np.array(target.values.shape[::-1]) + 1) * target.spacing_mm / OUTLINE_VOXEL_MM).astype(int)
     grid = Volume(
@@ -54,17 +62,14 @@ def solid(target: Volume) -> Volume:
     return replace(sharp, origin_mm=sharp.origin_mm + target.centroid_mm() - sharp.centroid_mm())
 
 
-def sharpening(target: Volume, tumour: Volume) -> tuple[float, Volume]:
-    """A CT blurs a tumour and an X-ray does not. To sharpen it, take away this share of it and add this volume.
-
-    An even tumour is replaced by its contoured solid. An uneven one is nothing like that, and only regains its edge.
-    """
-    inside, sharp = resampled(target, tumour), solid(target)
+def sharpening(target: Volume, tumour: Volume) -> Sharpening:
+    """An even tumour is replaced by its solid. An uneven one is nothing like that, and only regains its edge."""
+    inside, sharp = resampled(target, tumour), _solid(target)
     values, blurred = tumour.values[inside >= 0.5 * inside.max()], resampled(target, sharp)
     replaced = float(np.interp(values.mean() / (np.sqrt(np.mean(values**2)) + 1e-12), EVENNESS, (0, 1)))
     mass = tumour.values.sum() * tumour.spacing_mm.prod() / sharp.spacing_mm.prod()
     added = mass * (sharp.values / sharp.values.sum() - (1 - replaced) * blurred / blurred.sum())
-    return replaced, replace(sharp, values=added.astype(np.float32))
+    return Sharpening(sharp, replaced, replace(sharp, values=added.astype(np.float32)))
 
 
 def _close_up(patient: Patient, tumour: Volume, view: View) -> View:

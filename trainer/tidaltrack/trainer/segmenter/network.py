@@ -31,7 +31,7 @@ class Segmenter(Finder):
 
     def stages(self, image: Tensor) -> tuple[Heads, Guess, Guess]:
         """The finder's scores, its best guess, and what the refiner makes of that."""
-        angles, clear = image[:, 0, 0, 0], without_stripes(image)
+        angles, clear = self.angles(image), without_stripes(image)
         blend = self.blend(angles)
         heads = self.heads(clear, blend)
         with torch.no_grad():

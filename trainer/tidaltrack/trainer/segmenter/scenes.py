@@ -18,7 +18,7 @@ from tidaltrack.trainer.drr.registration import targets_by_phase
 from tidaltrack.trainer.drr.tissues import Tissues, split
 from tidaltrack.trainer.planning.patient import Patient
 from tidaltrack.trainer.segmenter.area import Path, aimed, breathing_path, cell_view, poses_of
-from tidaltrack.trainer.segmenter.layers import cast_layers
+from tidaltrack.trainer.segmenter.layers import cast_layers, sharpening
 from tidaltrack.trainer.segmenter.scene import Scene
 
 PANEL_POSES = 120  # the check on the anatomy takes the nearest, which is at most 1.5° off
@@ -49,11 +49,12 @@ def prepare(
 
     def add(index: int) -> Tissues:
         tissues = split(body_only(patient.phases[index].hu, centroids_mm[index]), targets[index])
+        sharp = sharpening(targets[index], tissues.tumour)
         for poses in scenes.values():
             # Every pose has the planned phase. To bound the memory, a gantry's poses share the others between them.
             step = min(len(targets) - 1, len(poses)) if used else 1
             for scene in poses[len(used) % step :: step]:
-                scene.phases.append(cast_layers(patient, tissues, targets[index], scene.view, device))
+                scene.phases.append(cast_layers(patient, tissues, sharp, scene.view, device))
         used.append(index)
         on_progress(len(used) / len(targets))
         return tissues

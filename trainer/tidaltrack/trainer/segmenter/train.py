@@ -1,14 +1,11 @@
 """Train a segmenter for each view, and write the MODEL."""
 
-import os
 import time
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from threading import Event
 
 import numpy as np
 import torch
@@ -20,20 +17,17 @@ from tidaltrack.protocol.output import whole_folder
 from tidaltrack.protocol.store import seal
 from tidaltrack.trainer.device import chosen_device, device_name
 from tidaltrack.trainer.planning.patient import Patient
-from tidaltrack.trainer.segmenter import default_recipe, paper_recipe
 from tidaltrack.trainer.segmenter.cautions import cautions
 from tidaltrack.trainer.segmenter.contact_sheet import write_contact_sheet
-from tidaltrack.trainer.segmenter.finder import Finder, write_onnx
-from tidaltrack.trainer.segmenter.fit import Effort, draw_all_round, fit
+from tidaltrack.trainer.segmenter.finder import write_onnx
+from tidaltrack.trainer.segmenter.fit import draw_all_round
 from tidaltrack.trainer.segmenter.held_out import DayCaster, Examples, held_out
-from tidaltrack.trainer.segmenter.recipe import Recipe
-from tidaltrack.trainer.segmenter.scene import Scene
+from tidaltrack.trainer.segmenter.learn import RECIPES, Learned, learn_views
 from tidaltrack.trainer.segmenter.scenes import prepare, whole_panels
 from tidaltrack.trainer.segmenter.sector_plot import write_sector_plot
 from tidaltrack.trainer.segmenter.settings import Training, too_short
 from tidaltrack.trainer.segmenter.verdict import answer, judged
 
-RECIPES: dict[str, Recipe] = {"default": default_recipe, "paper": paper_recipe}
 PREPARING = 0.25  # the share of the time after which no further phase is prepared
 FINISHING_S, FINISHING_GANTRY_S = 8.0, 25.0  # for each view
 MIN_LEARNING_S = 5.0
@@ -66,7 +60,7 @@ def train_model(
 
         finishing_s = sum(FINISHING_GANTRY_S if view.on_gantry else FINISHING_S for view in room.values())
         left_s = began + 0.97 * allowed_s - time.monotonic() - finishing_s
-        networks, efforts = _learn(ready.scenes, training, max(left_s, MIN_LEARNING_S), rng, on_progress)
+        learned = learn_views(ready.scenes, training, max(left_s, MIN_LEARNING_S), rng, on_progress)
 
         views: dict[str, TrainedView] = {}
         for name, view in ready.views.items():
@@ -74,7 +68,7 @@ def train_model(
             recipe, scenes = RECIPES[training.recipe], ready.scenes[name]
             calibration = draw_all_round(recipe, scenes, CALIBRATION_DRAWS, count, view.area.shape, rng).images
             np.save(place / files.CALIBRATION_IMAGES, calibration.cpu().half().numpy())
-            views[name] = _write_view(place, networks[name], examples[name], view, training, efforts[name])
+            views[name] = _write_view(place, learned[name], examples[name], view, training)
             on_progress("Checking on held-out images", len(views) / len(room))
 
         planned_mm, exhale = as_point(ready.path.planned_mm), as_point(patient.room_axes @ EXHALE_IN_PATIENT)
@@ -86,7 +80,7 @@ def train_model(
             "phases_in_ct": len(patient.phases),
             "isocentre_mm": as_point(patient.isocentre_mm),
             "warnings": warnings,
-            "effort": {name: asdict(effort) for name, effort in efforts.items()},
+            "effort": {name: asdict(learned[name].effort) for name in views},
             "versions": {"tidaltrack": version("tidaltrack"), "torch": str(torch.__version__)},
         }
         breath = patient.planned_breath
@@ -96,39 +90,10 @@ def train_model(
     return manifest
 
 
-def _learn(
-    scenes: Mapping[str, Sequence[Scene]],
-    training: Training,
-    seconds: float,
-    rng: np.random.Generator,
-    on_progress: OnProgress,
-) -> tuple[dict[str, Finder], dict[str, Effort]]:
-    """All views at once, each on its share of the cores: so small a network gains little from more threads."""
-    recipe, stop = RECIPES[training.recipe], Event()
-    torch.manual_seed(training.seed)
-    networks = {name: recipe.new_network(poses) for name, poses in scenes.items()}
-    threads = torch.get_num_threads()
-
-    def learn(name: str, own_rng: np.random.Generator) -> Effort:
-        def report(share: float) -> None:
-            if stop.is_set():
-                raise InterruptedError
-            on_progress(f"Learning view {name}", share)
-
-        torch.set_num_threads(max(1, min(threads, len(os.sched_getaffinity(0))) // len(scenes)))
-        return fit(networks[name], recipe, scenes[name], training.planned_steps, seconds, own_rng, report)
-
-    with ThreadPoolExecutor(len(scenes)) as pool:
-        try:
-            return networks, dict(zip(scenes, pool.map(learn, scenes, rng.spawn(len(scenes))), strict=True))
-        finally:
-            stop.set()  # or Ctrl-C would wait for the views to finish
-            torch.set_num_threads(threads)
-
-
 def _write_view(
-    place: Path, network: Finder, examples: Examples, view: TrainedView, training: Training, effort: Effort
+    place: Path, learned: Learned, examples: Examples, view: TrainedView, training: Training
 ) -> TrainedView:
+    network, effort = learned
     answers, area = answer(network, examples.images, view, training.recipe), view.area
     write_onnx(network, area.shape, place / files.SEGMENTER)
     kept = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(examples.ordinary))[:KEPT_IMAGES])
