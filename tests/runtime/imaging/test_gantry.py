@@ -10,6 +10,7 @@ from tidaltrack.protocol.geometry import Pose, View
 from tidaltrack.protocol.store import open_bundle
 from tidaltrack.runtime.backends import open_backend
 from tidaltrack.runtime.events import Frame
+from tidaltrack.runtime.imaging import anatomy
 from tidaltrack.runtime.imaging.locate import Locator
 
 KV = GANTRY_ROOM["kv"]
@@ -69,6 +70,13 @@ def test_an_angle_that_sticks_holds_until_it_is_right_again(tmp_path):
     assert faults(sightings[10:]) == {Hold.WRONG_ANGLE}
     assert all("stuck" in sighting.hint for sighting in sightings[10:])
     assert faults(arc.turn(range(120, 130, 2))[1:]) == {None}
+
+
+def test_an_angle_that_sticks_holds_though_each_image_is_like_one_that_passed(tmp_path, monkeypatch):
+    monkeypatch.setattr(anatomy, "SAME_IMAGE", -1)
+    sightings = Arc(tmp_path).turn(range(30, 70, 2), lambda deg: min(deg, 40))
+    assert faults(sightings[:6]) == {None}
+    assert faults(sightings[12:]) == {Hold.WRONG_ANGLE}
 
 
 def test_an_angle_that_was_never_right_is_named_at_once(tmp_path):

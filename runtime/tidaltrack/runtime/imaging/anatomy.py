@@ -30,6 +30,7 @@ MIN_LEAD = 0.04  # by which the image as given must match better than every othe
 CLEAR_LEAD = 0.07
 SAME_IMAGE = 0.8  # an image that correlates this well with one that passed clearly needs no new check
 CLEAR_IMAGES = 32  # enough for a whole breath
+GANTRY_CLEAR_NS = 300_000_000  # if its angle sticks, the images stay that alike through a turn of over 10°
 SEARCH_DEG = 6  # between the angles that are tried all round the turn
 BREAK_NS = 1_000_000_000
 
@@ -60,7 +61,7 @@ class AnatomyCheck:
         self._expected = lru_cache(3 * len(self._readings) + len(self._far_angles))(self._expect)
         self._sent_deg = 0.0
         self._next_deg: float | None = None  # where the gantry is heading, until that has been anticipated
-        self._clear: deque[tuple[int, Image]] = deque(maxlen=CLEAR_IMAGES)  # with the pose that each was in
+        self._clear: deque[tuple[int, int, Image]] = deque(maxlen=CLEAR_IMAGES)  # with the time and pose of each
         self._last: _Passed | None = None
         self._suspects: list[Reading] = []  # other angles that have won, and have not been beaten since
 
@@ -70,7 +71,9 @@ class AnatomyCheck:
         if self._view.geometry.on_gantry and (turned_deg := turn_deg(self._sent_deg, sent_deg)):
             self._sent_deg = sent_deg
             self._next_deg = sent_deg + math.copysign(360 / len(self._panels[self._name]), turned_deg)
-        if last and any(at == index and np.vdot(clear, likeness) >= SAME_IMAGE for at, clear in self._clear):
+        since_ns = frame.time_ns - GANTRY_CLEAR_NS if self._view.geometry.on_gantry else -math.inf
+        clears = (clear for time_ns, at, clear in self._clear if at == index and time_ns >= since_ns)
+        if last and any(np.vdot(clear, likeness) >= SAME_IMAGE for clear in clears):
             self._last = _Passed(frame.time_ns, sent_deg, last.lead)
             return None
         # An angle that drifts must pass a near one. After a break it could be anywhere.
@@ -89,7 +92,7 @@ class AnatomyCheck:
         if leads and max(scores.values()) - as_given < MIN_LEAD and not self._suspects:
             self._last = _Passed(frame.time_ns, sent_deg, lead)
             if lead >= CLEAR_LEAD and as_given >= max(scores.values()):
-                self._clear.appendleft((index, likeness))
+                self._clear.appendleft((frame.time_ns, index, likeness))
             return None
         self._last = None
         self._clear.clear()
