@@ -18,9 +18,14 @@ class Exposure:
     arrived_ns: int  # its first frame
     frames: dict[str, Frame] = field(default_factory=dict)  # by view
     late_ns: int = 0  # how long after it a live daemon could go on with it
+    answered_ns: int | None = None  # if these are late partners, the time of the exposure that went on without them
 
 
 Step = Exposure | MarkerSample | Notice
+
+
+def same_exposure(one_ns: int, other_ns: int) -> bool:
+    return abs(one_ns - other_ns) <= SAME_EXPOSURE_NS
 
 
 class Pairing:
@@ -29,7 +34,7 @@ class Pairing:
     def __init__(self, views: Iterable[str]) -> None:
         self._views = set(views)
         self._waiting: deque[Step] = deque()
-        self._gone: deque[tuple[int, set[str]]] = deque(maxlen=8)  # the times and views of the last exposures
+        self._gone: deque[tuple[int, set[str]]] = deque(maxlen=64)  # the times and views of the last exposures
         self._partners = dict.fromkeys(self._views, self._views)  # those that fired with each view last time
         self._now_ns = 0
 
@@ -49,6 +54,10 @@ class Pairing:
     def flush(self) -> list[Step]:
         return [self._release() for _ in range(len(self._waiting))]
 
+    def forget(self) -> None:
+        """The clock was set back, so the same times will come again."""
+        self._gone.clear()
+
     @property
     def due_ns(self) -> int | None:
         """If an exposure is waiting, the time from which a tick ends that."""
@@ -56,13 +65,12 @@ class Pairing:
 
     def _join(self, frame: Frame) -> None:
         for exposure in reversed(self._exposures()):
-            if abs(frame.time_ns - exposure.time_ns) <= SAME_EXPOSURE_NS and frame.view not in exposure.frames:
+            if same_exposure(frame.time_ns, exposure.time_ns) and frame.view not in exposure.frames:
                 break
         else:
             self._waiting.append(exposure := Exposure(frame.time_ns, frame.time_ns + frame.late_ns))
-            for time_ns, views in self._gone:
-                if abs(frame.time_ns - time_ns) <= SAME_EXPOSURE_NS:  # next time, they will wait for it
-                    self._partners |= {frame.view: set()} | dict.fromkeys(views, views | {frame.view})
+            for _, views in self._gone_at(frame.time_ns):  # next time, they will wait for it
+                self._partners |= {frame.view: set()} | dict.fromkeys(views, views | {frame.view})
         exposure.frames[frame.view], exposure.late_ns = frame, max(exposure.late_ns, frame.late_ns)
 
     def _ready(self, now_ns: int) -> list[Step]:
@@ -75,9 +83,13 @@ class Pairing:
 
     def _release(self) -> Step:
         if isinstance(step := self._waiting.popleft(), Exposure):
+            step.answered_ns = next((time_ns for time_ns, _ in self._gone_at(step.time_ns)), None)
             self._gone.append((step.time_ns, views := set(step.frames)))
             self._partners |= dict.fromkeys(views, views)
         return step
+
+    def _gone_at(self, time_ns: int) -> list[tuple[int, set[str]]]:
+        return [each for each in self._gone if same_exposure(each[0], time_ns)]
 
     def _waits(self, exposure: Exposure, now_ns: int) -> bool:
         in_time = exposure.time_ns - PARTNER_WAIT_NS <= now_ns < self._due_ns(exposure)

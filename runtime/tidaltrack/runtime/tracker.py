@@ -1,7 +1,6 @@
 """The core: events in, decisions out. It does no I/O and reads no clock."""
 
 import math
-from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Self
@@ -20,7 +19,7 @@ from tidaltrack.runtime.forecast.rehearsal import read_rehearsal
 from tidaltrack.runtime.gate.keeper import Keeper
 from tidaltrack.runtime.imaging.locate import Locator
 from tidaltrack.runtime.knowledge import Knowledge
-from tidaltrack.runtime.pairing import SAME_EXPOSURE_NS, Exposure, Pairing, Step
+from tidaltrack.runtime.pairing import Exposure, Pairing, Step
 from tidaltrack.runtime.settings import Settings
 from tidaltrack.runtime.timeline import Timeline
 
@@ -43,7 +42,6 @@ class Tracker:
         self._locate, self._pairing, self._time = locate, Pairing(tracking.views), Timeline()
         self._known = Knowledge(tracking, forecaster, settings, rehearsal)
         self._keeper = Keeper(self._known, tracking.planned_mm, settings)
-        self._answered: deque[tuple[int, float]] = deque(maxlen=64)  # recent exposures, in both kinds of time
         self._arrived_s = -math.inf
 
     def handle(self, event: Event) -> list[Decision]:
@@ -83,7 +81,7 @@ class Tracker:
         known, beam = self._known, self._keeper.beam
         known.forecaster.catch_up()
         if isinstance(event, Tick) and self._time.stepped_back(event.time_ns):
-            self._answered.clear()
+            self._pairing.forget()
             beam.lose_track()
             known.restart(self._time.now_s, Hold.TIME_BACKWARDS)
         time_s = self._time.advance(event.time_ns)
@@ -105,8 +103,8 @@ class Tracker:
 
     def _take_exposure(self, exposure: Exposure, time_s: float) -> Decision:
         # A partner that comes after its exposure was answered is evidence, but gets no second answer.
-        answered_s = [at_s for at_ns, at_s in self._answered if abs(at_ns - exposure.time_ns) <= SAME_EXPOSURE_NS]
-        known, time_s = self._known, answered_s[0] if answered_s else time_s
+        known, answered_ns = self._known, exposure.answered_ns
+        time_s = time_s if answered_ns is None else self._time.seconds(answered_ns)
         frames = [frame for frame in exposure.frames.values() if time_s > known.images.views[frame.view].latest_s]
         if len(frames) < len(exposure.frames):
             known.mishaps.add(Hold.TIME_BACKWARDS)
@@ -123,9 +121,8 @@ class Tracker:
             known.restart(self._time.now_s, Hold.JUMP)
         gantry_deg = next((frame.pose.gantry_deg for frame in frames if frame.pose.gantry_deg is not None), None)
         decision = replace(self._decide(measured), sightings=sightings, gantry_deg=gantry_deg)
-        if answered_s:
+        if answered_ns is not None:
             return decision
-        self._answered.append((exposure.time_ns, time_s))
         if before and time_s < before.state.time_s:  # overtaken by another view: the estimates are for a later time
             decision = replace(decision, position_mm=None, position_uncertainty_mm=None, predicted_mm=None)
         return replace(decision, exposure_ns=exposure.time_ns)

@@ -5,7 +5,7 @@ from collections import deque
 from tidaltrack.protocol.decision import LIFETIME_NS
 from tidaltrack.runtime.events import Event, Frame, Unusable
 from tidaltrack.runtime.evidence.freshness import FAULT_LIFETIME_S
-from tidaltrack.runtime.pairing import SAME_EXPOSURE_NS
+from tidaltrack.runtime.pairing import same_exposure
 
 BACKLOG = 4  # frames of a view that may wait behind another, so that a hiccup loses nothing
 OVERLOAD_NS = 500_000_000  # for this long after a drop, none may
@@ -44,7 +44,7 @@ class Inbox:
     def _drops(self, frame: Frame, now_ns: int) -> bool:
         """Views that fired together share one fate, so that no drop leaves half an exposure."""
         for view, time_ns, dropped in self._fates:
-            if view != frame.view and abs(time_ns - frame.time_ns) <= SAME_EXPOSURE_NS:
+            if view != frame.view and same_exposure(time_ns, frame.time_ns):
                 return dropped
         behind = now_ns - frame.time_ns > LIFETIME_NS or now_ns - self._dropped_at_ns < OVERLOAD_NS
         frames = (event for event in self._waiting if isinstance(event, Frame))
