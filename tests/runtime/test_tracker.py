@@ -28,6 +28,18 @@ def test_a_real_bundle_gives_a_position_from_the_first_frame(tmp_path):
     assert decision.reasons == (Hold.LEARNING,)
 
 
+def test_the_wait_for_the_first_image_is_no_fault_to_recover_from():
+    decisions = s.play(s.new_tracker(), s.ticks(0, 4), s.frames(2, 4))
+    assert {decision.reasons for decision in s.between(decisions, 0, 2)} == {(Hold.STALE_IMAGE,)}
+    assert {decision.reasons for decision in s.between(decisions, 2, 4)} == {(Hold.LEARNING,)}
+
+
+def test_a_fault_before_the_first_image_still_needs_its_recovery():
+    decisions = s.play(s.new_tracker(), s.ticks(0, 4), [ClockOff(s.ns(1))], s.frames(2, 4))
+    assert s.held_for(Hold.RECOVERING, s.between(decisions, 2, 2.4))
+    assert s.held_for(Hold.CLOCK_OFF, s.between(decisions, 2, 2.4))
+
+
 @pytest.mark.parametrize("room", [ROOM, GANTRY_ROOM], ids=["fixed", "gantry"])
 def test_spare_time_changes_no_decision(tmp_path, room):
     bundle, rng = open_bundle(write_spot_bundle(tmp_path / "bundle", room)), np.random.default_rng(0)

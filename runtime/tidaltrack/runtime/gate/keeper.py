@@ -51,6 +51,7 @@ class Keeper:
             fresh=fresh,
             outlook=outlook,
             set_up=known.set_up.hold,
+            imaged=math.isfinite(arrived_s),
         )
         self.gate = step(self.gate, evidence, self._settings)
         self.beam.follow(freshness.delays_from_s(max(now_s, arrived_s)), self.gate.open)

@@ -21,6 +21,7 @@ class Evidence:
     fresh: bool  # whether anything was measured since the last step
     outlook: Outlook | None
     set_up: Hold | None = None  # why a tumour in the window would not have the rest of the patient as planned
+    imaged: bool = True  # whether the session has had an exposure
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ def margin_mm(bound95_mm: float, margin: Margin) -> float:
 
 
 def step(gate: Gate, evidence: Evidence, settings: Settings) -> Gate:
+    if not (evidence.imaged or gate.faults_s) and evidence.faults == {Hold.STALE_IMAGE}:
+        return Gate()  # the wait for the first image needs no recovery
     if evidence.faults:
         recent = {fault: at_s for fault, at_s in gate.faults_s.items() if evidence.time_s - at_s < FAULT_MEMORY_S}
         return Gate(_in_order(evidence.faults), recent | dict.fromkeys(evidence.faults, evidence.time_s))

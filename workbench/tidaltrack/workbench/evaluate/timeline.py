@@ -120,7 +120,7 @@ class Timeline:
 
     def _without_recovery(self) -> list[tuple[str, ...]]:
         """A fault that came and went between two rows of a track shows only in the recovery, and counts once there."""
-        kept, upset = [], True  # a session begins by recovering from having had no image
+        kept, upset = [], True  # in a recording of version 1, a session begins by recovering from having no image
         for names in self.reasons:
             recovering = Hold.RECOVERING in names
             kept.append((str(Hold.RECOVERING),) if recovering and upset else names)

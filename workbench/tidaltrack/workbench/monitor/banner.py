@@ -35,7 +35,7 @@ def banner(published: Published, now_ns: int, heard_ago_ns: int, imaged: bool = 
     if decision.gate and not decision.reasons:
         allowed = "The beam would be allowed." if replay else "The beam may be on."
         return Banner("open", f"{allowed} The tumour is forecast inside the window.", good_for_ms, replay)
-    # A recovery still names the old image that it has got over, as at the start of every session.
+    # A recovery still names the old image that it has got over.
     old_news = not imaged or Hold.RECOVERING in decision.reasons
     reasons = [each for each in causes(decision.reasons) if not (each is Hold.STALE_IMAGE and old_news)]
     if not ROUTINE.issuperset(reasons):
