@@ -3,6 +3,7 @@
 The count needs no GPU: the CPU runs the GPU's way of rendering. Where there is a GPU, it is also timed against the CPU.
 """
 
+import argparse
 import math
 from unittest.mock import patch
 
@@ -34,7 +35,7 @@ class Counting(TorchDispatchMode):
 
 
 def operations_a_step(poses) -> float:
-    network, rng = default_recipe.new_network(poses), np.random.default_rng(0)
+    network, rng = default_recipe.new_network(poses, len(poses)), np.random.default_rng(0)
     with patch.object(slabs, "add_warped", add_sampled), Counting() as counting:
         fit(network, default_recipe, poses, COUNTED_STEPS, math.inf, rng, lambda share: None)
     return counting.count / COUNTED_STEPS
@@ -50,6 +51,7 @@ def learning_s(patient, device: torch.device) -> float:
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     patient, cpu = breathing_chest(), torch.device("cpu")
     scenes = prepare(patient, DEMO_ROOM, cpu).scenes
     apart, shared = sum(map(operations_a_step, scenes.values())), operations_a_step(as_poses(scenes, list(scenes)))

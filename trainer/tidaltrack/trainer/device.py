@@ -1,5 +1,8 @@
 """Choose where training runs. No other module of the trainer asks for a GPU."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from tidaltrack.protocol.errors import InputError
@@ -22,6 +25,16 @@ def device_words(asked: Device) -> str:
     if fault:
         return f"It runs on the CPU, because torch cannot use a GPU here: {fault}. {_CURE}."
     return f"It runs on the GPU, {device_name(device)}." if device.type == "cuda" else "It runs on the CPU."
+
+
+@contextmanager
+def refusing_a_full_gpu() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise InputError(
+            "The GPU has too little free memory. Stop what else `nvidia-smi` shows on it, or give --device cpu."
+        ) from error
 
 
 def _choose(asked: Device) -> tuple[torch.device, str]:

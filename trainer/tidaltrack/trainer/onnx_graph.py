@@ -18,6 +18,8 @@ def onnx_graph(network: nn.Module, example: Tensor, input_name: str, output_name
             input_names=[input_name],
             output_names=[output_name],
             opset_version=18,
+            dynamo=True,
+            optimize=True,
             verbose=False,
         )
     assert program is not None

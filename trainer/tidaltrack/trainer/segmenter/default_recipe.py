@@ -38,8 +38,8 @@ OUTER_LAYERS = ("first.convolution", "by_guess", "head")
 CUTS, WHOLE_FROM = 4, 0.5  # from this progress on, a batch of the whole search area comes with so many of cuts
 
 
-def new_network(scenes: Sequence[Scene]) -> Segmenter:
-    return Segmenter(scenes)
+def new_network(scenes: Sequence[Scene], views: int = 1) -> Segmenter:
+    return Segmenter(scenes, views)
 
 
 def batch_shapes(scene: Scene, progress: float, rng: np.random.Generator) -> list[tuple[int, int]]:

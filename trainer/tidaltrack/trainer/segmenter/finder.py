@@ -90,15 +90,20 @@ class Finder(nn.Module):
     An image of `area_shape` is the whole search area. There it also learns where the first channel's peak tends to
     be, which tells the target from a look-alike that lies where the target seldom does.
     One that `turns` reads the angle that `mark_angle` wrote, and tunes its channels to what is seen from there.
+    Several fixed `views` can share it, as angles spread evenly from 0°. Each has its own likely places.
     """
 
     def __init__(
-        self, prior_logits: tuple[float, float], area_shape: tuple[int, int] | None = None, turns: bool = False
+        self,
+        prior_logits: tuple[float, float],
+        area_shape: tuple[int, int] | None = None,
+        turns: bool = False,
+        views: int = 1,
     ) -> None:
         super().__init__()
         self.area_shape, self.turns = area_shape, turns
         self._fixed_deg: float | None = None
-        self.places = nn.Parameter(torch.full((PLACES, PLACES), -0.5))
+        self.places = nn.Parameter(torch.full((views, 1, PLACES, PLACES), -0.5))
         self.first = _Filters()
         self.detail = nn.ModuleList([_Layer(2 * len(FILTER_ORDERS), 32, stride=2), _Layer(32, 32)])
         self.context = nn.ModuleList([_Layer(32, 48, stride=2), _Layer(48, 48), _Layer(48, 48, dilation=2)])
@@ -109,7 +114,8 @@ class Finder(nn.Module):
         self.head.bias = nn.Parameter(torch.tensor([*np.repeat(prior_logits, COARSE**2), -0.7, 0]).float())
 
     def forward(self, image: Tensor) -> Tensor:
-        return self.heads(image, self.blend(self.angles(image))).scores
+        angles = self.angles(image)
+        return self.heads(image, angles, self.blend(angles)).scores
 
     def fixed_at(self, deg: float | None) -> Self:
         """The same weights for one angle alone, whose images need no mark. With None, it reads the mark."""
@@ -129,7 +135,7 @@ class Finder(nn.Module):
         tuned_at = torch.arange(ANGLES, device=angles.device) * (2 * torch.pi / ANGLES)
         return torch.softmax(ANGLE_FOCUS * torch.cos(angles[:, None] - tuned_at), dim=1)
 
-    def heads(self, image: Tensor, blend: Tensor | None) -> Heads:
+    def heads(self, image: Tensor, angles: Tensor, blend: Tensor | None) -> Heads:
         detail = self.first(image)
         for layer in self.detail:
             detail = layer(detail, blend)
@@ -141,7 +147,9 @@ class Finder(nn.Module):
         peak = nn.functional.pixel_shuffle(folded, COARSE)
         if image.shape[2:] == self.area_shape:
             unlikely = PLACE_LOGITS * torch.sigmoid(4 * self.places)
-            peak = peak - nn.functional.interpolate(unlikely[None, None], self.area_shape, mode="bilinear")
+            if (views := len(unlikely)) > 1:
+                unlikely = unlikely[(angles * views / (2 * torch.pi)).round().long() % views]
+            peak = peak - nn.functional.interpolate(unlikely, self.area_shape, mode="bilinear")
         return Heads(peak, outline, torch.cat([error, SIZE_STEP * size], dim=1))
 
 

@@ -1,6 +1,5 @@
 """Learn all of a room's views at once: side by side on a CPU's cores, or in the same batches on a GPU."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -36,11 +35,14 @@ def learn_views(
     rng: np.random.Generator,
     on_progress: Callable[[str, float], None],
 ) -> dict[str, Learned]:
-    """Each network gets its share of the cores: so small a one gains little from more threads."""
+    """Each network gets one thread.
+
+    So small a one gains little from more, and runs at half the speed once OpenMP has more threads than cores.
+    """
     recipe, stop, threads = RECIPES[training.recipe], Event(), torch.get_num_threads()
     groups = {names: as_poses(scenes, names) for names in _sharing(scenes, recipe)}
     torch.manual_seed(training.seed)
-    networks = {names: recipe.new_network(poses) for names, poses in groups.items()}
+    networks = {names: recipe.new_network(poses, len(names)) for names, poses in groups.items()}
 
     def learn(names: tuple[str, ...], own_rng: np.random.Generator) -> dict[str, Learned]:
         def report(share: float) -> None:
@@ -49,7 +51,7 @@ def learn_views(
             for name in names:
                 on_progress(f"Learning view {name}", share)
 
-        torch.set_num_threads(max(1, min(threads, len(os.sched_getaffinity(0))) // len(groups)))
+        torch.set_num_threads(1)
         network, poses = networks[names], groups[names]
         effort = fit(network, recipe, poses, training.planned_steps, seconds, own_rng, report)
         own = [network.fixed_at(pose.gantry_deg) for pose in poses] if len(names) > 1 else [network]
@@ -70,7 +72,8 @@ def _sharing(scenes: Scenes, recipe: Recipe) -> list[tuple[str, ...]]:
     for name, (scene, *_) in scenes.items():
         shares = scene.device.type in SHARED_ON and scene.gantry_deg is None and recipe is default_recipe
         groups.setdefault(scene.view.shape if shares else name, []).append(name)
-    return [tuple(names) for names in groups.values()]
+    # The first one's cells size the cuts, so it has the finest.
+    return [tuple(sorted(names, key=lambda name: scenes[name][0].view.mm_per_px)) for names in groups.values()]
 
 
 def as_poses(scenes: Scenes, names: Sequence[str]) -> Sequence[Scene]:

@@ -17,8 +17,8 @@ LEAST_DOUBT = 1e-4
 
 
 class Segmenter(Finder):
-    def __init__(self, scenes: Sequence[Scene]) -> None:
-        super().__init__(PRIOR_LOGITS, scenes[0].view.shape, turns=scenes[0].gantry_deg is not None)
+    def __init__(self, scenes: Sequence[Scene], views: int = 1) -> None:
+        super().__init__(PRIOR_LOGITS, scenes[0].view.shape, turns=scenes[0].gantry_deg is not None, views=views)
         self.refiner = Refiner(scenes, ANGLES if self.turns else 1)
 
     def forward(self, image: Tensor) -> Tensor:
@@ -33,7 +33,7 @@ class Segmenter(Finder):
         """The finder's scores, its best guess, and what the refiner makes of that."""
         angles, clear = self.angles(image), without_stripes(image)
         blend = self.blend(angles)
-        heads = self.heads(clear, blend)
+        heads = self.heads(clear, angles, blend)
         with torch.no_grad():
             logits, columns = heads.peak.flatten(1), image.shape[3]
             best = logits.argmax(dim=1)

@@ -22,7 +22,7 @@ GAMMA = (0.4, 2.5)
 NOISE = 25 / 255  # the paper gives 25 and no scale
 
 
-def new_network(scenes: Sequence[Scene]) -> Finder:
+def new_network(scenes: Sequence[Scene], views: int = 1) -> Finder:
     return Finder(PRIOR_LOGITS)
 
 

@@ -33,7 +33,8 @@ class Batch:
 class Recipe(Protocol):
     """The modules `default_recipe` and `paper_recipe` each have these."""
 
-    def new_network(self, scenes: Sequence[Scene]) -> Finder: ...
+    def new_network(self, scenes: Sequence[Scene], views: int = 1) -> Finder:
+        """For the poses of one view, or for several fixed views."""
 
     def draw(self, scene: Scene, count: int, shape: tuple[int, int], rng: np.random.Generator) -> Batch: ...
 

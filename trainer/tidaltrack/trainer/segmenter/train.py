@@ -15,7 +15,7 @@ from tidaltrack.protocol.geometry import View, as_point
 from tidaltrack.protocol.manifest import ModelManifest, Tracking, TrainedView
 from tidaltrack.protocol.output import whole_folder
 from tidaltrack.protocol.store import seal
-from tidaltrack.trainer.device import chosen_device, device_name
+from tidaltrack.trainer.device import chosen_device, device_name, refusing_a_full_gpu
 from tidaltrack.trainer.planning.patient import Patient
 from tidaltrack.trainer.segmenter.cautions import cautions
 from tidaltrack.trainer.segmenter.contact_sheet import write_contact_sheet
@@ -49,7 +49,7 @@ def train_model(
     """`spent_s` of the training's minutes have already gone, such as on reading the CT."""
     began, allowed_s = time.monotonic() - spent_s, 60 * training.minutes
     device, rng = chosen_device(training.device), np.random.default_rng(training.seed)
-    with whole_folder(out) as folder:
+    with refusing_a_full_gpu(), whole_folder(out) as folder:
         on_progress("Preparing the CT", 0)
         ready = prepare(patient, room, device, began + PREPARING * allowed_s, partial(on_progress, "Preparing the CT"))
         examples, warnings = {}, cautions(patient, ready.planned, ready.views)
