@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 def onnx_graph(network: nn.Module, example: Tensor, input_name: str, output_name: str) -> bytes:
     """For inputs of the example's shape only."""
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists the optional operators that it skips
+    for name in ("torch.onnx", "onnxscript"):  # they list the optional operators and foldings that they skip
+        logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         program = torch.onnx.export(
             network.eval(),
@@ -18,8 +19,6 @@ def onnx_graph(network: nn.Module, example: Tensor, input_name: str, output_name
             input_names=[input_name],
             output_names=[output_name],
             opset_version=18,
-            dynamo=True,
-            optimize=True,
             verbose=False,
         )
     assert program is not None

@@ -146,7 +146,7 @@ class Finder(nn.Module):
         folded, outline, error, size = self.head(merged).split([COARSE**2, COARSE**2, 1, 1], dim=1)
         peak = nn.functional.pixel_shuffle(folded, COARSE)
         if image.shape[2:] == self.area_shape:
-            unlikely = PLACE_LOGITS * torch.sigmoid(4 * self.places)
+            unlikely = PLACE_LOGITS * torch.sigmoid(4.0 * self.places)  # with an int, torch 2.9 cannot export it
             if (views := len(unlikely)) > 1:
                 unlikely = unlikely[(angles * views / (2 * torch.pi)).round().long() % views]
             peak = peak - nn.functional.interpolate(unlikely, self.area_shape, mode="bilinear")
