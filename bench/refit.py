@@ -25,7 +25,8 @@ from tidaltrack.trainer.drr.tissues import split
 from tidaltrack.trainer.planning.choices import Choices
 from tidaltrack.trainer.planning.load import load_patient
 from tidaltrack.trainer.segmenter.area import breathing_path
-from tidaltrack.trainer.segmenter.verdict import held_out, judge
+from tidaltrack.trainer.segmenter.held_out import DayCaster, held_out
+from tidaltrack.trainer.segmenter.verdict import NOWHERE, judge
 from tidaltrack.workbench.files.session import open_session
 from tidaltrack.workbench.files.track import read_track
 from tidaltrack.workbench.offline import track_files
@@ -86,10 +87,14 @@ def at_the_limits(model, case, folder):
         moved = dataclasses.replace(patient, isocentre_mm=np.array(build.isocentre_mm or isocentre_mm))
         fitted, backend = bundle.manifest.tracking.views[name], open_backend(bundle, {})
         path = breathing_path(moved, {patient.planned_phase: phase.target})
-        examples = held_out(moved, tissues, fitted, path, tracking.recipe, np.random.default_rng(0))
-        scores = (backend.run({name: image.astype(np.float32)})[name] for image in examples.images)
-        cells = np.array([read_scores(each, tracking.recipe).cell or (np.nan, np.nan) for each in scores])
-        verdict = judge(examples.cells, cells, fitted.geometry.mm_per_px * fitted.area.binning)
+        examples = held_out(DayCaster(moved, tissues, path), fitted, tracking.recipe, np.random.default_rng(0))
+        scores = (backend.run({name: image.astype(np.float32)})[name] for image in examples.images[examples.ordinary])
+        readings = [read_scores(each, tracking.recipe) for each in scores]
+        cells = np.array([NOWHERE if each.fault(fitted) else each.cell for each in readings])
+        errors_mm = np.array([each.error_mm(fitted) or np.nan for each in readings])
+        verdict = judge(
+            examples.cells[examples.ordinary], cells, errors_mm, fitted.geometry.mm_per_px * fitted.area.binning
+        )
         print(f"{label}: {verdict.within_1mm:.1%} within 1 mm, mean {verdict.mean_error_mm:.2f} mm.", flush=True)
         print("   ", refit(manifest, build.room, build.isocentre_mm).notes[0])
 
