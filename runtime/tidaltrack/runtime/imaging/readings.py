@@ -47,8 +47,8 @@ class Reading(NamedTuple):
         if self.convention:
             return Sighting(fault=Hold.WRONG_ANGLE, hint=f"the angle looks like {self.convention}. {_CURE}")
         if self.of_angle:
-            hint = "the anatomy is at another angle than was sent: check that the angle is not stuck, late or offset"
-            return Sighting(fault=Hold.WRONG_ANGLE, hint=hint)
+            causes = "check that the angle is not stuck, late or offset, and that the patient lies straight"
+            return Sighting(fault=Hold.WRONG_ANGLE, hint=f"the anatomy is at another angle than was sent: {causes}")
         parts = [f"like view {self.view}" if self.view != name else "", self.turn, "inverted" if self.inverted else ""]
         hint = f"looks {', '.join(filter(None, parts))}: check the imager's output against room.toml"
         return Sighting(fault=Hold.WRONG_ANATOMY, hint=hint)
