@@ -1,13 +1,19 @@
-"""Choose where training runs. No other module of the trainer asks for a GPU."""
+"""Choose where training runs, and get work there."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.trainer.segmenter.settings import Device
 
+_THREAD = threading.local()
 _CURE = "To use an NVIDIA card, install the build of torch that suits it and its driver (see pytorch.org)"
 
 
@@ -17,6 +23,29 @@ def chosen_device(asked: Device) -> torch.device:
 
 def device_name(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"
+
+
+def to_device(device: torch.device, *arrays: NDArray[Any]) -> list[Tensor]:
+    """As float32, in one copy that does not make the host wait for a GPU."""
+    sizes = [array.size for array in arrays]
+    joined = torch.empty(sum(sizes), pin_memory=device.type == "cuda")
+    np.concatenate(arrays, axis=None, out=joined.numpy(), casting="unsafe")
+    parts = joined.to(device, non_blocking=True).split(sizes)
+    return [part.view(array.shape) for part, array in zip(parts, arrays, strict=True)]
+
+
+@contextmanager
+def own_stream(device: torch.device) -> Iterator[None]:
+    """On a GPU, this thread's work runs beside that of other threads, and has ended when the block does."""
+    if device.type != "cuda":
+        yield
+        return
+    if not hasattr(_THREAD, "stream"):  # each stream keeps its own free memory, so a thread keeps to one
+        _THREAD.stream = torch.cuda.Stream(device)
+    _THREAD.stream.wait_stream(torch.cuda.default_stream(device))
+    with torch.cuda.stream(_THREAD.stream):
+        yield
+    _THREAD.stream.synchronize()
 
 
 def device_words(asked: Device) -> str:

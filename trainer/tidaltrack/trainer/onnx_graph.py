@@ -1,29 +1,28 @@
 """Turn a trained network into an ONNX graph."""
 
-import logging
+import io
 import warnings
 
 import onnx
 import torch
+from onnxscript import optimizer
 from torch import Tensor, nn
 
 
 def onnx_graph(network: nn.Module, example: Tensor, input_name: str, output_name: str) -> bytes:
     """For inputs of the example's shape only."""
-    for name in ("torch.onnx", "onnxscript"):  # they list the optional operators and foldings that they skip
-        logging.getLogger(name).setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        program = torch.onnx.export(
+    file = io.BytesIO()
+    # torch's newer exporter takes ten times as long. This one warns that it is the older, and that shapes are fixed.
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
             network.eval(),
             (example,),
+            file,  # type: ignore[arg-type]
             input_names=[input_name],
             output_names=[output_name],
             opset_version=18,
-            verbose=False,
+            dynamo=False,
         )
-    assert program is not None
-    graph = program.model_proto
-    for node in graph.graph.node:
-        node.ClearField("metadata_props")  # stack traces, with the planning server's paths
+    graph = optimizer.optimize(onnx.load_from_string(file.getvalue()))
     onnx.checker.check_model(graph, full_check=True)
     return bytes(graph.SerializeToString())

@@ -8,9 +8,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from tidaltrack.protocol.geometry import Floats
 from tidaltrack.trainer.planning.patient import Volume
+from tidaltrack.trainer.threads import CORES, in_parallel
 
 WATER_PER_MM = 0.02  # at about 60 keV, the mean energy of a 110 kV beam
 EVERY_DEPTH_MM = np.array([0, 1e6])
+MIN_RAYS = 2000  # that are worth waking a thread for
 
 
 def attenuation(hu: Volume) -> Volume:
@@ -30,17 +32,19 @@ def slab_integrals(mu: Volume, source_mm: ArrayLike, directions: ArrayLike, edge
     step_mm = float(np.clip(mu.spacing_mm.min(), 0.5, 1.5))
     steps = np.ascontiguousarray(rays.reshape(-1, 3) / mu.spacing_mm)
     values = np.ascontiguousarray(mu.values, np.float32)
-    sums = _march(values, start, steps, float(edges_mm[0]), float(edges_mm[-1]), len(edges_mm) - 1, step_mm)
+    depths = float(edges_mm[0]), float(edges_mm[-1]), len(edges_mm) - 1, step_mm
+    parts = np.array_split(steps, min(4 * CORES, 1 + len(steps) // MIN_RAYS))
+    sums = np.concatenate(in_parallel(lambda part: _march(values, start, part, *depths), parts))
     return np.ascontiguousarray(sums.T).reshape(-1, *rays.shape[:-1])
 
 
-@numba.njit(parallel=True, fastmath=True, cache=True)  # type: ignore[untyped-decorator]
+@numba.njit(nogil=True, fastmath=True, cache=True)  # type: ignore[untyped-decorator]
 def _march(
     values: NDArray[np.float32], start: Floats, per_mm: Floats, near: float, far: float, slabs: int, step_mm: float
 ) -> NDArray[np.float32]:
     """Sample each ray at even steps with trilinear interpolation. `start` and `per_mm` are in voxels (x, y, z)."""
     sums = np.zeros((len(per_mm), slabs), np.float32)
-    for ray in numba.prange(len(per_mm)):
+    for ray in range(len(per_mm)):
         enter, leave = near, far
         for axis in range(3):
             rate = per_mm[ray, axis] if abs(per_mm[ray, axis]) > 1e-12 else 1e-12

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from tidaltrack.protocol.geometry import Floats, View
+from tidaltrack.trainer.drr.bends import Bends, cell_basis
 from tidaltrack.trainer.drr.camera import Poses, cast, regridded
 from tidaltrack.trainer.drr.warp import Warps, add_warped
 from tidaltrack.trainer.planning.patient import Patient, Volume
@@ -29,7 +30,9 @@ def cast_stack(patient: Patient, mu: Volume, view: View, device: torch.device, c
     return Stack(view, (edges_mm[:-1] + edges_mm[1:]) / 2, slabs.to(device))
 
 
-def paint(images: Tensor, view: View, corners: Floats, stack: Stack, poses: Poses, gains: Floats) -> None:
+def paint(
+    images: Tensor, view: View, corners: Floats, stack: Stack, poses: Poses, gains: Floats, bends: Bends | None = None
+) -> None:
     """Add the layer to `images` [n, rows, columns], whose first pixels are at `corners` [n, (u, v)] in `view`."""
     if not len(chosen := np.flatnonzero(gains)):
         return
@@ -44,7 +47,14 @@ def paint(images: Tensor, view: View, corners: Floats, stack: Stack, poses: Pose
     linear = (cells[:, -2:] - cells[:, -3:-2]).transpose(0, 2, 1)
     thickening = 1 / np.linalg.norm(poses.inverse @ rays[:, 0, :, None], axis=(1, 2))
     starts = cells[:, :-3] - (linear @ middle)[:, None]
-    add_warped(images, stack.slabs, Warps(chosen, linear, starts, gains[chosen] * thickening))
+    terms = linear.mT[:, :, None]
+    if bends is not None:
+        pivots = view.pixel_from_room(poses.pivot_mm + poses.shift_mm) - corners
+        waves, shifts = bends.in_cells(chosen, pivots, stack.depths_mm - pivot_depth_mm, view.mm_per_px)
+        terms = np.concatenate([terms, (waves.reshape(len(chosen), -1, 2) @ linear.mT).reshape(waves.shape)], axis=2)
+        starts += shifts @ linear.mT
+    basis = cell_basis(max(images.shape[1:]), view.mm_per_px)[:, : terms.shape[2]]
+    add_warped(images, stack.slabs, Warps(chosen, basis, terms, starts, gains[chosen] * thickening))
 
 
 def _depth_range_mm(patient: Patient, mu: Volume, view: View) -> tuple[float, float]:

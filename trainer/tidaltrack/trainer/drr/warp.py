@@ -1,6 +1,5 @@
 """Sum warped slabs: with numba on the CPU, and with torch on a GPU."""
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numba
@@ -10,78 +9,69 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from tidaltrack.protocol.geometry import Floats
+from tidaltrack.trainer.device import to_device
 
 Planes = NDArray[np.float32]
 
-_POOL = ThreadPoolExecutor()  # numba's own pool cannot be called from two views' threads at once
-
 
 class Warps(NamedTuple):
-    """Image chosen[i] at (u, v) gains gains[i] × the sum over d of slabs[d] at linear[i] @ (u, v) + starts[i, d]."""
+    """Image chosen[i] at (u, v) gains gains[i] × the sum over d of slabs[d], each read at
+
+    starts[i, d] + basis[u] @ terms[i, 0] + basis[v] @ terms[i, 1]
+    """
 
     chosen: NDArray[np.intp]
-    linear: Floats
+    basis: Floats
+    terms: Floats
     starts: Floats
     gains: Floats
 
 
 def add_warped(images: Tensor, slabs: Tensor, warps: Warps) -> None:
-    if not images.is_cpu:
+    if images.is_cpu:
+        (chosen, basis, terms, starts, gains), arrays = warps, (images.numpy(), slabs.numpy())
+        _shear_and_warp(*arrays, chosen, (basis @ terms).astype(np.float32), np.ascontiguousarray(starts), gains)
+    else:
         add_sampled(images, slabs, warps)
-        return
-    threads = torch.get_num_threads()
-    arguments = (images.numpy(), slabs.numpy(), *map(np.ascontiguousarray, warps))
-    others = [_POOL.submit(_shear_and_warp, *arguments, first, threads) for first in range(1, threads)]
-    _shear_and_warp(*arguments, 0, threads)
-    for other in others:
-        other.result()
 
 
 def add_sampled(images: Tensor, slabs: Tensor, warps: Warps) -> None:
-    """The same sum on any device, with one upload and a few launches for all the images and slabs."""
-    (chosen, linear, starts, gains), (_, rows, columns) = warps, images.shape
+    """The same sum on any device, with a few launches for all the images and slabs."""
+    (chosen, basis, terms, starts, gains), (_, rows, columns) = warps, images.shape
     half = (np.array(slabs.shape[:0:-1]) - 1) / 2
-    pairs = [starts.swapaxes(0, 1) / half - 1, linear.transpose(2, 0, 1) / half, [np.column_stack([chosen, gains])]]
-    sent = torch.from_numpy(np.concatenate(pairs).astype(np.float32, "C")).to(slabs.device, non_blocking=True)
-    start, per_column, per_row, last = sent[:, :, None, None].split([len(slabs), 1, 1, 1])
-    steps = torch.arange(max(rows, columns), dtype=torch.float32, device=slabs.device)[:, None]
-    grids = start.addcmul(per_column, steps[:columns]).addcmul(per_row, steps[:rows, None])
+    index, gain, basis_, terms_, start = to_device(
+        slabs.device, chosen, gains, basis, terms / half, starts.swapaxes(0, 1) / half - 1
+    )
+    by_column, by_row = (basis_ @ terms_).unbind(dim=1)
+    grids = start[:, :, None, None] + (by_column[:, None, :columns] + by_row[:, :rows, None])
     samples = torch.nn.functional.grid_sample(slabs[:, None], grids.flatten(1, 2), align_corners=True)
-    index, gain = last[0].unbind(dim=3)
-    images.index_add_(0, index.flatten().long(), samples.sum(dim=0).view(-1, rows, columns) * gain)
+    images.index_add_(0, index.long(), samples.sum(dim=0).view(-1, rows, columns) * gain[:, None, None])
 
 
 @numba.njit(nogil=True, fastmath=True, cache=True)  # type: ignore[untyped-decorator]
 def _shear_and_warp(
-    images: Planes,
-    slabs: Planes,
-    chosen: NDArray[np.intp],
-    linear: Floats,
-    starts: Floats,
-    gains: Floats,
-    first: int,
-    step: int,
+    images: Planes, slabs: Planes, chosen: NDArray[np.intp], steps: Planes, starts: Floats, gains: Floats
 ) -> None:
     """Shifting a slab vectorises and warping it does not, so shift and sum them all, then warp the sum once."""
-    for index in range(first, len(chosen), step):
+    for index in range(len(chosen)):
         start = starts[index, len(slabs) // 2]
         shifts = starts[index] - start
-        left, width = _span(linear[index, 0], start[0], shifts[:, 0], images.shape, slabs.shape[2])
-        top, height = _span(linear[index, 1], start[1], shifts[:, 1], images.shape, slabs.shape[1])
+        by_column, by_row = steps[index, 0, : images.shape[2]], steps[index, 1, : images.shape[1]]
+        left, width = _span(by_column[:, 0], by_row[:, 0], start[0], shifts[:, 0], slabs.shape[2])
+        top, height = _span(by_column[:, 1], by_row[:, 1], start[1], shifts[:, 1], slabs.shape[1])
         if width < 2 or height < 2:
             continue
         summed = np.zeros((height, width), np.float32)
         for depth in range(len(slabs)):
             _add_shifted(summed, slabs[depth], left + shifts[depth, 0], top + shifts[depth, 1], gains[index])
-        _add_turned(images[chosen[index]], summed, linear[index], start[0] - left, start[1] - top)
+        _add_resampled(images[chosen[index]], summed, by_column, by_row, start[0] - left, start[1] - top)
 
 
 @numba.njit(nogil=True, fastmath=True, cache=True)  # type: ignore[untyped-decorator]
-def _span(rates: Floats, start: float, shifts: Floats, shape: tuple[int, int, int], size: int) -> tuple[int, int]:
+def _span(by_column: Planes, by_row: Planes, start: float, shifts: Floats, size: int) -> tuple[int, int]:
     """Along one axis of the slabs: the first cell and the number of cells that an image needs and some slab has."""
-    across, down = rates[0] * (shape[2] - 1), rates[1] * (shape[1] - 1)
-    low = max(start + min(across, 0.0) + min(down, 0.0), -shifts.max() - 1)
-    high = min(start + max(across, 0.0) + max(down, 0.0), size - shifts.min())
+    low = max(start + by_column.min() + by_row.min(), -shifts.max() - 1)
+    high = min(start + by_column.max() + by_row.max(), size - shifts.min())
     return int(np.floor(low)) - 1, int(np.floor(high)) - int(np.floor(low)) + 4
 
 
@@ -102,13 +92,12 @@ def _add_shifted(summed: Planes, slab: Planes, u: float, v: float, gain: float) 
 
 
 @numba.njit(nogil=True, fastmath=True, cache=True)  # type: ignore[untyped-decorator]
-def _add_turned(image: Planes, summed: Planes, linear: Floats, start_u: float, start_v: float) -> None:
-    last_u, last_v = np.float32(summed.shape[1] - 1), np.float32(summed.shape[0] - 1)
-    step_u, step_v, one = np.float32(linear[0, 0]), np.float32(linear[1, 0]), np.uint32(1)
+def _add_resampled(image: Planes, summed: Planes, by_column: Planes, by_row: Planes, left: float, top: float) -> None:
+    last_u, last_v, one = np.float32(summed.shape[1] - 1), np.float32(summed.shape[0] - 1), np.uint32(1)
     for row in range(image.shape[0]):
-        row_u, row_v = np.float32(start_u + linear[0, 1] * row), np.float32(start_v + linear[1, 1] * row)
+        row_u, row_v = np.float32(left + by_row[row, 0]), np.float32(top + by_row[row, 1])
         for column in range(image.shape[1]):
-            u, v = row_u + step_u * np.float32(column), row_v + step_v * np.float32(column)
+            u, v = row_u + by_column[column, 0], row_v + by_column[column, 1]
             if 0 <= u < last_u and 0 <= v < last_v:
                 i, j = np.uint32(u), np.uint32(v)
                 u, v = u - np.float32(i), v - np.float32(j)

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from tidaltrack.protocol.geometry import Floats
+from tidaltrack.trainer.device import to_device
 from tidaltrack.trainer.segmenter import hardships
-from tidaltrack.trainer.segmenter.detector import to_device
 from tidaltrack.trainer.segmenter.hardships import Amounts, log_uniform
 
 OPAQUE = 3.5  # scatter fills in the shadow of anything denser
@@ -50,13 +50,12 @@ def add_bodies(integrals: Tensor, circles: Floats, cell_mm: float, amounts: Amou
         width = np.hypot(half_width, 0.6)
         peak = 2 * cell_mm * amounts[hardship][chosen] * half_width**2 / width
         values = np.array([u, v, np.cos(angle), np.sin(angle), aside, bend, 1 / width, 1 / half_length, peak])
-        u_, v_, cos, sin, aside_, bend_, per_width, per_length, peak_ = to_device(values, integrals.device)[
-            ..., None, None
-        ]
+        index, values_ = to_device(integrals.device, chosen, values[..., None, None])
+        u_, v_, cos, sin, aside_, bend_, per_width, per_length, peak_ = values_
         along = (columns - u_) * cos + (rows[:, None] - v_) * sin
         across = (rows[:, None] - v_) * cos - ((columns - u_) * sin + aside_) - bend_ * along.square()
         spread = (along * per_length).square_() + (across * per_width).square_()
         chords = (1 - spread).clamp_(min=0).sqrt_()
         if kind.core[1]:
             chords += kind.core[1] * (kind.core[0] ** 2 - spread).clamp_(min=0).sqrt_()
-        integrals[chosen] += (peak_ * chords).clamp_(max=OPAQUE)
+        integrals.index_add_(0, index.long(), (peak_ * chords).clamp_(max=OPAQUE))

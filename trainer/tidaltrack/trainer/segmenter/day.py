@@ -1,10 +1,11 @@
 """Draw the ways in which a patient on the treatment day differs from the planning CT."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tidaltrack.protocol.geometry import Floats
+from tidaltrack.trainer.drr.bends import Bends
 from tidaltrack.trainer.drr.camera import Poses
 from tidaltrack.trainer.segmenter import hardships
 from tidaltrack.trainer.segmenter.area import SET_UP_MM, Path
@@ -13,12 +14,16 @@ from tidaltrack.trainer.segmenter.hardships import Amounts
 BREATH_MM = (-5.0, 18.0)  # along the direction of inhalation, from any phase
 SHARPNESS = (-1.0, 1.2)  # cut off at 0 and 1
 FAR_FROM_VESSELS_MM = 11.0  # now and then the tumour lies this far from its place in the lung
+LOOSE_MM = 1.6  # and usually about this far, along each axis
+BEND_MM = (0.0, 3.5)  # the root mean square along each axis
+TUMOUR_BEND = (-0.5, 1.0)  # the share of its lung's bend that a tumour takes on, cut off at 0
 
 
 @dataclass(frozen=True)
 class Placed:
     poses: Poses
     gains: Floats
+    bends: Bends | None = None
 
 
 @dataclass(frozen=True)
@@ -39,23 +44,29 @@ class Days:
 
 def draw_days(centroid_mm: Floats, path: Path, amounts: Amounts, rng: np.random.Generator) -> Days:
     count = len(amounts[hardships.BONY])
+    bend_mm = rng.uniform(*BEND_MM, count)
 
     def placed(shift_mm: Floats, strain: float, gains: tuple[float, float], gain: Floats | float = 1) -> Placed:
-        return Placed(Poses(centroid_mm, shift_mm, _strained(strain, count, rng)), gain * rng.uniform(*gains, count))
+        poses = Poses(centroid_mm, shift_mm, _strained(strain, count, rng))
+        return Placed(poses, gain * rng.uniform(*gains, count), Bends.drawn(bend_mm, np.zeros(count), rng))
 
     set_up = in_ball(SET_UP_MM, count, rng)
     breath = path.inhale * rng.uniform(*BREATH_MM, (count, 1)) * rng.uniform(0, 1, (count, 1)) ** 0.5
     bone = placed(set_up + rng.normal(0, 5, (count, 3)), 0.025, (0.6, 2.0), amounts[hardships.BONY])
     soft = placed(set_up + breath * rng.uniform(0.2, 1.2, (count, 1)) + _loose(3, count, rng), 0.025, (0.85, 1.15))
     lung = placed(set_up + breath, 0.04, (0.6, 1.3))
-    return Days(bone, soft, lung, draw_tumours(lung.poses, path, amounts, rng))
+    tumours = draw_tumours(lung.poses, path, amounts, rng)
+    assert lung.bends
+    waves_mm = lung.bends.waves_mm * rng.uniform(*TUMOUR_BEND, (count, 1, 1, 1)).clip(min=0) * path.give
+    main = replace(tumours.parts[0], bends=Bends(waves_mm, tumours.sizes * path.radius_mm))
+    return Days(bone, soft, lung, replace(tumours, parts=(main, tumours.parts[1])))
 
 
 def draw_tumours(lung: Poses, path: Path, amounts: Amounts, rng: np.random.Generator) -> Tumours:
     """Near their place in the lung, which may have one pose for them all."""
     count, centroid_mm = len(amounts[hardships.LOBE]), lung.pivot_mm
     astray = in_ball(FAR_FROM_VESSELS_MM, count, rng) * (rng.random((count, 1)) < 0.1)
-    shifts_mm = lung.shift_mm + _loose(1.6, count, rng) + astray
+    shifts_mm = lung.shift_mm + _loose(LOOSE_MM, count, rng) + astray
     scale = (amounts[hardships.SHRUNK] * amounts[hardships.SWOLLEN]) ** path.give
     matrix = scale[:, None, None] * _strained(np.hypot(0.03, path.give * amounts[hardships.STRETCHED]), count, rng)
     gains = amounts[hardships.FADED] * rng.uniform(0.7, 1.25, count)

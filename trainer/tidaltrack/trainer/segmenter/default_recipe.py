@@ -1,4 +1,4 @@
-"""Our recipe: layers that move apart, a varied imager, and the hardships of a course."""
+"""Our recipe: layers that move apart and bend, a varied imager, and the hardships of a course."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,17 +9,18 @@ from scipy.spatial.transform import Rotation
 
 from tidaltrack.protocol.geometry import Floats
 from tidaltrack.runtime.imaging.prepare import mark_angle, normalise
+from tidaltrack.trainer.device import to_device
 from tidaltrack.trainer.drr.camera import Poses
 from tidaltrack.trainer.drr.slabs import paint
 from tidaltrack.trainer.segmenter import hardships
 from tidaltrack.trainer.segmenter.bodies import add_bodies
 from tidaltrack.trainer.segmenter.day import Days, draw_days
-from tidaltrack.trainer.segmenter.detector import expose, to_device
+from tidaltrack.trainer.segmenter.detector import expose
 from tidaltrack.trainer.segmenter.finder import STRIDE, Finder
-from tidaltrack.trainer.segmenter.layers import Layers
 from tidaltrack.trainer.segmenter.loss import loss as loss
 from tidaltrack.trainer.segmenter.muon import Muon
 from tidaltrack.trainer.segmenter.network import Segmenter
+from tidaltrack.trainer.segmenter.radiographs import circles, lent, paint_chest, paint_contours, paint_tumours
 from tidaltrack.trainer.segmenter.recipe import Batch
 from tidaltrack.trainer.segmenter.scene import Scene
 
@@ -38,8 +39,8 @@ OUTER_LAYERS = ("first.convolution", "by_guess", "head")
 CUTS, WHOLE_FROM = 4, 0.5  # from this progress on, a batch of the whole search area comes with so many of cuts
 
 
-def new_network(scenes: Sequence[Scene], views: int = 1) -> Segmenter:
-    return Segmenter(scenes, views)
+def new_network(scenes: Sequence[Scene]) -> Segmenter:
+    return Segmenter(scenes)
 
 
 def batch_shapes(scene: Scene, progress: float, rng: np.random.Generator) -> list[tuple[int, int]]:
@@ -69,30 +70,25 @@ def draw(scene: Scene, count: int, shape: tuple[int, int], rng: np.random.Genera
     present = (rng.random(count) >= ABSENT) & ~stranger
 
     integrals, contours = torch.zeros(2, count, *shape, device=scene.device)
+    paint_chest(integrals, view, corners, phase, days, ~stranger)
     turned = _turned_about(scene, days, rng)
     clutter = rng.uniform(0, 0.6, count) * (rng.random(count) < CLUTTERED)
     for stack, layer in ((phase.bone, days.bone), (phase.soft, days.soft), (phase.lung, days.lung)):
-        paint(integrals, view, corners, stack, layer.poses, layer.gains * ~stranger)
         extra = np.where(stranger, 1, 0 if stack is phase.soft else clutter)
         paint(integrals, view, corners, stack, turned, layer.gains * extra)
     # The planned phase's contour is the one that a person drew, so its tumour is lent to half the images.
     owner = scene.phases[0] if rng.random() < 0.5 else phase
-    gains, sharp = days.tumours.parts[0].gains, days.tumours.sharpness
-    kept = 1 - sharp * owner.replaced
-    for part in days.tumours.parts:
-        paint(contours, view, corners, owner.contour, _lent(part.poses, owner), present * part.gains / gains)
-        paint(integrals, view, corners, owner.tumour, _lent(part.poses, owner), present * part.gains * kept)
-        paint(integrals, view, corners, owner.edge, _lent(part.poses, owner), present * part.gains * sharp)
+    paint_tumours(integrals, view, corners, owner, days.tumours, present)
+    paint_contours(contours, view, corners, owner, days.tumours, present)
     nodules = rng.uniform(0.6, 1.2, count) * (rng.random(count) < np.where(stranger, 0.5, SECOND_NODULE))
-    paint(integrals, view, corners, owner.tumour, _lent(_second_nodules(scene, days, rng), owner), nodules)
+    paint(integrals, view, corners, owner.tumour, lent(_second_nodules(scene, days, rng), owner), nodules)
 
-    circles = np.column_stack([cells - corners, days.tumours.sizes * scene.path.radius_mm / view.mm_per_px])
-    add_bodies(integrals, circles, view.mm_per_px, amounts, rng)
-    attenuations = expose(integrals, circles, view.mm_per_px, amounts, rng)
-    images = mark_angle(normalise(attenuations, lambda matrix: to_device(matrix, scene.device)), scene.gantry_deg)
-    return Batch(
-        images, (contours / 2).clamp(0, 1), np.where(present[:, None], cells - corners, np.nan), days.tumours.sizes
-    )
+    tumours = circles(scene, days.tumours, corners)
+    add_bodies(integrals, tumours, view.mm_per_px, amounts, rng)
+    attenuations = expose(integrals, tumours, view.mm_per_px, amounts, rng)
+    images = mark_angle(normalise(attenuations, lambda matrix: to_device(scene.device, matrix)[0]), scene.gantry_deg)
+    labels = np.column_stack([np.where(present[:, None], cells - corners, np.nan), days.tumours.sizes])
+    return Batch(images, (contours / 2).clamp(0, 1), *to_device(scene.device, labels))
 
 
 def optimisers(network: Finder) -> list[torch.optim.Optimizer]:
@@ -108,11 +104,6 @@ def optimisers(network: Finder) -> list[torch.optim.Optimizer]:
 
 def learning_rate(progress: float) -> float:
     return min(0.1 + progress / 0.02, 1, (1 - progress) / 0.8 + 0.005)
-
-
-def _lent(poses: Poses, owner: Layers) -> Poses:
-    """The poses that put another phase's tumour in the same places."""
-    return Poses(owner.centroid_mm, poses.pivot_mm + poses.shift_mm - owner.centroid_mm, poses.matrix)
 
 
 def _about_beam(scene: Scene, angles: Floats) -> Floats:

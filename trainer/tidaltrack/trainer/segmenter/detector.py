@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from tidaltrack.protocol.geometry import Floats
+from tidaltrack.trainer.device import to_device
 from tidaltrack.trainer.segmenter import hardships
 from tidaltrack.trainer.segmenter.hardships import Amounts, log_uniform
 
@@ -31,7 +32,7 @@ def expose(
         rng.uniform(*BLEED, count) * (rng.random(count) < 0.5),
         amounts[hardships.STARVED] * cell_mm**2,
     ]
-    hardening, scatter, photons, spread, down, across, bleed, starved = to_device(np.array(draws), device)[
+    hardening, scatter, photons, spread, down, across, bleed, starved = to_device(device, np.array(draws))[0][
         ..., None, None
     ]
 
@@ -56,54 +57,60 @@ def standard_noise(like: Tensor, rng: np.random.Generator) -> Tensor:
     return torch.randn(like.shape, generator=generator, device=like.device)
 
 
-def to_device(array: np.ndarray, device: torch.device) -> Tensor:
-    return torch.from_numpy(array).float().to(device, non_blocking=True)
-
-
 def _add_lag(intensity: Tensor, shares: Floats, rng: np.random.Generator) -> None:
     """One step serves all the images of a call."""
     chosen, (down, across) = np.flatnonzero(shares), rng.integers(-2, 3, 2).tolist()
-    now = intensity[chosen]
-    mixed = now.lerp(now.roll((down, across), (1, 2)), to_device(shares[chosen, None, None], intensity.device))
-    intensity[chosen, 2:-2, 2:-2] = mixed[:, 2:-2, 2:-2]
+    index, share = to_device(intensity.device, chosen, shares[chosen, None, None])
+    now = intensity.index_select(0, index.long())
+    change = (now.roll((down, across), (1, 2)) - now) * share
+    intensity[:, 2:-2, 2:-2].index_add_(0, index.long(), change[:, 2:-2, 2:-2])
 
 
 def _add_flare(intensity: Tensor, strengths: Floats, cell_mm: float, rng: np.random.Generator) -> None:
     """Scatter from the bare panel beside the patient, which washes out a thick part from one side."""
     chosen, (rows, columns) = np.flatnonzero(strengths), intensity.shape[1:]
     per_cell, angle = cell_mm / log_uniform(FLARE_MM, len(chosen), rng), rng.uniform(0, 7, len(chosen))
+    values = np.array([chosen, per_cell * np.sin(angle), per_cell * np.cos(angle), strengths[chosen]])
+    index, per_row, per_column, strength = to_device(intensity.device, values)[0][..., None]
     down, across = (
-        to_device(np.exp(np.minimum(np.outer(per_cell * along, np.arange(size) - size / 2), 3)), intensity.device)
-        for size, along in ((rows, np.sin(angle)), (columns, np.cos(angle)))
+        (rate * (_lines(size, intensity) - size / 2)).clamp(max=3).exp()
+        for size, rate in ((rows, per_row), (columns, per_column))
     )
-    middle = intensity[chosen, rows // 2, columns // 2] * to_device(strengths[chosen], intensity.device)
-    intensity[chosen] += (middle[:, None] * down)[:, :, None] * across[:, None]
+    middle = intensity[:, rows // 2, columns // 2][index.long()] * strength
+    intensity.index_add_(0, index[:, 0].long(), (middle * down)[:, :, None] * across[:, None])
 
 
 def _glow(like: Tensor, level: Floats, rng: np.random.Generator) -> Tensor:
     """The treatment beam's scatter. Each pulse brightens the lines that are being read, along rows or columns."""
-    count, by_axis = len(like), []
-    read_along = rng.integers(2, size=count)
-    period, width, height, start = rng.uniform((5, 0.5, -0.2, 0), (40, 2.5, 0.7, 40), (count, 1, 4)).transpose(2, 0, 1)
-    for axis, size in enumerate(like.shape[1:]):
-        from_pulse = abs((np.arange(size) + start) % period - period / 2)
-        pulses = np.maximum(height, 0) * np.clip(width / 2 + 0.5 - from_pulse, 0, 1)
-        by_axis.append(to_device((level * (read_along == axis))[:, None] * (1 + pulses), like.device))
-    return by_axis[0][:, :, None] + by_axis[1][:, None]
+    drawn = rng.uniform((5, 0.5, -0.2, 0), (40, 2.5, 0.7, 40), (len(like), 4)).T
+    by_axis = level * (rng.integers(2, size=len(like)) == np.arange(2)[:, None])
+    (period, width, height, start), levels = to_device(like.device, drawn[..., None], by_axis[..., None])
+    from_pulse = ((_lines(max(like.shape[1:]), like) + start) % period - period / 2).abs()
+    down, across = levels * (1 + height.clamp(min=0) * (width / 2 + 0.5 - from_pulse).clamp(0, 1))
+    return down[:, : like.shape[1], None] + across[:, None, : like.shape[2]]
 
 
 def _line_gains(like: Tensor, amounts: Amounts, rng: np.random.Generator) -> Tensor:
     """The gain of each row, times that of each column."""
-    count, by_axis = len(like), []
-    stripes, grid, dead = (amounts[each][:, None] for each in (hardships.STRIPES, hardships.GRID, hardships.DEAD_LINE))
-    grid_along, dead_along = rng.integers(2, size=(2, count, 1))
-    for axis, size in enumerate(like.shape[1:]):
-        lines, per_line = np.arange(size), rng.uniform(0.4, np.pi, (count, 1))
-        gains = 1 + stripes * rng.standard_normal((count, size))
-        gains += (grid_along == axis) * grid * np.sin(per_line * lines + rng.uniform(0, 7, (count, 1)))
-        gains *= 1 - (dead_along == axis) * dead * (lines == rng.integers(size, size=(count, 1)))
-        by_axis.append(to_device(gains, like.device))
-    return by_axis[0][:, :, None] * by_axis[1][:, None]
+    count, rows, columns = like.shape
+    grid_along, dead_along = rng.integers(2, size=(2, 1, count)) == np.arange(2)[:, None]
+    drawn = [
+        np.tile(amounts[hardships.STRIPES], (2, 1)),
+        grid_along * amounts[hardships.GRID],
+        rng.uniform(0.4, np.pi, (2, count)),
+        rng.uniform(0, 7, (2, count)),
+        dead_along * amounts[hardships.DEAD_LINE],
+        rng.integers([[rows], [columns]], size=(2, count)),
+    ]
+    stripes, grid, per_line, phase, dead, dead_line = to_device(like.device, np.array(drawn))[0][..., None]
+    lines = _lines(max(rows, columns), like)
+    gains = 1 + grid * (per_line * lines + phase).sin()
+    down, across = (gains + stripes * standard_noise(gains, rng)) * (1 - dead * (lines == dead_line))
+    return down[:, :rows, None] * across[:, None, :columns]
+
+
+def _lines(count: int, like: Tensor) -> Tensor:
+    return torch.arange(count, dtype=like.dtype, device=like.device)
 
 
 def _blur(images: Tensor, down: Tensor, across: Tensor) -> Tensor:
@@ -128,6 +135,6 @@ def _shade_edges(intensity: Tensor, keep_clear: Floats, rng: np.random.Generator
     distance = u * np.cos(angle) + v * np.sin(angle) + rng.uniform(0, 30, count) + np.where(faint, 0, radius + 4)
     darkening = np.where(faint, rng.uniform(0.05, 0.3, count), rng.uniform(0.6, 0.98, count))
     values = np.array([np.cos(angle) / width, np.sin(angle) / width, 0.5 - distance / width, darkening])
-    across, down, start, depth = to_device(values, intensity.device)[..., None, None]
-    rows, columns = (torch.arange(size, device=intensity.device) for size in intensity.shape[1:])
-    intensity[chosen] *= 1 - depth * (columns * across + (rows[:, None] * down + start)).clamp_(0, 1)
+    index, (across, down, start, depth) = to_device(intensity.device, chosen, values[..., None, None])
+    rows, columns = (_lines(size, intensity) for size in intensity.shape[1:])
+    intensity[index.long()] *= 1 - depth * (columns * across + (rows[:, None] * down + start)).clamp_(0, 1)

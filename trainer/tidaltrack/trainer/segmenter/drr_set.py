@@ -12,11 +12,11 @@ import torch
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import View
 from tidaltrack.protocol.output import whole_folder
-from tidaltrack.trainer.drr.slabs import paint
 from tidaltrack.trainer.planning.patient import Patient
 from tidaltrack.trainer.segmenter.day import draw_days
 from tidaltrack.trainer.segmenter.detector import expose
 from tidaltrack.trainer.segmenter.hardships import ordinary
+from tidaltrack.trainer.segmenter.radiographs import paint_chest, paint_contours, paint_tumours
 from tidaltrack.trainer.segmenter.scene import Scene
 from tidaltrack.trainer.segmenter.scenes import prepare
 
@@ -40,7 +40,7 @@ def write_drr_set(
 
 def _write_view(folder: Path, scene: Scene, count: int, seed: int) -> None:
     folder.mkdir()
-    view, corners = scene.view, np.zeros((1, 2))
+    view, corners, shown = scene.view, np.zeros((1, 2)), np.ones(1, bool)
     with (
         tifffile.TiffWriter(folder / "images.tif", bigtiff=True) as images,
         tifffile.TiffWriter(folder / "masks.tif", bigtiff=True) as masks,
@@ -53,12 +53,10 @@ def _write_view(folder: Path, scene: Scene, count: int, seed: int) -> None:
             posing = np.random.default_rng([seed, index])
             phase = scene.phases[posing.integers(len(scene.phases))]
             day = draw_days(phase.centroid_mm, scene.path, ordinary(1), posing)
-            tumour = day.tumours.parts[0]
             integrals, contour = torch.zeros(2, 1, *view.shape)
-            stacks = (phase.bone, phase.soft, phase.lung, phase.tumour)
-            for stack, layer in zip(stacks, (day.bone, day.soft, day.lung, tumour), strict=True):
-                paint(integrals, view, corners, stack, layer.poses, layer.gains)
-            paint(contour, view, corners, phase.contour, tumour.poses, np.ones(1))
+            paint_chest(integrals, view, corners, phase, day, shown)
+            paint_tumours(integrals, view, corners, phase, day.tumours, shown)
+            paint_contours(contour, view, corners, phase, day.tumours, shown)
             noise = np.random.default_rng([seed, index, *folder.name.encode()])
             images.write(expose(integrals, None, view.mm_per_px, ordinary(1), noise)[0].numpy(), contiguous=True)
             masks.write((contour[0] > 1).byte().numpy(), contiguous=True)

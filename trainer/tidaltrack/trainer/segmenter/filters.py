@@ -4,7 +4,6 @@ from functools import cache
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from tidaltrack.protocol.geometry import Floats
@@ -24,10 +23,10 @@ def derivatives(taps: int, sigma: float, orders: int) -> Floats:
 
 def without_stripes(images: Tensor) -> Tensor:
     """Of [n, 1, rows, columns]. The treatment beam's pulses, a grid and a panel's faults all draw whole lines."""
-    down, across = (torch.as_tensor(_fine_part(size), device=images.device) for size in images.shape[2:])
+    down, across = (_fine_part(int(size), images.device) for size in images.shape[2:])
     return images - down @ images.mean(dim=3, keepdim=True) - images.mean(dim=2, keepdim=True) @ across.T
 
 
 @cache
-def _fine_part(size: int) -> NDArray[np.float32]:
-    return np.asarray(np.eye(size) - blur_matrix(size, STRIPE_CELLS), np.float32)
+def _fine_part(size: int, device: torch.device) -> Tensor:
+    return torch.from_numpy(np.eye(size) - blur_matrix(size, STRIPE_CELLS)).float().to(device)

@@ -1,9 +1,7 @@
 """Look for the tumour everywhere in an image: a small fully convolutional network with a pixel-shuffle output."""
 
-import math
-from copy import copy
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -71,16 +69,17 @@ class Heads(NamedTuple):
         return torch.cat([self.peak, nn.functional.pixel_shuffle(self.outline, COARSE), measures], dim=1)
 
     def around(self, cells: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Read the peak around these whole cells, [n, (u, v)]: its centroid, its measures and its mass's logarithm."""
-        (rows, columns), device = self.peak.shape[2:], cells.device
-        steps = torch.arange(-PEAK_RADIUS, PEAK_RADIUS + 1, device=device)
-        u = (cells[:, :1].clamp(PEAK_RADIUS, columns - 1 - PEAK_RADIUS) + steps).repeat(1, len(steps))
-        v = (cells[:, 1:].clamp(PEAK_RADIUS, rows - 1 - PEAK_RADIUS) + steps).repeat_interleave(len(steps), dim=1)
-        logits = self.peak.flatten(1).gather(1, v * columns + u)
-        places = (v // COARSE * (columns // COARSE) + u // COARSE)[:, None].expand(-1, 2, -1)
-        weights = logits.softmax(dim=1)[:, None]
-        measures = (weights.detach() * self.measures.flatten(2).gather(2, places)).sum(dim=2)
-        return (weights * torch.stack([u, v], dim=1)).sum(dim=2), measures, logits.logsumexp(dim=1)
+        """Read the peak around each whole cell of [n, peak, (u, v)]: its centroid, its measures and its log-odds."""
+        (rows, columns), side = self.peak.shape[2:], 2 * PEAK_RADIUS + 1
+        steps = torch.arange(side**2, device=cells.device)
+        u = cells[..., :1].clamp(PEAK_RADIUS, columns - 1 - PEAK_RADIUS) + (steps % side - PEAK_RADIUS)
+        v = cells[..., 1:].clamp(PEAK_RADIUS, rows - 1 - PEAK_RADIUS) + (steps // side - PEAK_RADIUS)
+        logits = self.peak.flatten(1).gather(1, (v * columns + u).flatten(1)).view(u.shape)
+        places = (v // COARSE * (columns // COARSE) + u // COARSE).flatten(1)[:, None].expand(-1, 2, -1)
+        weights = logits.softmax(dim=2)
+        measures = self.measures.flatten(2).gather(2, places).view(-1, 2, *u.shape[1:]) * weights.detach()[:, None]
+        centroids = (weights[:, :, None] * torch.stack([u, v], dim=2)).sum(dim=3)
+        return centroids, measures.sum(dim=3).transpose(1, 2), logits.logsumexp(dim=2)
 
 
 class Finder(nn.Module):
@@ -90,20 +89,14 @@ class Finder(nn.Module):
     An image of `area_shape` is the whole search area. There it also learns where the first channel's peak tends to
     be, which tells the target from a look-alike that lies where the target seldom does.
     One that `turns` reads the angle that `mark_angle` wrote, and tunes its channels to what is seen from there.
-    Several fixed `views` can share it, as angles spread evenly from 0°. Each has its own likely places.
     """
 
     def __init__(
-        self,
-        prior_logits: tuple[float, float],
-        area_shape: tuple[int, int] | None = None,
-        turns: bool = False,
-        views: int = 1,
+        self, prior_logits: tuple[float, float], area_shape: tuple[int, int] | None = None, turns: bool = False
     ) -> None:
         super().__init__()
         self.area_shape, self.turns = area_shape, turns
-        self._fixed_deg: float | None = None
-        self.places = nn.Parameter(torch.full((views, 1, PLACES, PLACES), -0.5))
+        self.places = nn.Parameter(torch.full((1, 1, PLACES, PLACES), -0.5))
         self.first = _Filters()
         self.detail = nn.ModuleList([_Layer(2 * len(FILTER_ORDERS), 32, stride=2), _Layer(32, 32)])
         self.context = nn.ModuleList([_Layer(32, 48, stride=2), _Layer(48, 48), _Layer(48, 48, dilation=2)])
@@ -114,19 +107,10 @@ class Finder(nn.Module):
         self.head.bias = nn.Parameter(torch.tensor([*np.repeat(prior_logits, COARSE**2), -0.7, 0]).float())
 
     def forward(self, image: Tensor) -> Tensor:
-        angles = self.angles(image)
-        return self.heads(image, angles, self.blend(angles)).scores
-
-    def fixed_at(self, deg: float | None) -> Self:
-        """The same weights for one angle alone, whose images need no mark. With None, it reads the mark."""
-        fixed = copy(self)
-        fixed._fixed_deg = deg
-        return fixed
+        return self.heads(image, self.blend(self.angles(image))).scores
 
     def angles(self, image: Tensor) -> Tensor:
-        if self._fixed_deg is None:
-            return image[:, 0, 0, 0]
-        return torch.full(image.shape[:1], math.radians(self._fixed_deg), device=image.device)
+        return image[:, 0, 0, 0]
 
     def blend(self, angles: Tensor) -> Tensor | None:
         """[n, ANGLES]: how much each tuned angle counts."""
@@ -135,7 +119,7 @@ class Finder(nn.Module):
         tuned_at = torch.arange(ANGLES, device=angles.device) * (2 * torch.pi / ANGLES)
         return torch.softmax(ANGLE_FOCUS * torch.cos(angles[:, None] - tuned_at), dim=1)
 
-    def heads(self, image: Tensor, angles: Tensor, blend: Tensor | None) -> Heads:
+    def heads(self, image: Tensor, blend: Tensor | None) -> Heads:
         detail = self.first(image)
         for layer in self.detail:
             detail = layer(detail, blend)
@@ -147,8 +131,6 @@ class Finder(nn.Module):
         peak = nn.functional.pixel_shuffle(folded, COARSE)
         if image.shape[2:] == self.area_shape:
             unlikely = PLACE_LOGITS * torch.sigmoid(4.0 * self.places)  # with an int, torch 2.9 cannot export it
-            if (views := len(unlikely)) > 1:
-                unlikely = unlikely[(angles * views / (2 * torch.pi)).round().long() % views]
             peak = peak - nn.functional.interpolate(unlikely, self.area_shape, mode="bilinear")
         return Heads(peak, outline, torch.cat([error, SIZE_STEP * size], dim=1))
 

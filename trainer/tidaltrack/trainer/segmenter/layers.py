@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy import ndimage
 
 from tidaltrack.protocol.geometry import Floats, View
 from tidaltrack.trainer.drr.camera import regridded
@@ -15,6 +16,7 @@ from tidaltrack.trainer.planning.patient import Patient, Volume
 MARGIN_MM = 36.0  # how far a layer can move before its edge shows in the search area
 TUMOUR_SLABS = 3
 OUTLINE_VOXEL_MM = 0.7
+RIM_MM = 1.5
 EVENNESS = (0.85, 0.95)  # a tumour's mean over its root mean square: uneven below the first, and even above the second
 
 
@@ -63,12 +65,21 @@ def _solid(target: Volume) -> Volume:
 
 
 def sharpening(target: Volume, tumour: Volume) -> Sharpening:
-    """An even tumour is replaced by its solid. An uneven one is nothing like that, and only regains its edge."""
+    """An even tumour is replaced by its solid. An uneven one is nothing like that, and only regains its edge.
+
+    That edge is as strong as the tumour just inside it. So none is drawn where the contour is generous, or where it
+    runs through tissue of the tumour's own density.
+    """
     inside, sharp = resampled(target, tumour), _solid(target)
     values, blurred = tumour.values[inside >= 0.5 * inside.max()], resampled(target, sharp)
     replaced = float(np.interp(values.mean() / (np.sqrt(np.mean(values**2)) + 1e-12), EVENNESS, (0, 1)))
     mass = tumour.values.sum() * tumour.spacing_mm.prod() / sharp.spacing_mm.prod()
-    added = mass * (sharp.values / sharp.values.sum() - (1 - replaced) * blurred / blurred.sum())
+    contrast, cover = (
+        ndimage.gaussian_filter(each * sharp.values, RIM_MM / OUTLINE_VOXEL_MM)
+        for each in (resampled(tumour, sharp), 1)
+    )
+    edge = (sharp.values - blurred * sharp.values.sum() / blurred.sum()) * contrast / (cover + 1e-3)
+    added = replaced * mass * sharp.values / sharp.values.sum() + (1 - replaced) * edge
     return Sharpening(sharp, replaced, replace(sharp, values=added.astype(np.float32)))
 
 

@@ -1,8 +1,7 @@
-"""Learn all of a room's views at once: side by side on a CPU's cores, or in the same batches on a GPU."""
+"""Learn all of a room's views at once, each on a thread of its own."""
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from threading import Event
 from typing import NamedTuple
 
@@ -17,10 +16,6 @@ from tidaltrack.trainer.segmenter.scene import Scene
 from tidaltrack.trainer.segmenter.settings import Training
 
 RECIPES: dict[str, Recipe] = {"default": default_recipe, "paper": paper_recipe}
-# There a step's time goes on launching its operations, whatever their size. So views share one network and its steps.
-SHARED_ON = {"cuda"}
-
-Scenes = Mapping[str, Sequence[Scene]]  # by view
 
 
 class Learned(NamedTuple):
@@ -29,7 +24,7 @@ class Learned(NamedTuple):
 
 
 def learn_views(
-    scenes: Scenes,
+    scenes: Mapping[str, Sequence[Scene]],
     training: Training,
     seconds: float,
     rng: np.random.Generator,
@@ -40,44 +35,23 @@ def learn_views(
     So small a one gains little from more, and runs at half the speed once OpenMP has more threads than cores.
     """
     recipe, stop, threads = RECIPES[training.recipe], Event(), torch.get_num_threads()
-    groups = {names: as_poses(scenes, names) for names in _sharing(scenes, recipe)}
     torch.manual_seed(training.seed)
-    networks = {names: recipe.new_network(poses, len(names)) for names, poses in groups.items()}
+    networks = {name: recipe.new_network(poses) for name, poses in scenes.items()}
 
-    def learn(names: tuple[str, ...], own_rng: np.random.Generator) -> dict[str, Learned]:
+    def learn(name: str, own_rng: np.random.Generator) -> Learned:
         def report(share: float) -> None:
             if stop.is_set():
                 raise InterruptedError
-            for name in names:
-                on_progress(f"Learning view {name}", share)
+            on_progress(f"Learning view {name}", share)
 
         torch.set_num_threads(1)
-        network, poses = networks[names], groups[names]
-        effort = fit(network, recipe, poses, training.planned_steps, seconds, own_rng, report)
-        own = [network.fixed_at(pose.gantry_deg) for pose in poses] if len(names) > 1 else [network]
-        return {name: Learned(each, effort) for name, each in zip(names, own, strict=True)}
+        with torch.autograd.set_multithreading_enabled(False):  # or all views would queue for the GPU's one thread
+            effort = fit(networks[name], recipe, scenes[name], training.planned_steps, seconds, own_rng, report)
+        return Learned(networks[name], effort)
 
-    with ThreadPoolExecutor(len(groups)) as pool:
+    with ThreadPoolExecutor(len(scenes)) as pool:
         try:
-            parts = pool.map(learn, groups, rng.spawn(len(groups)))
-            return {name: learned for part in parts for name, learned in part.items()}
+            return dict(zip(scenes, pool.map(learn, scenes, rng.spawn(len(scenes))), strict=True))
         finally:
             stop.set()  # or Ctrl-C would wait for the views to finish
             torch.set_num_threads(threads)
-
-
-def _sharing(scenes: Scenes, recipe: Recipe) -> list[tuple[str, ...]]:
-    """The views of each network. Fixed views can share one if their images can be stacked, and it reads an angle."""
-    groups: dict[object, list[str]] = {}
-    for name, (scene, *_) in scenes.items():
-        shares = scene.device.type in SHARED_ON and scene.gantry_deg is None and recipe is default_recipe
-        groups.setdefault(scene.view.shape if shares else name, []).append(name)
-    # The first one's cells size the cuts, so it has the finest.
-    return [tuple(sorted(names, key=lambda name: scenes[name][0].view.mm_per_px)) for names in groups.values()]
-
-
-def as_poses(scenes: Scenes, names: Sequence[str]) -> Sequence[Scene]:
-    """A network tunes itself to each angle of a gantry. Views that share one are given angles that lie far apart."""
-    if len(names) == 1:
-        return scenes[names[0]]
-    return [replace(scenes[name][0], gantry_deg=360 * place / len(names)) for place, name in enumerate(names)]

@@ -22,14 +22,15 @@ class Muon(torch.optim.Optimizer):
         for group in self.param_groups:
             kernels, aheads = group["params"], []
             for kernel in kernels:
-                state = self.state[kernel]
-                velocity = state["velocity"] = state.get("velocity", kernel.grad).lerp(kernel.grad, 1 - MOMENTUM)
-                aheads.append(kernel.grad.lerp(velocity, MOMENTUM).flatten(1))
+                if "velocity" not in (state := self.state[kernel]):
+                    state["velocity"] = kernel.grad.clone()
+                aheads.append(kernel.grad.lerp(state["velocity"].lerp_(kernel.grad, 1 - MOMENTUM), MOMENTUM).flatten(1))
             wides = [ahead if len(ahead) <= ahead.shape[1] else ahead.T for ahead in aheads]
+            rate = torch.as_tensor(group["lr"])
+            kept = 1 - rate * DECAY
             for kernel, ahead, wide, update in zip(kernels, aheads, wides, _orthogonal(wides), strict=True):
-                rate = group["lr"] * (len(ahead) / len(wide)) ** 0.5
-                update = update if wide is ahead else update.T
-                kernel.mul_(1 - group["lr"] * DECAY).sub_(update.reshape(kernel.shape), alpha=rate)
+                update = (update if wide is ahead else update.T).reshape(kernel.shape)
+                kernel.mul_(kept).addcmul_(update, rate, value=-((len(ahead) / len(wide)) ** 0.5))
 
 
 def _orthogonal(wides: list[Tensor]) -> list[Tensor]:
@@ -41,7 +42,7 @@ def _orthogonal(wides: list[Tensor]) -> list[Tensor]:
     identity = torch.eye(max(map(len, wides)), device=wides[0].device)
     grams = identity.new_zeros(len(wides), *identity.shape)
     for gram, wide in zip(grams, wides, strict=True):
-        gram[: len(wide), : len(wide)] = wide @ wide.T
+        torch.mm(wide, wide.T, out=gram[: len(wide), : len(wide)])
     squared_norms = grams.diagonal(dim1=1, dim2=2).sum(dim=1)[:, None, None] + 1e-14
     grams, factors = grams / squared_norms, identity * squared_norms.rsqrt()
     for steps_left in reversed(range(5)):

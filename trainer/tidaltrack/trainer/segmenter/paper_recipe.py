@@ -7,9 +7,10 @@ import torch
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
+from tidaltrack.trainer.device import to_device
 from tidaltrack.trainer.drr.camera import Poses
 from tidaltrack.trainer.drr.slabs import paint
-from tidaltrack.trainer.segmenter.detector import standard_noise, to_device
+from tidaltrack.trainer.segmenter.detector import standard_noise
 from tidaltrack.trainer.segmenter.finder import Finder
 from tidaltrack.trainer.segmenter.hardships import log_uniform
 from tidaltrack.trainer.segmenter.recipe import Batch
@@ -22,7 +23,7 @@ GAMMA = (0.4, 2.5)
 NOISE = 25 / 255  # the paper gives 25 and no scale
 
 
-def new_network(scenes: Sequence[Scene], views: int = 1) -> Finder:
+def new_network(scenes: Sequence[Scene]) -> Finder:
     return Finder(PRIOR_LOGITS)
 
 
@@ -43,10 +44,11 @@ def draw(scene: Scene, count: int, shape: tuple[int, int], rng: np.random.Genera
     paint(contours, scene.view, corners, phase.contour, poses, gains)
 
     low, high = (end[:, None, None] for end in integrals.flatten(1).aminmax(dim=1))
-    gammas = to_device(log_uniform(GAMMA, count, rng)[:, None, None], scene.device)
+    labels = np.column_stack([scene.view.pixel_from_room(centroids_mm), np.ones(count)])
+    gammas, labels_ = to_device(scene.device, log_uniform(GAMMA, count, rng)[:, None, None], labels)
     grey = ((integrals - low) / (high - low + 1e-9)) ** gammas
     images = (grey + NOISE * standard_noise(grey, rng)).clamp(0, 1)
-    return Batch(images, (contours > 1).float(), scene.view.pixel_from_room(centroids_mm), np.ones(count))
+    return Batch(images, (contours > 1).float(), labels_)
 
 
 def loss(network: Finder, batch: Batch) -> Tensor:
@@ -54,7 +56,7 @@ def loss(network: Finder, batch: Batch) -> Tensor:
 
 
 def optimisers(network: Finder) -> list[torch.optim.Optimizer]:
-    return [torch.optim.Adam(network.parameters())]
+    return [torch.optim.Adam(network.parameters(), fused=True)]
 
 
 def learning_rate(progress: float) -> float:

@@ -1,40 +1,32 @@
 """What a recipe gives the training loop."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tidaltrack.protocol.geometry import Floats
 from tidaltrack.trainer.segmenter.finder import Finder
 from tidaltrack.trainer.segmenter.scene import Scene
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(NamedTuple):
     images: Tensor  # [n, rows, columns], prepared
     masks: Tensor  # likewise: 1 inside the target's outline
-    cells: Floats  # [n, (u, v)] of the target's centroid; NaN where there is no target
-    sizes: Floats  # its diameter over the plan's
+    labels: Tensor  # [n, (u, v, size)]: the target's centroid, NaN without one, and its diameter over the plan's
 
-    @classmethod
-    def joined(cls, batches: Sequence["Batch"]) -> "Batch":
-        images, masks, cells, sizes = zip(*(vars(each).values() for each in batches), strict=True)
-        return cls(torch.cat(images), torch.cat(masks), np.concatenate(cells), np.concatenate(sizes))
-
-    def every(self, step: int, first: int) -> "Batch":
-        images, *labels = (each[first::step] for each in vars(self).values())
-        return Batch(images.contiguous(), *labels)
+    def dealt(self, size: int) -> list["Batch"]:
+        """Into batches of `size`, one image to each in turn."""
+        parts = (each.unflatten(0, (size, -1)).transpose(0, 1).contiguous() for each in self)
+        return [Batch(*each) for each in zip(*parts, strict=True)]
 
 
 class Recipe(Protocol):
     """The modules `default_recipe` and `paper_recipe` each have these."""
 
-    def new_network(self, scenes: Sequence[Scene], views: int = 1) -> Finder:
-        """For the poses of one view, or for several fixed views."""
+    def new_network(self, scenes: Sequence[Scene]) -> Finder:
+        """For the poses of one view."""
 
     def draw(self, scene: Scene, count: int, shape: tuple[int, int], rng: np.random.Generator) -> Batch: ...
 

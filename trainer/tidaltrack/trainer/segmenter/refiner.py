@@ -46,9 +46,12 @@ class Refiner(nn.Module):
         self.register_buffer("neighbours", ((torch.arange(SECTORS)[:, None] + torch.arange(-1, 2)) % SECTORS).flatten())
 
     def forward(self, images: Tensor, guess: Guess, angles: Tensor, blend: Tensor | None) -> Guess:
-        count, log_sizes = len(images), guess.log_sizes.clamp(-1, 1)
+        """Each image has the same number of guesses, which follow each other."""
+        count, log_sizes = guess.cells.shape[0], guess.log_sizes.clamp(-1, 1)
+        if (each := count // images.shape[0]) > 1:
+            angles, blend = angles.repeat_interleave(each), None if blend is None else blend.repeat_interleave(each, 0)
         seen, compared = self.rings(images, guess.cells, log_sizes.exp(), angles)
-        measures = torch.stack([guess.log_errors, 3 * log_sizes, guess.log_odds.clamp(-6, 6) / 3], dim=1)
+        measures = torch.stack([guess.log_errors, 3 * log_sizes, guess.log_odds.clamp(-9, 9) / 4], dim=1)
         by_place = (self.by_place if blend is None else blend @ self.by_place).view(-1, LAYERS, SECTORS, WIDTH)
         offsets = (PLACE_RATE * by_place + self.by_guess(measures).view(count, LAYERS, 1, WIDTH)).unbind(dim=1)
 

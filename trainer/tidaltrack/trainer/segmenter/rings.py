@@ -66,10 +66,11 @@ class Rings(nn.Module):
         self.seen_width, self.compared_width = FILTERS * rings, 2 * self.strengths[0, 0].numel()
 
     def forward(self, images: Tensor, cells: Tensor, sizes: Tensor, angles: Tensor) -> tuple[Tensor, Tensor]:
-        """For each sector of each image: what the filters saw, and how that compares with the plan."""
+        """For each sector around each of the cells: what the filters saw, and how that compares with the plan."""
         poses = torch.cos(angles[:, None] - self.angles).argmax(dim=1) if len(self.angles) > 1 else slice(1)
         points = cells[:, None, None] + (sizes[:, None, None] * self.spokes[poses])[:, :, None] * self.shares[:, None]
-        filtered = self._filtered(_sampled(images, points))[:, 0]
+        samples = _sampled(images, points.view(images.shape[0], -1, *points.shape[2:]))
+        filtered = self._filtered(samples.view(-1, 1, *points.shape[1:3]))[:, 0]
         # The limit keeps a wire or a rib from drowning the rest.
         seen = torch.tanh(self.norm(filtered.flatten(0, 1))).view(filtered.shape)
         matches = (seen[:, :, None] * self.planned[poses]).sum(dim=3) @ self.bands
@@ -113,7 +114,8 @@ def _directions(spokes: Tensor) -> Tensor:
 
 
 def _sampled(images: Tensor, points: Tensor) -> Tensor:
-    half = (torch.tensor(images.shape[:1:-1], device=images.device) - 1) / 2
+    rows, columns = images.shape[2:]
+    half = (columns - 1 + (rows - columns) * torch.arange(2, device=images.device)) / 2  # made without a copy
     return nn.functional.grid_sample(images, points / half - 1, align_corners=True)
 
 

@@ -14,7 +14,7 @@ class Scene:
     view: View  # the search area, with a pixel for each cell
     path: Path
     phases: list[Layers]  # the planned phase first
-    gantry_deg: float | None = None  # None for a fixed view that has a network to itself
+    gantry_deg: float | None = None  # None for a fixed view
 
     @property
     def device(self) -> torch.device:

@@ -20,13 +20,14 @@ from tidaltrack.trainer.planning.patient import Patient
 from tidaltrack.trainer.segmenter.cautions import cautions
 from tidaltrack.trainer.segmenter.contact_sheet import write_contact_sheet
 from tidaltrack.trainer.segmenter.finder import write_onnx
-from tidaltrack.trainer.segmenter.fit import draw_all_round
-from tidaltrack.trainer.segmenter.held_out import DayCaster, Examples, held_out
+from tidaltrack.trainer.segmenter.fit import draw_all_round, moved
+from tidaltrack.trainer.segmenter.held_out import Examples, held_out
 from tidaltrack.trainer.segmenter.learn import RECIPES, Learned, learn_views
 from tidaltrack.trainer.segmenter.scenes import prepare, whole_panels
 from tidaltrack.trainer.segmenter.sector_plot import write_sector_plot
 from tidaltrack.trainer.segmenter.settings import Training, too_short
 from tidaltrack.trainer.segmenter.verdict import answer, judged
+from tidaltrack.trainer.threads import without_library_pools
 
 PREPARING = 0.25  # the share of the time after which no further phase is prepared
 FINISHING_S, FINISHING_GANTRY_S = 8.0, 25.0  # for each view
@@ -49,12 +50,12 @@ def train_model(
     """`spent_s` of the training's minutes have already gone, such as on reading the CT."""
     began, allowed_s = time.monotonic() - spent_s, 60 * training.minutes
     device, rng = chosen_device(training.device), np.random.default_rng(training.seed)
-    with refusing_a_full_gpu(), whole_folder(out) as folder:
+    with without_library_pools(), refusing_a_full_gpu(), whole_folder(out) as folder:
         on_progress("Preparing the CT", 0)
         ready = prepare(patient, room, device, began + PREPARING * allowed_s, partial(on_progress, "Preparing the CT"))
         examples, warnings = {}, cautions(patient, ready.planned, ready.views)
         for name, view in ready.views.items():
-            examples[name] = held_out(DayCaster(patient, ready.planned, ready.path), view, training.recipe, rng)
+            examples[name] = held_out(ready.scenes[name], training.recipe, rng)
             files.view_folder(folder, name).mkdir(parents=True)
             np.save(files.view_folder(folder, name) / files.ANATOMY, whole_panels(patient, ready.planned, view))
 
@@ -95,7 +96,7 @@ def _write_view(
 ) -> TrainedView:
     network, effort = learned
     answers, area = answer(network, examples.images, view, training.recipe), view.area
-    write_onnx(network, area.shape, place / files.SEGMENTER)
+    write_onnx(moved(network, torch.device("cpu"), torch.contiguous_format), area.shape, place / files.SEGMENTER)
     kept = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(examples.ordinary))[:KEPT_IMAGES])
     np.save(place / files.HELD_OUT_IMAGES, examples.images[kept])
     np.save(place / files.HELD_OUT_PIXELS, area.pixel_from_cell(answers.peaks[kept]))

@@ -1,5 +1,6 @@
 """Judge a view on the held-out images."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +20,7 @@ MAX_FALSE_SIGHTINGS = 0.05
 MIN_TRACKABLE_SECTORS = SECTORS // 4  # a quarter of a turn shows what was depth
 WRONG_MM = 2.0
 CIRCLE_95 = 2.448  # the radius that holds 95% of a round normal spread, in standard deviations
+AT_ONCE = {"cpu": 16, "cuda": 256}  # images
 NOWHERE = (np.nan, np.nan)
 
 
@@ -30,17 +32,22 @@ class Answers:
     outlines: list[Floats]
 
 
+def scores_of(network: Finder, images: NDArray[np.floating]) -> Iterator[NDArray[np.float32]]:
+    device = next(network.parameters()).device
+    for part in torch.from_numpy(images).split(AT_ONCE[device.type]):
+        with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # an export is held to these
+            batch = network.eval()(part.to(device).float()[:, None]).cpu().numpy()
+        yield from batch
+
+
 def answer(network: Finder, images: NDArray[np.float16], view: TrainedView, recipe: Recipe) -> Answers:
     peaks, cells, errors_mm, outlines = [], [], [], []
-    for part in torch.from_numpy(images).split(16):
-        with torch.no_grad():
-            batch = network.eval()(part.float()[:, None]).numpy()
-        for scores in batch:
-            reading = read_scores(scores, recipe)
-            peaks.append(reading.cell or NOWHERE)
-            cells.append(NOWHERE if reading.fault(view) else peaks[-1])
-            errors_mm.append(reading.error_mm(view) or np.nan)
-            outlines.append(outline_cells(scores, recipe, reading.cell) if reading.cell else np.empty((0, 2)))
+    for scores in scores_of(network, images):
+        reading = read_scores(scores, recipe)
+        peaks.append(reading.cell or NOWHERE)
+        cells.append(NOWHERE if reading.fault(view) else peaks[-1])
+        errors_mm.append(reading.error_mm(view) or np.nan)
+        outlines.append(outline_cells(scores, recipe, reading.cell) if reading.cell else np.empty((0, 2)))
     return Answers(np.array(peaks), np.array(cells), np.array(errors_mm), outlines)
 
 

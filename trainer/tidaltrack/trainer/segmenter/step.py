@@ -1,0 +1,53 @@
+"""One step of learning. A GPU replays it as a CUDA graph, since launching its operations takes longer than they do."""
+
+from threading import Lock
+
+import torch
+
+from tidaltrack.trainer.segmenter.finder import Finder
+from tidaltrack.trainer.segmenter.recipe import Batch, Recipe
+
+_CAPTURING = Lock()  # CUDA allows one capture at a time
+
+
+class Step:
+    def __init__(self, network: Finder, recipe: Recipe) -> None:
+        self._network, self._recipe, self._optimisers = network, recipe, recipe.optimisers(network)
+        groups = [group for optimiser in self._optimisers for group in optimiser.param_groups]
+        # A graph keeps a number as it was at the capture, but reads a tensor afresh.
+        self._full_rates = torch.tensor([group["lr"] for group in groups], device=next(network.parameters()).device)
+        self._rates = self._full_rates.clone()
+        for group, rate in zip(groups, self._rates, strict=True):
+            group["lr"] = rate
+            group["capturable"] = rate.is_cuda
+        self._graphs: dict[tuple[torch.Size, bool], tuple[torch.cuda.CUDAGraph, Batch]] = {}
+
+    def __call__(self, batch: Batch, rate: float) -> None:
+        """`rate` is a share of the optimisers' own."""
+        torch.mul(self._full_rates, rate, out=self._rates)
+        if captured := self._graphs.get(kind := (batch.images.shape, self._network.training)):
+            graph, inputs = captured
+            for kept, new in zip(inputs, batch, strict=True):
+                kept.copy_(new)
+            graph.replay()
+            return
+        self._learn(batch)  # which also lets the libraries set themselves up for this shape
+        if batch.images.is_cuda:
+            self._graphs[kind] = self._captured(Batch(*(each.clone() for each in batch)))
+
+    def _learn(self, batch: Batch) -> None:
+        self._recipe.loss(self._network, batch).backward()
+        for optimiser in self._optimisers:
+            optimiser.step()
+        self._network.zero_grad()
+
+    def _captured(self, inputs: Batch) -> tuple[torch.cuda.CUDAGraph, Batch]:
+        """Not by `torch.cuda.graph`, which stops the whole GPU, and with it the other views."""
+        graph = torch.cuda.CUDAGraph()
+        with _CAPTURING:
+            graph.capture_begin(capture_error_mode="thread_local")
+            try:
+                self._learn(inputs)
+            finally:
+                graph.capture_end()
+        return graph, inputs
