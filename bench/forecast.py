@@ -23,10 +23,12 @@ from bench.forecast_data import (
 )
 from tidaltrack.protocol.geometry import Floats, as_point
 from tidaltrack.protocol.manifest import Identity, Tracking
-from tidaltrack.runtime.estimate.estimator import Estimator, Ray, State
 from tidaltrack.runtime.forecast.forecaster import Forecast, Forecaster
 from tidaltrack.runtime.forecast.history import SAME_TIME_S
 from tidaltrack.runtime.settings import Limits
+from tidaltrack.runtime.target.association import Association
+from tidaltrack.runtime.target.estimator import Estimator, prior
+from tidaltrack.runtime.target.rays import Ray
 from tidaltrack.trainer.motion.compare import (
     DEFAULT,
     NO_PREDICTION,
@@ -122,14 +124,16 @@ def try_one_view(case: Case) -> str:
     )
     tracking, errors_mm = Tracking(Identity("", "", ""), as_point(positions[0, 1:]), "default", {}), []
     for ray in RAYS:
-        estimator, axes = Estimator(tracking, Limits(), rehearsal), np.linalg.svd(ray[None])[2]
+        estimator, axes = Estimator(prior(tracking, rehearsal), tracking.planned_mm), np.linalg.svd(ray[None])[2]
+        association = Association(tracking.planned_mm, Limits())
         for time_s, seen_mm in zip(positions[:, 0].tolist(), positions[:, 1:], strict=True):
             blocked = (time_s - case.split_s) // BLOCKED_S % 2
             views = {"a": axes} if blocked else {"a": axes, "b": np.roll(axes, 1, axis=0)}
             rays = {name: Ray(seen_mm - 1000 * each[0], each[1:], POSITION_NOISE_MM) for name, each in views.items()}
-            state = estimator.add(time_s, rays)
+            prediction, found_mm = estimator.predict(time_s), np.full(3, np.nan)
+            if not association.refusal(prediction, rays, {}, overdue=False):
+                found_mm = estimator.update(prediction, rays.values(), POSITION_NOISE_MM).position_mm
             if blocked:
-                found_mm = state.position_mm if isinstance(state, State) else np.nan
                 errors_mm.append(np.linalg.norm(found_mm - case.true_mm(np.array(time_s))))
     return f"{100 * np.mean(np.array(errors_mm) < 2):.1f}%"
 

@@ -15,8 +15,8 @@ from bench.accuracy import planning_of
 from tidaltrack.protocol.geometry import AS_DESCRIBED
 from tidaltrack.protocol.store import open_bundle
 from tidaltrack.runtime.backends import open_backend
-from tidaltrack.runtime.events import Frame
 from tidaltrack.runtime.imaging.locate import Locator
+from tidaltrack.runtime.inputs.events import Frame
 from tidaltrack.trainer.drr.body import body_only
 from tidaltrack.trainer.drr.tissues import split
 from tidaltrack.trainer.planning.choices import Choices

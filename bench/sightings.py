@@ -11,8 +11,8 @@ from bench.accuracy import CASES
 from tidaltrack.protocol.geometry import Pose
 from tidaltrack.protocol.store import open_bundle
 from tidaltrack.runtime.backends import open_backend
-from tidaltrack.runtime.events import Frame
 from tidaltrack.runtime.imaging.locate import Locator
+from tidaltrack.runtime.inputs.events import Frame
 from tidaltrack.trainer.segmenter.verdict import CIRCLE_95
 
 EVERY = 2  # frames

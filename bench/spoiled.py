@@ -9,8 +9,8 @@ import tifffile
 
 from tidaltrack.protocol.store import open_bundle
 from tidaltrack.runtime.backends import open_backend
-from tidaltrack.runtime.events import Frame
 from tidaltrack.runtime.imaging.locate import Locator
+from tidaltrack.runtime.inputs.events import Frame
 
 FRAMES = range(0, 120, 6)
 NODULE_RADIUS_MM, NODULE_DISTANCE_MM, NODULE_PER_MM = 10, 20, 0.0165

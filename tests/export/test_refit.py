@@ -12,10 +12,10 @@ from tidaltrack.protocol.geometry import AS_DESCRIBED, Pose, View, as_point, res
 from tidaltrack.protocol.room import room_text
 from tidaltrack.protocol.store import open_bundle, open_model, seal
 from tidaltrack.runtime.backends import open_backend
-from tidaltrack.runtime.events import Frame
 from tidaltrack.runtime.forecast.rehearsal import Recording, Rehearsal, read_rehearsal, write_rehearsal
 from tidaltrack.runtime.imaging.locate import Locator
 from tidaltrack.runtime.imaging.readings import TURNS
+from tidaltrack.runtime.inputs.events import Frame
 from tidaltrack.trainer.planning.patient import ROOM_AXES
 from tidaltrack.trainer.segmenter.train import EXHALE_IN_PATIENT
 from tidaltrack.workbench.cli import app

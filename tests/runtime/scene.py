@@ -9,8 +9,8 @@ from tests.spot import GANTRY_ROOM, IDENTITY, PLANNED_MM, ROOM
 from tidaltrack.protocol import manifest as m
 from tidaltrack.protocol.decision import Sighting
 from tidaltrack.protocol.geometry import AS_DESCRIBED, Pose
-from tidaltrack.runtime.events import Frame, MarkerSample, Tick
 from tidaltrack.runtime.forecast.forecaster import Forecaster
+from tidaltrack.runtime.inputs.events import Frame, MarkerSample, Tick
 from tidaltrack.runtime.settings import Settings
 from tidaltrack.runtime.tracker import Tracker
 
@@ -41,12 +41,16 @@ def shallow(time_s):
     return np.add(PLANNED_MM, np.array([0.2, -1.2, 0.3]) * depth(time_s))
 
 
-def new_tracker(settings=None, room=ROOM, forecaster=None, verdict=None, rehearsal=None, identity=IDENTITY, **tracking):
+def new_tracker(
+    settings=None, room=ROOM, forecaster=None, verdict=None, rehearsal=None, identity=IDENTITY, state=None, **tracking
+):
     settings = settings or Settings()
     area, verdict = m.SearchArea(0, 0, 1, (8, 8)), verdict or m.Verdict(True, 1.0, 0.1, 0.2, 0.0)
     views = {name: m.TrainedView(view, area, verdict) for name, view in room.items()}
     tracking = m.Tracking(identity, PLANNED_MM, "default", views, **tracking)
-    return Tracker(tracking, _read_frames, forecaster or Forecaster(settings.lead_ms / 1000), settings, rehearsal)
+    return Tracker(
+        tracking, _read_frames, forecaster or Forecaster(settings.lead_ms / 1000), settings, rehearsal, state
+    )
 
 
 def warm_tracker(path=shallow, with_markers=False, sparse=False):

@@ -7,8 +7,9 @@ from tests.runtime import scene as s
 from tests.spot import PLANNED_MM
 from tidaltrack.protocol.decision import Hold
 from tidaltrack.protocol.messages import Beam
-from tidaltrack.runtime.events import ClockOff
-from tidaltrack.runtime.evidence.beam import BeamWatch
+from tidaltrack.runtime.gate.beam import BeamSchedule
+from tidaltrack.runtime.inputs.events import ClockOff
+from tidaltrack.runtime.inputs.room import RoomState
 from tidaltrack.runtime.settings import Settings
 from tidaltrack.workbench.evaluate.beam import beam_of_spans
 from tidaltrack.workbench.evaluate.spans import covers, runs
@@ -74,14 +75,16 @@ def test_a_beam_that_is_on_outside_its_delays_holds_for_the_rest_of_the_session(
 
 
 def test_one_slow_stop_in_three_and_repeated_reports_pass():
-    watch = BeamWatch(Settings())
+    schedule, room = BeamSchedule(Settings()), RoomState()
     for breath in range(9):
         at_s = 4.0 * breath
-        watch.follow(at_s, True)
-        watch.follow(at_s + 2, False)
+        schedule.follow(at_s, True)
+        schedule.follow(at_s + 2, False)
         for after_s, on in [(0.4, True), (1, True), (2.4 if breath % 3 else 2.6, False), (3.5, False)]:
-            watch.reported(at_s + after_s, on)
-    assert not watch.faults(40)
+            on_ns = room.beam_reported(Beam(time_ns=round((at_s + after_s) * 1e9), on=on))
+            assert (on_ns is not None) == (2 < after_s < 3)
+            assert on_ns is None or not schedule.ended(on_ns / 1e9, at_s + after_s)
+    assert room.beam_on_since_ns is None
 
 
 def test_a_stop_that_was_refused_for_its_time_is_not_taken_for_a_beam_that_runs_on():

@@ -17,7 +17,7 @@ from tests.runtime.world import World
 from tests.spot import GANTRY_ROOM
 from tidaltrack.protocol.decision import Hold
 from tidaltrack.protocol.messages import Beam
-from tidaltrack.runtime.events import ClockOff, CouchMoved, MarkerSample, Tick
+from tidaltrack.runtime.inputs.events import ClockOff, CouchMoved, MarkerSample, Tick
 from tidaltrack.runtime.settings import Limits, Settings
 
 STORED = Path(__file__).with_name("frozen.json")

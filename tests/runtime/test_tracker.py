@@ -9,8 +9,8 @@ from tidaltrack.protocol.decision import Hold, Mode
 from tidaltrack.protocol.geometry import Pose
 from tidaltrack.protocol.store import open_bundle
 from tidaltrack.protocol.verdict import Verdict
-from tidaltrack.runtime.events import ClockOff, Frame, Tick
 from tidaltrack.runtime.forecast.forecaster import Forecast, Forecaster
+from tidaltrack.runtime.inputs.events import ClockOff, Frame, Tick
 from tidaltrack.runtime.settings import Settings, Window
 from tidaltrack.runtime.tracker import open_tracker
 

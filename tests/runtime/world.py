@@ -10,7 +10,7 @@ from tests.runtime import scene as s
 from tests.spot import GANTRY_ROOM, PLANNED_MM, ROOM
 from tidaltrack.protocol.decision import Hold, Sighting
 from tidaltrack.protocol.geometry import AS_DESCRIBED, Pose
-from tidaltrack.runtime.events import CouchMoved, Frame, MarkerSample, Tick, Unusable
+from tidaltrack.runtime.inputs.events import CouchMoved, Frame, MarkerSample, Tick, Unusable
 from tidaltrack.runtime.settings import Settings
 
 IMAGING = ["stereo", "turns", "sparse", "gantry"]

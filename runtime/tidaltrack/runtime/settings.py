@@ -65,6 +65,10 @@ class Margin(Section, frozen=True):
     max_overshoot_mm: Annotated[float, Meta(ge=0, le=5)] = 2.0
     hysteresis_mm: Annotated[float, Meta(ge=0, le=2)] = 0.2
 
+    def for_bound_mm(self, bound95_mm: float) -> float:
+        """A share of the bound, or more if the bound would otherwise reach too far beyond the window."""
+        return max(self.share_of_bound * bound95_mm, bound95_mm - self.max_overshoot_mm)
+
 
 class Limits(Section, frozen=True):
     """When evidence stops counting."""

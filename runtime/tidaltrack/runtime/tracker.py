@@ -1,4 +1,9 @@
-"""The core: events in, decisions out. It does no I/O and reads no clock."""
+"""The core: events in, decisions out. It does no I/O and reads no clock.
+
+    events ─ inputs ─▶ frames ─ imaging ─▶ sightings ─ target ─▶ fix, forecasts ─ gate ─▶ decision
+
+Each stage returns a value and its faults, and only the tracker passes them on.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,21 +12,30 @@ from typing import Self
 
 from msgspec.structs import replace
 
-from tidaltrack.protocol.decision import Decision, Hold, Sighting
-from tidaltrack.protocol.geometry import Floats
+from tidaltrack.protocol.decision import Decision, Mode, Sighting
+from tidaltrack.protocol.geometry import Floats, as_point
+from tidaltrack.protocol.holds import Hold, present
 from tidaltrack.protocol.manifest import MOTION, Tracking
 from tidaltrack.protocol.messages import Beam
 from tidaltrack.protocol.store import Bundle
 from tidaltrack.runtime.backends import open_backend
-from tidaltrack.runtime.events import ClockOff, CouchMoved, Event, Frame, MarkerSample, Tick, Unusable
 from tidaltrack.runtime.forecast.forecaster import Forecaster, open_forecaster
 from tidaltrack.runtime.forecast.rehearsal import read_rehearsal
-from tidaltrack.runtime.gate.keeper import Keeper
+from tidaltrack.runtime.gate.beam import BeamSchedule
+from tidaltrack.runtime.gate.horizons import Horizons
+from tidaltrack.runtime.gate.ledger import Ledger
+from tidaltrack.runtime.gate.machine import Gate
+from tidaltrack.runtime.gate.outlook import Lookout, Outlook
 from tidaltrack.runtime.imaging.locate import Locator
-from tidaltrack.runtime.knowledge import Knowledge
-from tidaltrack.runtime.pairing import Exposure, Pairing, Step
+from tidaltrack.runtime.inputs.events import ClockOff, CouchMoved, Event, Frame, MarkerSample, Tick, Unusable
+from tidaltrack.runtime.inputs.imagers import Imagers
+from tidaltrack.runtime.inputs.markers import MarkerCleaner
+from tidaltrack.runtime.inputs.pairing import Exposure, Pairing, Step
+from tidaltrack.runtime.inputs.room import RoomState
+from tidaltrack.runtime.inputs.timeline import Timeline
 from tidaltrack.runtime.settings import Settings
-from tidaltrack.runtime.timeline import Timeline
+from tidaltrack.runtime.target.estimator import prior
+from tidaltrack.runtime.target.target import Fix, Target
 
 Locate = Callable[[Sequence[Frame]], dict[str, Sighting]]
 
@@ -36,17 +50,24 @@ class Tracker:
         forecaster: Forecaster,
         settings: Settings,
         rehearsal: Floats | None = None,
+        room: RoomState | None = None,
     ) -> None:
         """A study that has its sightings already gives a function in place of a Locator."""
         self.resources = ExitStack()  # closed with the tracker
-        self._locate, self._pairing, self._time = locate, Pairing(tracking.views), Timeline()
-        self._known = Knowledge(tracking, forecaster, settings, rehearsal)
-        self._keeper = Keeper(self._known, tracking.planned_mm, settings)
-        self._arrived_s = -math.inf
+        self._tracking, self._settings, self._locate, self._forecaster = tracking, settings, locate, forecaster
+        self._pairing, self._time, self._room = Pairing(tracking.views), Timeline(), room or RoomState()
+        self._imagers, self._markers = Imagers(tracking.views, settings), MarkerCleaner(settings.limits.marker_age_s)
+        self._new_markers = False  # since the last decision
+        self._target = Target(tracking, settings, prior(tracking, rehearsal), forecaster)
+        self._ledger, self._lookout = Ledger(settings.limits.recovery_s), Lookout(tracking.planned_mm, settings)
+        self._gate, self._beam = Gate(), BeamSchedule(settings)
+        misleading = any(view.verdict.misleading for view in tracking.views.values())
+        self._ledger.report(0.0, present({Hold.MISLEADING_VIEW: misleading}))
 
     def handle(self, event: Event) -> list[Decision]:
         if isinstance(event, Beam):  # the next decision names any fault
-            self._keeper.beam.reported(self._time.seconds(event.time_ns), event.on)
+            if (on_ns := self._room.beam_reported(event)) is not None:
+                self._report(*self._beam.ended(self._time.seconds(on_ns), self._time.seconds(event.time_ns)))
             return []
         steps = self._pairing.add(event)
         if not steps and isinstance(event, Frame) and isinstance(self._locate, Locator):
@@ -60,7 +81,7 @@ class Tracker:
 
     def use_spare_time(self) -> None:
         """Do now what the next event would have to wait for. It changes no decision."""
-        self._known.forecaster.catch_up()
+        self._forecaster.catch_up()
         if isinstance(self._locate, Locator):
             self._locate.anticipate()
 
@@ -78,62 +99,129 @@ class Tracker:
         self.close()
 
     def _take(self, event: Step) -> Decision | None:
-        known, beam = self._known, self._keeper.beam
-        known.forecaster.catch_up()
-        if isinstance(event, Tick) and self._time.stepped_back(event.time_ns):
+        self._forecaster.catch_up()
+        if isinstance(event, Tick) and (set_back_ns := self._time.set_back_ns(event.time_ns)):
             self._pairing.forget()
-            beam.lose_track()
-            known.restart(self._time.now_s, Hold.TIME_BACKWARDS)
+            self._room.clock_was_wrong(set_back_ns)
+            self._new_target(Hold.TIME_BACKWARDS)
         time_s = self._time.advance(event.time_ns)
         match event:
             case Exposure():
                 return self._take_exposure(event, time_s)
             case MarkerSample():
-                known.add_markers(time_s, event.values)
-                return self._decide() if self._keeper.gate.open and known.mishaps else None
+                markers, faults = self._markers.add(time_s, event.values)
+                self._report(*faults, *self._target.add_markers(markers))
+                self._new_markers |= bool(markers.values)
+                return self._decide() if self._gate.open and self._ledger.unreported_faults else None
             case CouchMoved():
-                known.add_couch_move(self._time.now_s, event)
+                self._room.couch_moved(self._time.now_ns, event.moving)
+                self._room.couch_at(event.couch_deg)
+                self._new_target(Hold.COUCH_MOVED)
             case ClockOff():
-                known.mishaps.add(Hold.CLOCK_OFF)
+                self._report(Hold.CLOCK_OFF)
                 if event.beam_on is not None:
-                    beam.lose_track()
+                    self._room.clock_was_wrong()
             case Unusable():
-                known.unusable_s[event.reason] = self._time.now_s
+                self._report(event.reason)
         return self._decide()
 
     def _take_exposure(self, exposure: Exposure, time_s: float) -> Decision:
-        # A partner that comes after its exposure was answered is evidence, but gets no second answer.
-        known, answered_ns = self._known, exposure.answered_ns
+        # Inputs. A partner that comes after its exposure was answered is evidence, but gets no second answer.
+        imagers, markers, answered_ns = self._imagers, self._markers.signal, exposure.answered_ns
         time_s = time_s if answered_ns is None else self._time.seconds(answered_ns)
-        frames = [frame for frame in exposure.frames.values() if time_s > known.images.views[frame.view].latest_s]
-        if len(frames) < len(exposure.frames):
-            known.mishaps.add(Hold.TIME_BACKWARDS)
+        paused = self._target.stale(time_s, markers, imagers.life_s) and not self._ledger.faulty  # and no tick came
+        frames = imagers.add(time_s, max(self._time.now_s, time_s + exposure.late_ns / 1e9), exposure.frames.values())
+        backwards = len(frames) < len(exposure.frames)
+        self._report(*present({Hold.TIME_BACKWARDS: backwards, Hold.STALE_IMAGE: frames and paused}))
         if not frames:
             return self._decide()
+        for frame in frames:
+            self._room.couch_at(frame.couch_deg)
 
-        before = known.images.fix
-        if before and known.stale(time_s) and not self._keeper.gate.faulty:  # a pause in which no tick came
-            known.mishaps.add(Hold.STALE_IMAGE)
-        self._arrived_s = max(self._time.now_s, time_s + exposure.late_ns / 1e9)
-        sightings = known.add_sightings(time_s, self._arrived_s, frames, self._sightings(frames, time_s))
-        measured = known.images.fix is not before
-        if known.estimator.mistaken:
-            known.restart(self._time.now_s, Hold.JUMP)
+        # Imaging.
+        if isinstance(self._locate, Locator):
+            sightings = self._locate.locate(frames, meanwhile=lambda: self._target.predict(time_s))
+        else:
+            sightings = self._locate(frames)
+
+        # The target.
+        seen = [(frame, sightings[frame.view]) for frame in frames]
+        update = self._target.update(time_s, imagers.arrived_s, seen, markers, imagers.life_s)
+        self._ledger.report_frames(time_s, update.sightings)
+        if update.mistaken:
+            self._new_target(Hold.JUMP)
+
+        # The gate.
         gantry_deg = next((frame.pose.gantry_deg for frame in frames if frame.pose.gantry_deg is not None), None)
-        decision = replace(self._decide(measured), sightings=sightings, gantry_deg=gantry_deg)
+        decision = replace(self._decide(update.fix is not None), sightings=update.sightings, gantry_deg=gantry_deg)
         if answered_ns is not None:
             return decision
-        if before and time_s < before.state.time_s:  # overtaken by another view: the estimates are for a later time
+        if update.overtaken:  # the estimates are for another view's later time
             decision = replace(decision, position_mm=None, position_uncertainty_mm=None, predicted_mm=None)
         return replace(decision, exposure_ns=exposure.time_ns)
 
-    def _sightings(self, frames: Sequence[Frame], time_s: float) -> dict[str, Sighting]:
-        if isinstance(self._locate, Locator):
-            return self._locate.locate(frames, meanwhile=lambda: self._known.estimator.expect(time_s))
-        return self._locate(frames)
-
     def _decide(self, measured: bool = False) -> Decision:
-        return self._keeper.decide(self._time.now_ns, self._time.now_s, self._arrived_s, measured)
+        """`measured` says that an exposure has just given a fix."""
+        now_ns, now_s, imagers, settings = self._time.now_ns, self._time.now_s, self._imagers, self._settings
+        target = self._target.status(now_s, self._markers.signal, imagers.life_s)
+        fix, frame_faults = target.fix, self._ledger.frame_faults(now_s, target.seeing)
+        decision, outlook, fresh = Decision(time_ns=now_ns, couch_correction_mm=target.couch_mm), None, measured
+
+        # Is there a position to go by, with no faulty image since? If so, how does its forecast fit the window?
+        spoiled = fix and frame_faults and fix.state.time_s < imagers.latest_s
+        if fix and target.trusted and (measured or not (target.stale or spoiled)):
+            decision, outlook, by_markers = self._look_ahead(decision, fix, measured)
+            fresh |= by_markers and self._new_markers and imagers.life_s > settings.limits.image_age_s
+
+        # Does anything else hold the beam?
+        if (on_ns := self._room.beam_on_since_ns) is not None:
+            self._report(*self._beam.still_on(self._time.seconds(on_ns), now_s))
+        couch_faults = self._room.faults(now_ns, self._tracking.identity.couch_deg or 0.0, settings.limits.couch_deg)
+        holds = couch_faults | self._markers.faults(now_s) | frame_faults | target.holds
+        reasons = self._ledger.settle(now_s, holds, fix.anchored_s if fix else -math.inf, imagers.latest_s > -math.inf)
+
+        self._gate, self._new_markers = self._gate.step(now_s, reasons, outlook, fresh, settings), False
+        # The delays count from an exposure, so a decision made now stands for one that would arrive now, on time.
+        latency_s = min(fix.delay_s if fix else 0.0, settings.latency_ms / 1000)
+        self._beam.follow(max(now_s, imagers.arrived_s) - latency_s, self._gate.open)
+        return replace(decision, gate=self._gate.open, reasons=self._gate.reasons)
+
+    def _look_ahead(self, decision: Decision, fix: Fix, measured: bool) -> tuple[Decision, Outlook | None, bool]:
+        """The decision with its estimates, the outlook if there is a forecast, and whether that uses the markers."""
+        state, now_s, lead_s = fix.state, self._time.now_s, self._settings.lead_ms / 1000
+        # The beam's delays already hold the images', so a tick looks no further ahead than an exposure would.
+        from_s = state.time_s if measured else max(state.time_s, now_s - fix.delay_s)
+        horizons = Horizons.of(from_s, fix.delay_s, self._beam.starts_s, self._settings)
+        forecasts, faults = self._target.forecast(from_s, (lead_s, *horizons.running_s, *horizons.starting_s))
+        self._report(*faults)
+        recent = measured or now_s - state.time_s <= self._settings.limits.image_age_s
+        outlook, by_markers = None, bool(forecasts) and forecasts[lead_s].uses_markers
+        if forecasts and (recent or by_markers):
+            outlook, forecast = self._lookout.outlook(horizons, forecasts, state, measured), forecasts[lead_s]
+            # Between exposures the position is a forecast too, and takes on its error over the lead.
+            carried_mm = forecast.bound95_mm * min(1.0, (from_s - state.time_s) / lead_s)
+            decision = replace(
+                decision,
+                mode=Mode.MARKERS,
+                position_mm=as_point(forecast.position_mm),
+                position_uncertainty_mm=math.hypot(state.bound95_mm, carried_mm),
+                predicted_mm=as_point(forecast.predicted_mm),
+                uncertainty_mm=math.hypot(forecast.bound95_mm, state.depth95_mm),
+                margin_mm=outlook.margin_mm,
+            )
+        if measured:
+            position_mm = as_point(state.position_mm)
+            decision = replace(decision, position_mm=position_mm, position_uncertainty_mm=state.bound95_mm)
+        return replace(decision, mode=fix.mode) if recent else decision, outlook, by_markers
+
+    def _new_target(self, reason: Hold) -> None:
+        began_s = self._time.seconds(max(self._time.now_ns, self._room.moving_until_ns))
+        self._forecaster.restart()
+        self._ledger.end_target()
+        self._target = Target(self._tracking, self._settings, self._target.learned, self._forecaster, (began_s, reason))
+
+    def _report(self, *faults: Hold) -> None:
+        self._ledger.report(self._time.now_s, faults)
 
 
 def open_tracker(bundle: Bundle, settings: Settings) -> Tracker:

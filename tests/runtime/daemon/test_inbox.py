@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tidaltrack.runtime.daemon.inbox import Inbox
-from tidaltrack.runtime.events import Frame, MarkerSample
+from tidaltrack.runtime.inputs.events import Frame, MarkerSample
 
 MS = 1_000_000
 

@@ -15,8 +15,8 @@ from tidaltrack.runtime.daemon.loop import Loop
 from tidaltrack.runtime.daemon.session import Session
 from tidaltrack.runtime.daemon.settings import DaemonSettings
 from tidaltrack.runtime.daemon.sockets import bound_sockets
-from tidaltrack.runtime.events import Frame, Tick
-from tidaltrack.runtime.pairing import Pairing
+from tidaltrack.runtime.inputs.events import Frame, Tick
+from tidaltrack.runtime.inputs.pairing import Pairing
 from tidaltrack.runtime.settings import Settings
 
 MS = 1_000_000

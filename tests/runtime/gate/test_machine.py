@@ -3,7 +3,7 @@ import math
 import pytest
 
 from tidaltrack.protocol.decision import Hold
-from tidaltrack.runtime.gate.machine import Evidence, Gate, margin_mm, step
+from tidaltrack.runtime.gate.machine import Gate
 from tidaltrack.runtime.gate.outlook import Outlook
 from tidaltrack.runtime.settings import Margin, Settings
 
@@ -11,19 +11,21 @@ SETTINGS = Settings(margin=Margin(share_of_bound=0.25, max_overshoot_mm=2, hyste
 OPEN = Gate(())
 
 
-def evidence(time_s=0.0, clearance_mm=3.0, bound95_mm=2.0, faults=(), fresh=True, anchored_s=None):
-    anchored_s = time_s if anchored_s is None else anchored_s
-    outlook = Outlook(clearance_mm, bound95_mm)
-    return Evidence(time_s=time_s, faults=set(faults), anchored_s=anchored_s, fresh=fresh, outlook=outlook)
+def evidence(time_s=0.0, clearance_mm=3.0, bound95_mm=2.0, holds=(), fresh=True):
+    return time_s, holds, Outlook.of(clearance_mm, bound95_mm, 0.0, SETTINGS.margin), fresh
+
+
+def step(gate, evidence):
+    return gate.step(*evidence, SETTINGS)
 
 
 def gates(gate, *evidences):
-    return [gate := step(gate, each, SETTINGS) for each in evidences]
+    return [gate := step(gate, each) for each in evidences]
 
 
 def test_the_margin_is_a_share_of_a_small_bound_and_most_of_a_large_one():
-    assert margin_mm(2.0, SETTINGS.margin) == 0.5
-    assert margin_mm(4.5, SETTINGS.margin) == 2.5
+    assert SETTINGS.margin.for_bound_mm(2.0) == 0.5
+    assert SETTINGS.margin.for_bound_mm(4.5) == 2.5
 
 
 def test_hysteresis_stops_chatter_and_never_eats_the_margin():
@@ -38,31 +40,19 @@ def test_once_closed_it_stays_closed_for_150_ms():
 
 
 def test_an_uncertain_forecast_holds_even_at_the_centre():
-    assert step(OPEN, evidence(bound95_mm=5.1), SETTINGS).reasons == (Hold.OUTSIDE_WINDOW,)
+    assert step(OPEN, evidence(bound95_mm=5.1)).reasons == (Hold.OUTSIDE_WINDOW,)
 
 
 @pytest.mark.parametrize("field", ["clearance_mm", "bound95_mm"])
 def test_nan_holds(field):
-    assert not step(OPEN, evidence(**{field: math.nan}), SETTINGS).open
+    assert not step(OPEN, evidence(**{field: math.nan})).open
 
 
 def test_without_a_measurement_it_may_stay_open_or_close_but_not_open():
-    assert step(OPEN, evidence(fresh=False), SETTINGS).open
-    assert not step(OPEN, evidence(fresh=False, clearance_mm=0), SETTINGS).open
-    assert not step(Gate((Hold.OUTSIDE_WINDOW,)), evidence(fresh=False), SETTINGS).open
+    assert step(OPEN, evidence(fresh=False)).open
+    assert not step(OPEN, evidence(fresh=False, clearance_mm=0)).open
+    assert not step(Gate((Hold.OUTSIDE_WINDOW,)), evidence(fresh=False)).open
 
 
-def test_recovery_counts_from_the_first_stereo_position_after_the_fault():
-    fault, old_image, first, early, recovered = gates(
-        OPEN, evidence(1.0, faults=[Hold.JUMP]), evidence(5.0, anchored_s=0.9), *map(evidence, (6.0, 6.49, 6.5))
-    )
-    assert fault.reasons == (Hold.JUMP,)
-    assert old_image.reasons == first.reasons == early.reasons == (Hold.JUMP, Hold.RECOVERING)
-    assert recovered.open
-
-
-def test_a_second_fault_starts_recovery_again():
-    states = gates(
-        OPEN, evidence(1.0, faults=[Hold.JUMP]), evidence(1.1), evidence(1.5, faults=[Hold.COUGH]), evidence(1.7)
-    )
-    assert states[-1].reasons == (Hold.JUMP, Hold.COUGH, Hold.RECOVERING)
+def test_any_hold_closes_it_however_good_the_outlook():
+    assert step(OPEN, evidence(holds=(Hold.JUMP, Hold.COUGH))).reasons == (Hold.JUMP, Hold.COUGH)

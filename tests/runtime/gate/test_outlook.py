@@ -1,19 +1,22 @@
 import numpy as np
 import pytest
 
-from tidaltrack.runtime.estimate.estimator import State
 from tidaltrack.runtime.forecast.forecaster import Forecast
+from tidaltrack.runtime.gate.horizons import Horizons
 from tidaltrack.runtime.gate.outlook import Lookout
-from tidaltrack.runtime.settings import Window
+from tidaltrack.runtime.settings import Settings, Window
+from tidaltrack.runtime.target.estimator import State
 
 
 def clearance_mm(*forecasts, measured_mm=lambda time_s: 0):
     """Of the last of these (time, millimetres towards the feet of the planned position)."""
-    lookout = Lookout((1, 2, 3), Window(radius_mm=3), 0.4)
+    lookout = Lookout((1, 2, 3), Settings(window=Window(radius_mm=3)))
     for time_s, mm in forecasts:
         point_mm = np.array([1, 2 - mm, 3])
         state = State(time_s, np.array([1, 2 - measured_mm(time_s), 3]), 0.5, 0.0)
-        outlook = lookout.outlook(time_s, [Forecast(point_mm, point_mm, 1.0, False)], state, measured=True)
+        outlook = lookout.outlook(
+            Horizons(time_s, (0.4,)), {0.4: Forecast(point_mm, point_mm, 1.0, False)}, state, True
+        )
     return outlook.clearance_mm
 
 

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from tests.runtime.scene import SPARSE, feed, frames, markers, new_tracker, ns, shallow, sighted, warm_tracker
 from tests.spot import PLANNED_MM
 from tidaltrack.protocol.decision import Hold, Sighting
-from tidaltrack.runtime.events import ClockOff, CouchMoved, Frame, MarkerSample, Tick, Unusable
 from tidaltrack.runtime.forecast.forecaster import Forecast
+from tidaltrack.runtime.inputs.events import ClockOff, CouchMoved, Frame, MarkerSample, Tick, Unusable
 from tidaltrack.runtime.settings import Limits
 
 LIMITS = Limits()

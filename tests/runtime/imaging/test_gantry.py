@@ -9,9 +9,9 @@ from tidaltrack.protocol.decision import Hold
 from tidaltrack.protocol.geometry import Pose, View
 from tidaltrack.protocol.store import open_bundle
 from tidaltrack.runtime.backends import open_backend
-from tidaltrack.runtime.events import Frame
 from tidaltrack.runtime.imaging import anatomy
 from tidaltrack.runtime.imaging.locate import Locator
+from tidaltrack.runtime.inputs.events import Frame
 
 KV = GANTRY_ROOM["kv"]
 PLANNED_MM = (9.0, 2.0, -4.0)

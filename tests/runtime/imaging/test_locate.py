@@ -10,8 +10,8 @@ from tidaltrack.protocol.decision import Hold
 from tidaltrack.protocol.geometry import View
 from tidaltrack.protocol.store import open_bundle
 from tidaltrack.runtime.backends import open_backend
-from tidaltrack.runtime.events import Frame
 from tidaltrack.runtime.imaging.locate import Locator
+from tidaltrack.runtime.inputs.events import Frame
 
 POINT_MM = (4.0, -6.0, 2.0)
 

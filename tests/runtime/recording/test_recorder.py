@@ -15,7 +15,7 @@ from tests.spot import write_spot_bundle
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.manifest import Identity
 from tidaltrack.protocol.store import open_bundle
-from tidaltrack.runtime.events import Frame
+from tidaltrack.runtime.inputs.events import Frame
 from tidaltrack.runtime.recording.container import GrowingFile
 from tidaltrack.runtime.recording.items import Opening
 from tidaltrack.runtime.recording.reader import read_recording

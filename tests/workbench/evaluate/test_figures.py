@@ -13,7 +13,7 @@ from tests.workbench.evaluate.made import LEAD_S, Made
 from tests.workbench.evaluate.test_report import report, save_track
 from tidaltrack.protocol.decision import Hold
 from tidaltrack.protocol.messages import Beam
-from tidaltrack.runtime.events import ClockOff
+from tidaltrack.runtime.inputs.events import ClockOff
 from tidaltrack.runtime.recording.reader import read_recording
 from tidaltrack.runtime.recording.recorder import Recorder
 from tidaltrack.runtime.settings import Settings

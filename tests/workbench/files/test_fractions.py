@@ -8,8 +8,8 @@ from tidaltrack.protocol.decision import Decision, Hold, Mode, Sighting
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.messages import Counters, Published, Recording
 from tidaltrack.protocol.store import open_model
-from tidaltrack.runtime.events import CouchMoved, MarkerSample
 from tidaltrack.runtime.forecast.rehearsal import read_rehearsal
+from tidaltrack.runtime.inputs.events import CouchMoved, MarkerSample
 from tidaltrack.runtime.recording.items import Closing, Opening
 from tidaltrack.runtime.recording.recorder import Recorder
 from tidaltrack.runtime.settings import Settings

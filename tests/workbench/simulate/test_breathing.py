@@ -6,8 +6,8 @@ import pytest
 from tests.bead import bead_patient
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.manifest import Tracking
-from tidaltrack.runtime.couch import CouchCorrection
 from tidaltrack.runtime.settings import Window
+from tidaltrack.runtime.target.couch import CouchCorrection
 from tidaltrack.workbench.simulate.breathing import Stroke, own_stroke, patient_like, recorded, usual_stroke
 from tidaltrack.workbench.simulate.phantom import breathing_chest
 

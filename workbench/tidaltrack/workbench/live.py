@@ -16,8 +16,8 @@ from tidaltrack.protocol.connection import Daemon, Feed, Sender
 from tidaltrack.protocol.decision import Decision
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.messages import Loaded, Published
-from tidaltrack.runtime.events import CouchMoved, MarkerSample
-from tidaltrack.runtime.pairing import SAME_EXPOSURE_NS
+from tidaltrack.runtime.inputs.events import CouchMoved, MarkerSample
+from tidaltrack.runtime.inputs.pairing import SAME_EXPOSURE_NS
 from tidaltrack.workbench.files.session import Session, WholeFrame
 from tidaltrack.workbench.files.track import Setup, write_track
 

@@ -11,7 +11,7 @@ from tidaltrack.protocol.decision import Decision
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.messages import Beam, Published
 from tidaltrack.protocol.store import Bundle
-from tidaltrack.runtime.events import Frame
+from tidaltrack.runtime.inputs.events import Frame
 from tidaltrack.runtime.recording.items import FORMAT_VERSION, Closing, Opening
 from tidaltrack.runtime.recording.reader import RecordedSession
 from tidaltrack.runtime.settings import Settings

@@ -3,9 +3,9 @@
 from collections import deque
 
 from tidaltrack.protocol.decision import LIFETIME_NS
-from tidaltrack.runtime.events import Event, Frame, Unusable
-from tidaltrack.runtime.evidence.freshness import FAULT_LIFETIME_S
-from tidaltrack.runtime.pairing import same_exposure
+from tidaltrack.protocol.holds import LINGERS_S
+from tidaltrack.runtime.inputs.events import Event, Frame, Unusable
+from tidaltrack.runtime.inputs.pairing import same_exposure
 
 BACKLOG = 4  # frames of a view that may wait behind another, so that a hiccup loses nothing
 OVERLOAD_NS = 500_000_000  # for this long after a drop, none may
@@ -34,7 +34,7 @@ class Inbox:
         return None, dropped
 
     def lacks_a_view(self, now_ns: int) -> bool:
-        return now_ns - min(self._latest_ns.values()) > FAULT_LIFETIME_S * 1e9
+        return now_ns - min(self._latest_ns.values()) > LINGERS_S * 1e9
 
     def _repeats(self, event: Event) -> bool:
         """A flood of bad messages needs one decision, not one each."""

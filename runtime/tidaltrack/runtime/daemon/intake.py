@@ -8,7 +8,7 @@ from tidaltrack.protocol import messages as m
 from tidaltrack.protocol.decision import Hold
 from tidaltrack.runtime.daemon.health import Health
 from tidaltrack.runtime.daemon.session import Session
-from tidaltrack.runtime.events import ClockOff, CouchMoved, Event, Frame, MarkerSample, Unusable
+from tidaltrack.runtime.inputs.events import ClockOff, CouchMoved, Event, Frame, MarkerSample, Unusable
 
 Input = m.FrameHeader | m.Markers | m.Couch | m.Beam
 _decoder = m.Decoder[Input](Input)

@@ -18,7 +18,7 @@ from tidaltrack.runtime.daemon.notify import notify
 from tidaltrack.runtime.daemon.publisher import Publisher, status_of
 from tidaltrack.runtime.daemon.session import Session
 from tidaltrack.runtime.daemon.sockets import Sockets
-from tidaltrack.runtime.events import CouchMoved, Event, Frame, Tick
+from tidaltrack.runtime.inputs.events import CouchMoved, Event, Frame, Tick
 from tidaltrack.runtime.settings import Settings
 
 TICK_S = 0.04  # without a decision for this long, the tracker is asked for one

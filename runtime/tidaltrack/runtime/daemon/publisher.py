@@ -9,7 +9,7 @@ from tidaltrack.protocol.decision import Decision, Hold
 from tidaltrack.runtime.daemon.health import Health
 from tidaltrack.runtime.daemon.session import Session
 from tidaltrack.runtime.daemon.sockets import Sockets
-from tidaltrack.runtime.events import Frame
+from tidaltrack.runtime.inputs.events import Frame
 
 PREVIEW_EVERY_S = 0.1
 

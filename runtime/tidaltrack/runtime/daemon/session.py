@@ -15,7 +15,7 @@ from tidaltrack.protocol.decision import Decision
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.store import open_bundle
 from tidaltrack.runtime.daemon.inbox import Inbox
-from tidaltrack.runtime.events import Event, Frame
+from tidaltrack.runtime.inputs.events import Event, Frame
 from tidaltrack.runtime.recording.items import Closing, Item, Opening
 from tidaltrack.runtime.recording.recorder import Recorder
 from tidaltrack.runtime.settings import Settings

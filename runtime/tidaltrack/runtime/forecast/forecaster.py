@@ -34,21 +34,20 @@ class Forecaster:
 
     def __init__(self, lead_s: float, rehearsal: Recording | None = None) -> None:
         self.lead_s = lead_s
-        self._shape, self._markers = Shape(), Markers()
-        self._from_images, self._from_markers = FromImages(), FromMarkers()
-        self._unlearned = False
+        self._shape, self._from_images, self._from_markers = Shape(), FromImages(), FromMarkers()
+        self._unlearned, self._rehearsed = False, frozenset[str]()
         self.restart()
         if rehearsal:
             # It is learned as a session is, so it serves any lead.
             self.add_recording(rehearsal.between(rehearsal.positions[-1, 0] - REHEARSED_S, math.inf))
-        self._markers.end_rehearsal()
+        self._rehearsed = self._markers.calibrated
         self.restart()
 
     def restart(self) -> None:
         """Forget where the tumour and the markers are, and keep how this patient breathes."""
         self.catch_up()
-        for part in (self._shape, self._markers, self._from_images, self._from_markers):
-            part.restart()
+        self._shape, self._markers = Shape(self._shape), Markers(self._rehearsed)
+        self._from_images, self._from_markers = FromImages(self._from_images), FromMarkers(self._from_markers)
         self._path, self._noise_mm2 = History(3, MAX_GAP_S), Average(0.0, 15.0)
         self._slow_step_at_s, self._put_off = -math.inf, False
 

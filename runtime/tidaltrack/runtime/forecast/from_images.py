@@ -45,15 +45,13 @@ class _Issued:
 
 
 class FromImages:
-    def __init__(self) -> None:
+    def __init__(self, earlier: "FromImages | None" = None) -> None:
         # Each reads the first so many features. The short one works at once after a gap, the last needs markers.
         short = features.PATH_PENALTIES[:, : 3 * SHORT_KNOTS]
         long = np.hstack([features.PATH_PENALTIES, np.tile(features.PHASE_PENALTIES, (3, 1))])
         fused = np.hstack([long, np.tile(markers.PENALTIES, (3, 1))])
-        self._ridges = [Ridge(penalties, len(HORIZONS_S)) for penalties in (short, long, fused)]
-        self.restart()
-
-    def restart(self) -> None:
+        untrained = (Ridge(penalties, len(HORIZONS_S)) for penalties in (short, long, fused))
+        self._ridges: list[Ridge] = earlier._ridges if earlier else list(untrained)
         self._errors = Errors(len(self._ridges))
         self._curves_mm: Floats | None = None  # [model, axis, horizon]
         self._speaking = np.zeros(len(self._ridges), bool)  # the models whose curves those are; others' are filler

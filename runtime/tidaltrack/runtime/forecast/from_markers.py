@@ -35,13 +35,10 @@ _CARRIED = (_CARRIED @ _SMOOTHING).T
 
 
 class FromMarkers:
-    def __init__(self) -> None:
-        self._since = Ridge(np.full((3, _SMOOTHING.shape[1]), 1.0))
-        self._ahead = Ridge(markers.PENALTIES[None], len(HORIZONS_S) - 1)
-        self._usual_miss = Average(0.0, 60.0)
-        self.restart()
-
-    def restart(self) -> None:
+    def __init__(self, earlier: "FromMarkers | None" = None) -> None:
+        self._since: Ridge = earlier._since if earlier else Ridge(np.full((3, _SMOOTHING.shape[1]), 1.0))
+        self._ahead: Ridge = earlier._ahead if earlier else Ridge(markers.PENALTIES[None], len(HORIZONS_S) - 1)
+        self._usual_miss: Average[float] = earlier._usual_miss if earlier else Average(0.0, 60.0)
         self.disagree = False
         self._relearn_at_s = np.inf
         self._recent_miss, self._todays_miss = Average(0.0, 1.5), Average(0.0, 60.0)

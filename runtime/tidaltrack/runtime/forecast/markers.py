@@ -58,15 +58,13 @@ class Channel:
 
 
 class Markers:
-    def __init__(self) -> None:
+    def __init__(self, rehearsed: frozenset[str] = frozenset()) -> None:
         self._channels: dict[str, Channel] = {}
-        self._rehearsed: set[str] = set()
+        self._rehearsed = rehearsed
 
-    def end_rehearsal(self) -> None:
-        self._rehearsed = {name for name, channel in self._channels.items() if channel.calibration}
-
-    def restart(self) -> None:
-        self._channels.clear()
+    @property
+    def calibrated(self) -> frozenset[str]:
+        return frozenset(name for name, channel in self._channels.items() if channel.calibration)
 
     def relearn(self) -> None:
         for channel in self._channels.values():

@@ -12,13 +12,10 @@ MIN_SCALE_MM = 0.5
 
 
 class Shape:
-    def __init__(self) -> None:
-        self.axis = np.array([0.0, 1.0, 0.0])
-        self.scale_mm = MIN_SCALE_MM  # the standard deviation along it
-        self._spread = Average(np.zeros((3, 3)), MEMORY_S)
-        self.restart()
-
-    def restart(self) -> None:
+    def __init__(self, earlier: "Shape | None" = None) -> None:
+        self.axis: Floats = earlier.axis if earlier else np.array([0.0, 1.0, 0.0])
+        self.scale_mm: float = earlier.scale_mm if earlier else MIN_SCALE_MM  # the standard deviation along it
+        self._spread: Average[Floats] = earlier._spread if earlier else Average(np.zeros((3, 3)), MEMORY_S)
         self._centre = Average(np.zeros(3), 8.0)
 
     def learn(self, position_mm: Floats, step_s: float) -> None:

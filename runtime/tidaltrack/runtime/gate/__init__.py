@@ -1,1 +1,1 @@
-"""Decide from the evidence whether the beam may be on."""
+"""Keep which faults stand, and decide whether the beam may be on. It changes nothing in an earlier stage."""

@@ -2,15 +2,17 @@
 
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from tidaltrack.protocol.geometry import Floats, Point
-from tidaltrack.runtime.estimate.estimator import State
 from tidaltrack.runtime.forecast.forecaster import Forecast
-from tidaltrack.runtime.settings import Window
+from tidaltrack.runtime.gate.horizons import Horizons
+from tidaltrack.runtime.settings import Margin, Settings
+from tidaltrack.runtime.target.estimator import State
 
 STANDS_S = 0.065  # about how long the beam acts on one decision, before the next exposure or tick replaces it
 STANDS_SHARE = 0.7  # of the time between exposures, if that is longer: a slow imager sees an inhalation start late
@@ -21,13 +23,16 @@ STRAIGHT_S = 0.4  # the longest for which a breath goes on in a straight line
 
 @dataclass(frozen=True)
 class Outlook:
-    clearance_mm: float  # how far inside the window
-    bound95_mm: float  # the forecast's own
-    depth95_mm: float = 0.0  # the forecast learns from the estimator's positions, so its own bound lacks their doubt
+    clearance_mm: float  # how far inside the window the forecast is
+    margin_mm: float  # how far inside it must be
+    margin_without_depth_mm: float = 0.0
+    depth95_mm: float = 0.0
 
-    @property
-    def whole_bound95_mm(self) -> float:
-        return math.hypot(self.bound95_mm, self.depth95_mm)
+    @classmethod
+    def of(cls, clearance_mm: float, bound95_mm: float, depth95_mm: float, margin: Margin) -> Self:
+        """The forecast learns from the estimator's positions, so its own bound lacks their doubt in depth."""
+        whole_mm = math.hypot(bound95_mm, depth95_mm)
+        return cls(clearance_mm, margin.for_bound_mm(whole_mm), margin.for_bound_mm(bound95_mm), depth95_mm)
 
 
 class Lookout:
@@ -36,42 +41,30 @@ class Lookout:
     So it must be inside both now and after it has gone on at its own velocity for as long as a decision stands.
     """
 
-    def __init__(self, planned_mm: Point, window: Window, off_s: float) -> None:
-        self._straight_s = min(off_s, STRAIGHT_S)
-        self._planned_mm, self._window = np.array(planned_mm), window
+    def __init__(self, planned_mm: Point, settings: Settings) -> None:
+        self._straight_s = min(settings.delays_s[1], STRAIGHT_S)
+        self._planned_mm, self._window, self._margin = np.array(planned_mm), settings.window, settings.margin
         self._earlier: deque[tuple[float, Floats]] = deque(maxlen=16)
         self._positions: deque[tuple[float, Floats]] = deque(maxlen=32)  # like the forecasts, from the plan
 
-    def outlook(
-        self,
-        time_s: float,
-        running: Sequence[Forecast],
-        state: State,
-        measured: bool,
-        starting: Sequence[Forecast] = (),
-        revocable: bool = False,
-    ) -> Outlook:
-        """The worst of the forecasts for a beam that is `running`, or of those for one that is yet to start.
-
-        The first of `running` is for the beam-off delay, and the last is the furthest.
-        A `revocable` start is judged again from nearer by, so it need only be likely to pass then.
-        Only forecasts from a new measurement are kept, so that ticks change no later exposure's outlook.
-        """
-        closing_mm, forecasts = running[0].predicted_mm - self._planned_mm, starting or running
-        offsets_mm = [forecast.predicted_mm - self._planned_mm for forecast in forecasts]
-        if measured:
+    def outlook(self, horizons: Horizons, forecasts: Mapping[float, Forecast], state: State, measured: bool) -> Outlook:
+        """The worst of the forecasts for a beam that is yet to start, or else of those for one that is running."""
+        time_s, judged = horizons.from_s, [forecasts[each] for each in horizons.starting_s or horizons.running_s]
+        closing_mm = forecasts[horizons.running_s[0]].predicted_mm - self._planned_mm
+        offsets_mm = [forecast.predicted_mm - self._planned_mm for forecast in judged]
+        if measured:  # so that ticks change no later exposure's outlook
             self._earlier.append((time_s, closing_mm))
             self._positions.append((time_s, state.position_mm - self._planned_mm))
-        if revocable:
-            return Outlook(min(map(self._window.clearance_mm, offsets_mm)), running[-1].bound95_mm, state.depth95_mm)
+        if horizons.revocable:  # it is judged again from nearer by, so it need only be likely to pass then
+            clearance_mm, furthest = min(map(self._window.clearance_mm, offsets_mm)), forecasts[horizons.running_s[-1]]
+            return Outlook.of(clearance_mm, furthest.bound95_mm, state.depth95_mm, self._margin)
         for earlier_s, earlier_mm in reversed(self._earlier):
             if MIN_STEP_S <= (step_s := time_s - earlier_s) <= MAX_STEP_S:
                 onward_mm = (closing_mm - earlier_mm) * max(STANDS_S / step_s, STANDS_SHARE)
                 offsets_mm.append(offsets_mm[-1] + onward_mm)
                 break
-        clearance_mm = min(map(self._window.clearance_mm, offsets_mm))
-        bound95_mm = max(forecast.bound95_mm for forecast in forecasts)
-        return Outlook(min(clearance_mm, self._leaving_mm(time_s)), bound95_mm, state.depth95_mm)
+        clearance_mm = min(*map(self._window.clearance_mm, offsets_mm), self._leaving_mm(time_s))
+        return Outlook.of(clearance_mm, max(each.bound95_mm for each in judged), state.depth95_mm, self._margin)
 
     def _leaving_mm(self, time_s: float) -> float:
         """The clearance of a tumour that is on its way out, if going on as measured takes it outside.

@@ -17,10 +17,10 @@ from tidaltrack.protocol.decision import Hold, Sighting
 from tidaltrack.protocol.geometry import Pose, turn_deg
 from tidaltrack.protocol.manifest import SearchArea, TrainedView
 from tidaltrack.runtime.backends import Image
-from tidaltrack.runtime.events import Frame
 from tidaltrack.runtime.imaging.matching import Expected, Matcher, best
 from tidaltrack.runtime.imaging.readings import NEAR_DEG, TURNS, Reading, misreadings_of_angle, misreadings_of_image
 from tidaltrack.runtime.imaging.stripes import unstriped
+from tidaltrack.runtime.inputs.events import Frame
 
 SHRINK = 2  # cells to a pixel of the compared images
 DETAIL_PX = 2.0  # ribs and vessels are finer than this, and they tell one place from another

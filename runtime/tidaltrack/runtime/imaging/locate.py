@@ -14,7 +14,6 @@ from tidaltrack.protocol.decision import Hold, Sighting
 from tidaltrack.protocol.manifest import ANATOMY, Tracking, view_folder
 from tidaltrack.protocol.store import Bundle
 from tidaltrack.runtime.backends import Backend, Image
-from tidaltrack.runtime.events import Frame
 from tidaltrack.runtime.imaging.anatomy import AnatomyCheck
 from tidaltrack.runtime.imaging.causes import explained
 from tidaltrack.runtime.imaging.following import Following
@@ -28,6 +27,7 @@ from tidaltrack.runtime.imaging.prepare import (
 )
 from tidaltrack.runtime.imaging.quality import Repeats, clipped_at, exposure_fault
 from tidaltrack.runtime.imaging.scores import outline_cells, read_scores
+from tidaltrack.runtime.inputs.events import Frame
 
 
 class Locator:

@@ -5,7 +5,7 @@ import math
 from tidaltrack.protocol.decision import Hold, Sighting
 from tidaltrack.protocol.geometry import MAX_FLEX_MM, Point, turn_deg
 from tidaltrack.protocol.manifest import TrainedView
-from tidaltrack.runtime.events import Frame
+from tidaltrack.runtime.inputs.events import Frame
 
 MAX_DEG_PER_S = 30.0  # a ring gantry images at 24° a second, and a C-arm turns at 6°
 ANGLE_PLAY_DEG = 1.5  # a readout may be rounded, or updated less often than the frames come

@@ -10,7 +10,7 @@ import numpy as np
 
 from tidaltrack.protocol.geometry import Floats, View, turn_deg
 from tidaltrack.runtime.backends import Image
-from tidaltrack.runtime.events import Pixels
+from tidaltrack.runtime.inputs.events import Pixels
 
 BACKGROUND_CELLS = 10.0  # scatter, heel effect and dose vary more slowly than this
 WEAKEST_PATTERN = 5e-5  # a blur leaves so little of all but a few patterns that it need not work them out

@@ -7,7 +7,7 @@ import numpy as np
 from tidaltrack.protocol.decision import Hold
 from tidaltrack.protocol.manifest import SearchArea
 from tidaltrack.runtime.backends import Image
-from tidaltrack.runtime.events import Pixels
+from tidaltrack.runtime.inputs.events import Pixels
 
 MAX_CLIPPED = 0.4  # of the search area; air beside the patient may clip in a good image
 MAX_CLIPPED_AT_TARGET = 0.1

@@ -7,7 +7,7 @@ import numpy as np
 
 from tidaltrack.protocol.manifest import Tracking
 from tidaltrack.protocol.messages import Beam, Counters, Loaded, Published
-from tidaltrack.runtime.events import ClockOff, CouchMoved, Event, Frame, MarkerSample, Tick, Unusable
+from tidaltrack.runtime.inputs.events import ClockOff, CouchMoved, Event, Frame, MarkerSample, Tick, Unusable
 from tidaltrack.runtime.settings import Settings
 
 FORMAT_VERSION = 2

@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 from tidaltrack.protocol.messages import Published
-from tidaltrack.runtime.events import Frame
+from tidaltrack.runtime.inputs.events import Frame
 from tidaltrack.runtime.recording.container import Entry, GrowingFile
 from tidaltrack.runtime.recording.items import Item, Opening, pack
 from tidaltrack.runtime.recording.schemas import plotted, topics

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from tidaltrack.protocol.messages import Beam, Published
-from tidaltrack.runtime.events import MarkerSample
+from tidaltrack.runtime.inputs.events import MarkerSample
 from tidaltrack.runtime.recording.items import TOPICS, Item
 
 

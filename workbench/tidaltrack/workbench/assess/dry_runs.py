@@ -9,8 +9,8 @@ from msgspec import structs
 
 from tidaltrack.protocol.geometry import Floats, as_point
 from tidaltrack.protocol.store import Bundle
-from tidaltrack.runtime.events import Frame
 from tidaltrack.runtime.forecast.forecaster import open_forecaster
+from tidaltrack.runtime.inputs.events import Frame
 from tidaltrack.runtime.settings import Settings, Window
 from tidaltrack.runtime.tracker import Tracker
 from tidaltrack.workbench.assess.imaging import Seen

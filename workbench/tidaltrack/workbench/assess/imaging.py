@@ -10,8 +10,8 @@ from tidaltrack.protocol.geometry import Pose, View
 from tidaltrack.protocol.manifest import TrainedView
 from tidaltrack.protocol.store import Bundle
 from tidaltrack.runtime.backends import open_backend
-from tidaltrack.runtime.events import Frame
 from tidaltrack.runtime.imaging.locate import Locator
+from tidaltrack.runtime.inputs.events import Frame
 from tidaltrack.trainer.planning.patient import Patient
 from tidaltrack.workbench.simulate.breathing import Breathing
 from tidaltrack.workbench.simulate.conditions import Conditions, Posture

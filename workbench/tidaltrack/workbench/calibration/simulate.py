@@ -7,7 +7,7 @@ import numpy as np
 import tifffile
 
 from tidaltrack.protocol.geometry import Floats, Pose, View, as_point
-from tidaltrack.runtime.events import Pixels
+from tidaltrack.runtime.inputs.events import Pixels
 from tidaltrack.workbench.calibration.phantom import Phantom
 from tidaltrack.workbench.simulate.detector import Detector
 

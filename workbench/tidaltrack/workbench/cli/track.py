@@ -153,8 +153,8 @@ def _summary(
 
 
 def _sparse_advice(times_s: list[float]) -> str:
-    from tidaltrack.runtime.evidence.freshness import TOGETHER_S
     from tidaltrack.runtime.settings import Limits
+    from tidaltrack.runtime.target.association import TOGETHER_S
 
     # Views may take turns, so half of the steps may be short ones.
     steps_s = [later - earlier for earlier, later in pairwise(times_s)]

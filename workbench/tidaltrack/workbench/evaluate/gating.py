@@ -3,10 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from tidaltrack.protocol.decision import Hold
 from tidaltrack.protocol.geometry import Floats, Point, as_point
+from tidaltrack.protocol.holds import RULES, Hold, Scope
+from tidaltrack.runtime.gate.machine import Gate
+from tidaltrack.runtime.gate.outlook import Outlook
 from tidaltrack.runtime.settings import Window
 from tidaltrack.workbench.evaluate.accuracy import Spread, share, spread
 from tidaltrack.workbench.evaluate.beam import BeamTime, beam_of_gate
@@ -114,13 +117,13 @@ def other_windows(window: Window) -> list[Window]:
 
 
 def gate_with(history: History, planned_mm: Point, window: Window) -> NDArray[np.bool_]:
-    """The gate on the same forecasts and margins. Depth is in the margin; any other hold stays a hold."""
-    timeline = history.timeline
-    gate, is_open = [], False
-    for outlook_mm, reasons in zip(history.outlooks_mm[timeline.decision], timeline.reasons, strict=True):
-        margin_mm = outlook_mm[3] if np.isfinite(outlook_mm[3]) else 0.0
-        needed_mm = margin_mm + (0.0 if is_open else history.settings.margin.hysteresis_mm)
-        fits = window.clearance_mm(outlook_mm[:3] - planned_mm) >= needed_mm
-        is_open = fits and set(reasons) <= {Hold.OUTSIDE_WINDOW, Hold.DEPTH_UNKNOWN}
-        gate.append(is_open)
-    return np.array(gate)
+    """The tracker's gate on the same forecasts and margins. Depth is in the margin; any other hold stays a hold."""
+    timeline, settings, gate, opened = history.timeline, replace(history.settings, window=window), Gate(), []
+    outlooks_mm = history.outlooks_mm[timeline.decision]
+    for time_s, outlook_mm, names in zip(timeline.start_s.tolist(), outlooks_mm, timeline.reasons, strict=True):
+        reasons = (Hold(name) if name in RULES else Hold.STALE_IMAGE for name in names)  # such as a pause in imaging
+        holds = tuple(reason for reason in reasons if reason.rule.scope is not Scope.WINDOW)
+        outlook = Outlook(window.clearance_mm(outlook_mm[:3] - planned_mm), float(np.nan_to_num(outlook_mm[3])))
+        gate = gate.step(time_s, holds, outlook, True, settings)
+        opened.append(gate.open)
+    return np.array(opened)

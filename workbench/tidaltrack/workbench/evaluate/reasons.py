@@ -3,30 +3,18 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from tidaltrack.protocol.decision import Hold
+from tidaltrack.protocol.holds import RULES, Hold, Kind, Scope
 
-UNSEEN = frozenset({Hold.OUT_OF_VIEW, Hold.BLIND_SECTOR})  # at angles that were known before the session
-# Holds that come with sound equipment. Any other is a fault.
-ROUTINE = UNSEEN | {
-    Hold.NO_BUNDLE,
-    Hold.LEARNING,
-    Hold.RECOVERING,
-    Hold.COUCH_MOVED,
-    Hold.DEPTH_UNKNOWN,
-    Hold.OFF_PLAN,
-    Hold.BREATH_NOT_HELD,
-    Hold.OUTSIDE_WINDOW,
-}
-# These spoil no image, so they do not explain why the last good one is old.
-_NOT_OF_IMAGES = frozenset({Hold.MARKERS_LOST, Hold.MARKERS_FROZEN, Hold.MARKERS_DISAGREE, Hold.COUGH})
-_NOT_OF_IMAGES |= {Hold.MISLEADING_VIEW, Hold.WRONG_COUCH_ANGLE, Hold.WRONG_DELAY}
+UNSEEN = frozenset(hold for hold, rule in RULES.items() if rule.kind is Kind.UNSEEN)
+ROUTINE = frozenset(hold for hold, rule in RULES.items() if rule.kind is not Kind.FAULT)
+_NOT_OF_IMAGES = {hold for hold, rule in RULES.items() if rule.scope in (Scope.PATIENT, Scope.ROOM, Scope.WINDOW)}
 
 Reason = TypeVar("Reason", bound=str)
 
 
 def causes(reasons: Sequence[Reason]) -> tuple[Reason, ...]:
     """Where images are refused or cannot show the tumour, the last good one always grows stale. That adds nothing."""
-    explaining = set[str](reasons) - (ROUTINE - UNSEEN) - _NOT_OF_IMAGES - {Hold.STALE_IMAGE}
+    explaining = set[str](reasons) - _NOT_OF_IMAGES - {Hold.STALE_IMAGE}
     return tuple(each for each in reasons if each != Hold.STALE_IMAGE or not explaining)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from tidaltrack.protocol.decision import Mode
 from tidaltrack.protocol.geometry import Floats
 from tidaltrack.protocol.messages import MAX_AGE_NS, Beam, Counters, Published
-from tidaltrack.runtime.events import ClockOff, CouchMoved
+from tidaltrack.runtime.inputs.events import ClockOff, CouchMoved
 from tidaltrack.runtime.recording.items import Closing
 from tidaltrack.runtime.recording.reader import read_recording
 from tidaltrack.workbench.evaluate.reasons import causes

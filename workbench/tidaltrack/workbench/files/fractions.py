@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from tidaltrack.protocol.decision import Decision, Hold, Mode
+from tidaltrack.protocol.decision import Decision, Mode
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats, Point
 from tidaltrack.protocol.manifest import Tracking
 from tidaltrack.protocol.messages import Published
-from tidaltrack.runtime.events import MarkerSample
+from tidaltrack.runtime.inputs.events import MarkerSample
 from tidaltrack.runtime.recording.reader import RecordedSession, read_recording
 from tidaltrack.workbench.evaluate.accuracy import KNOWN_DEPTH_MM
 from tidaltrack.workbench.files.traces import AXES, Trace
@@ -21,10 +21,6 @@ MIN_STRETCH_S = 20.0  # less gives no level, and may be the couch's move itself
 MAX_PAUSE_S = 30.0  # a longer one would fill the rehearsal's limited length with nothing
 JOIN_S = 5.0  # left between stretches, so that no forecast reaches from one into the next
 _STEP_BACK_S = 1.0  # more is a clock that was set, and not a late message
-_DOUBTFUL = {
-    *(Hold.COUCH_MOVED, Hold.WRONG_COUCH_ANGLE, Hold.JUMP, Hold.VIEWS_DISAGREE, Hold.MISLEADING_VIEW, Hold.COUGH),
-    *(Hold.MARKERS_FROZEN, Hold.MARKERS_DISAGREE, Hold.TIME_BACKWARDS, Hold.CLOCK_OFF),
-}
 
 
 @dataclass
@@ -137,7 +133,7 @@ def _is_measured(decision: Decision) -> bool:
     seen = any(sighting.pixel for sighting in decision.sightings.values())
     bounded = (decision.position_uncertainty_mm or np.inf) <= KNOWN_DEPTH_MM
     has_depth = decision.mode is Mode.STEREO or (decision.mode is Mode.GANTRY and bounded)
-    return seen and has_depth and _DOUBTFUL.isdisjoint(decision.reasons)
+    return seen and has_depth and not any(reason.rule.taints for reason in decision.reasons)
 
 
 def _account(stretches: list[_Stretch], used: list[Floats], channels: Sequence[str]) -> str:

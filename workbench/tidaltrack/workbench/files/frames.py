@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.messages import MAX_SIDE_PX
-from tidaltrack.runtime.events import Pixels
+from tidaltrack.runtime.inputs.events import Pixels
 from tidaltrack.workbench.files.arm import Arm
 
 MAX_FRAMES = 500_000

@@ -7,7 +7,7 @@ import numpy as np
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats
-from tidaltrack.runtime.events import Frame, MarkerSample, Pixels
+from tidaltrack.runtime.inputs.events import Frame, MarkerSample, Pixels
 from tidaltrack.runtime.recording.reader import read_recording
 from tidaltrack.workbench.evaluate.recorded import Recorded
 from tidaltrack.workbench.files.track import Track

@@ -12,8 +12,8 @@ from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import AS_DESCRIBED, Pose, View
 from tidaltrack.protocol.manifest import Tracking
 from tidaltrack.protocol.messages import Loaded
-from tidaltrack.runtime.events import MarkerSample, Pixels
-from tidaltrack.runtime.pairing import SAME_EXPOSURE_NS
+from tidaltrack.runtime.inputs.events import MarkerSample, Pixels
+from tidaltrack.runtime.inputs.pairing import SAME_EXPOSURE_NS
 from tidaltrack.workbench.files.arm import UNDECLARED, Declared
 from tidaltrack.workbench.files.as_trained import as_trained
 from tidaltrack.workbench.files.dicom_times import over_midnight

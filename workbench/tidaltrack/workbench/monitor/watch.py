@@ -8,7 +8,7 @@ from typing import Any
 from tidaltrack.protocol.connection import Preview
 from tidaltrack.protocol.decision import LIFETIME_NS, Decision, Sighting
 from tidaltrack.protocol.messages import Loaded, Published, Status
-from tidaltrack.runtime.pairing import SAME_EXPOSURE_NS
+from tidaltrack.runtime.inputs.pairing import SAME_EXPOSURE_NS
 from tidaltrack.workbench.monitor.banner import PATIENCE_NS, Banner, banner
 from tidaltrack.workbench.monitor.couch import correction, off_plan_words
 from tidaltrack.workbench.monitor.faults import FaultLog

@@ -7,8 +7,8 @@ import numpy as np
 
 from tidaltrack.protocol.geometry import Floats, View
 from tidaltrack.runtime.backends import Image
-from tidaltrack.runtime.events import Pixels
 from tidaltrack.runtime.imaging.prepare import attenuation_from_cells
+from tidaltrack.runtime.inputs.events import Pixels
 
 SEARCH_MM = 30.0  # from where the ball should be, at the isocentre's scale
 DIAMETERS_MM = (1.5, 12.0)

@@ -16,8 +16,8 @@ from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats, View
 from tidaltrack.protocol.manifest import Tracking
 from tidaltrack.protocol.store import Bundle
-from tidaltrack.runtime.couch import PlannedPhase
 from tidaltrack.runtime.settings import lead_words, read_settings
+from tidaltrack.runtime.target.couch import PlannedPhase
 from tidaltrack.trainer.planning.patient import Patient
 from tidaltrack.workbench import live
 from tidaltrack.workbench.evaluate.history import read_history

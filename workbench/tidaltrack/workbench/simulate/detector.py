@@ -5,7 +5,7 @@ import numpy as np
 
 from tidaltrack.protocol.geometry import Floats, View
 from tidaltrack.runtime.backends import Image
-from tidaltrack.runtime.events import Pixels
+from tidaltrack.runtime.inputs.events import Pixels
 
 FULL_SCALE = 65535
 QUANTA_PER_MM2 = 9000.0  # detected behind the target at a dose of 1, for each square millimetre at the isocentre

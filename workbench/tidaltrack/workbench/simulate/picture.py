@@ -15,7 +15,7 @@ from matplotlib.style import context
 from tidaltrack.protocol.decision import Sighting
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats, View
-from tidaltrack.runtime.events import Pixels
+from tidaltrack.runtime.inputs.events import Pixels
 from tidaltrack.runtime.recording.reader import read_recording
 from tidaltrack.workbench.evaluate.accuracy import spread
 from tidaltrack.workbench.evaluate.beam import real_beam

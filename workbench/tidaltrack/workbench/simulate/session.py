@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats, Pose
 from tidaltrack.protocol.output import whole_folder
-from tidaltrack.runtime.events import Pixels
+from tidaltrack.runtime.inputs.events import Pixels
 from tidaltrack.workbench.files.traces import AXES
 from tidaltrack.workbench.simulate.breathing import Breathing
 from tidaltrack.workbench.simulate.conditions import Conditions, sample_times

@@ -12,7 +12,7 @@ import numpy as np
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import AS_DESCRIBED, Floats
 from tidaltrack.protocol.messages import MAX_AGE_NS, Loaded
-from tidaltrack.runtime.pairing import SAME_EXPOSURE_NS
+from tidaltrack.runtime.inputs.pairing import SAME_EXPOSURE_NS
 from tidaltrack.workbench.files.arm import UNDECLARED, Declared
 from tidaltrack.workbench.files.as_trained import as_trained, of_another_patient
 from tidaltrack.workbench.files.frames import Frames

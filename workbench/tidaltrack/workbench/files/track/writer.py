@@ -9,7 +9,7 @@ from typing import TextIO
 
 from tidaltrack.protocol.decision import Decision
 from tidaltrack.protocol.output import TRACK, check_output, whole_file
-from tidaltrack.runtime.pairing import SAME_EXPOSURE_NS
+from tidaltrack.runtime.inputs.pairing import SAME_EXPOSURE_NS
 from tidaltrack.workbench.files.clock import SteadyClock
 from tidaltrack.workbench.files.frame_times import seconds_text
 from tidaltrack.workbench.files.session import Exposure

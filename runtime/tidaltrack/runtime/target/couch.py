@@ -68,9 +68,6 @@ class CouchCorrection:
     def __init__(self, tracking: Tracking, window: Window) -> None:
         self._window, self._breath_hold = window, tracking.planned_breath == "breath-hold"
         self._planned = PlannedPhase.of(tracking)
-        self.restart()
-
-    def restart(self) -> None:
         self.hold: Hold | None = Hold.LEARNING
         self._move_mm: Point | None = None
         self._positions: deque[tuple[float, float, float, float]] = deque()  # time, x, y and z
@@ -81,7 +78,7 @@ class CouchCorrection:
 
     def add(self, time_s: float, position_mm: Point, depth95_mm: float) -> None:
         if time_s - self._updated_s > MEMORY_S:
-            self.restart()
+            self._move_mm, self._positions = None, deque()
         self._positions.append((time_s, *position_mm))
         while time_s - self._positions[0][0] > MEMORY_S:
             self._positions.popleft()

@@ -8,9 +8,9 @@ from tests.runtime import scene as s
 from tests.spot import IDENTITY, PLANNED_MM
 from tidaltrack.protocol.decision import Hold
 from tidaltrack.protocol.manifest import Tracking
-from tidaltrack.runtime.couch import CouchCorrection
-from tidaltrack.runtime.events import CouchMoved, Tick
+from tidaltrack.runtime.inputs.events import CouchMoved, Tick
 from tidaltrack.runtime.settings import Window
+from tidaltrack.runtime.target.couch import CouchCorrection
 
 HEAD_FIRST, FEET_FIRST = (0, 1, -0.3), (0, -1, -0.3)
 STROKE_MM = np.array([1.0, -10, 3])  # of `s.breathing`

@@ -10,7 +10,7 @@ from tidaltrack.protocol.decision import Hold, Mode, Sighting
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import View
 from tidaltrack.protocol.room import read_room
-from tidaltrack.runtime.events import Frame, Unusable
+from tidaltrack.runtime.inputs.events import Frame, Unusable
 from tidaltrack.runtime.settings import Limits, Settings
 
 OBLIQUE = View.from_vectors([600, 0, 800], [-300, 0, -400], [0.8, 0, -0.6], [0, -1, 0], 0.6, (192, 224))

@@ -5,8 +5,9 @@ import pytest
 
 from tests.runtime import scene as s
 from tidaltrack.protocol.decision import Hold, Mode
-from tidaltrack.runtime.events import MarkerSample
-from tidaltrack.runtime.evidence.markers import MarkerWatch
+from tidaltrack.runtime.inputs.events import MarkerSample
+from tidaltrack.runtime.inputs.markers import MarkerCleaner
+from tidaltrack.runtime.target.marker_check import MarkerCheck
 from tidaltrack.workbench.files.traces import read_markers
 
 
@@ -22,10 +23,10 @@ def test_lost_markers_hold_until_they_are_back():
 
 
 def test_one_lost_channel_of_two_holds():
-    watch = MarkerWatch(0.3)
-    watch.add(0.0, {"left": 1.0, "right": 2.0})
-    watch.add(0.4, {"left": 1.5})
-    assert watch.faults(0.4) == {Hold.MARKERS_LOST}
+    cleaner = MarkerCleaner(0.3)
+    cleaner.add(0.0, {"left": 1.0, "right": 2.0})
+    cleaner.add(0.4, {"left": 1.5})
+    assert cleaner.faults(0.4) == {Hold.MARKERS_LOST}
 
 
 def test_frozen_markers_hold_though_the_tumour_barely_moves():
@@ -145,9 +146,9 @@ def test_sparse_images_without_markers_never_open_the_gate():
 @pytest.mark.parametrize(("recording", "jolted"), [("201205181211", False), ("201205101536", True)])
 def test_real_quiet_breathing_has_no_fault_and_real_laughter_is_a_jolt(shared, recording, jolted):
     trace = read_markers(sorted(map(str, (shared / "data/markers").glob(f"{recording}*"))))
-    watch, faults = MarkerWatch(0.3), set()
+    cleaner, check, faults = MarkerCleaner(0.3), MarkerCheck(), set()
     for time_s, values in zip(trace.time_s.tolist(), trace.values.tolist(), strict=True):
         if np.isfinite(values).all():
-            watch.add(time_s, dict(zip(trace.channels, values, strict=True)))
-            faults |= watch.faults(time_s)
+            check.add(cleaner.add(time_s, dict(zip(trace.channels, values, strict=True)))[0])
+            faults |= cleaner.faults(time_s) | check.faults(time_s)
     assert faults == ({Hold.COUGH} if jolted else set())

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 
-from tidaltrack.protocol.decision import Hold
+from tidaltrack.protocol.holds import Hold, present
 from tidaltrack.protocol.messages import MAX_AGE_NS
 from tidaltrack.runtime.settings import Settings
 
@@ -12,7 +12,7 @@ REPEATED_S = 0.1  # in two of three stretches of beam
 ONCE_S = 0.3
 
 
-class BeamWatch:
+class BeamSchedule:
     """A beam that starts late or stops early only costs time, and staff may cause either, so those pass."""
 
     def __init__(self, settings: Settings) -> None:
@@ -20,9 +20,7 @@ class BeamWatch:
         self.starts_s: float | None = None  # when the beam comes on, if the gate is open
         self._stops_s = -math.inf  # when it goes off, if the gate is closed
         self._pauses_s: deque[tuple[float, float]] = deque(maxlen=16)  # the earlier times without beam
-        self._on_since_s: float | None = None  # as reported
         self._excesses_s: deque[float] = deque(maxlen=3)
-        self._wrong = False  # for the rest of the session: to try again would be to irradiate again
 
     def follow(self, time_s: float, gate: bool) -> None:
         """Take each decision, at the time from which its delays count."""
@@ -32,22 +30,14 @@ class BeamWatch:
         elif not gate and self.starts_s is not None:
             self.starts_s, self._stops_s = None, time_s + self._off_s
 
-    def reported(self, time_s: float, on: bool) -> None:
-        if on and self._on_since_s is None:
-            self._on_since_s = time_s
-        elif not on and self._on_since_s is not None:
-            self._excesses_s.append(excess_s := self._excess_s(self._on_since_s, time_s))
-            self._wrong |= excess_s > ONCE_S or sum(each > REPEATED_S for each in self._excesses_s) >= 2
-            self._on_since_s = None
+    def ended(self, on_s: float, off_s: float) -> set[Hold]:
+        """Judge a stretch of beam that the machine has reported."""
+        self._excesses_s.append(excess_s := self._excess_s(on_s, off_s))
+        return present({Hold.WRONG_DELAY: excess_s > ONCE_S or sum(s > REPEATED_S for s in self._excesses_s) >= 2})
 
-    def lose_track(self) -> None:
-        """A clock was wrong, so this stretch of beam cannot be timed."""
-        self._on_since_s = None
-
-    def faults(self, now_s: float) -> set[Hold]:
-        if self._on_since_s is not None:  # the report of its end may still be on its way
-            self._wrong |= self._excess_s(self._on_since_s, now_s - MAX_AGE_NS / 1e9) > ONCE_S
-        return {Hold.WRONG_DELAY} if self._wrong else set()
+    def still_on(self, on_s: float, now_s: float) -> set[Hold]:
+        """Likewise for one that goes on, though the report of its end may be on its way."""
+        return present({Hold.WRONG_DELAY: self._excess_s(on_s, now_s - MAX_AGE_NS / 1e9) > ONCE_S})
 
     def _excess_s(self, on_s: float, off_s: float) -> float:
         """The most by which a stretch of beam reaches into a pause."""

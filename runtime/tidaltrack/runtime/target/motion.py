@@ -53,7 +53,7 @@ RESTLESSNESS_MM2 = np.trace(WANDERS_MM2 + _DRIFTS_MM2 / 3, axis1=1, axis2=2)  # 
 
 # The breath is a damped swing about its mean, driven at random. TRAIL follows it 1.25 s behind.
 _RATES = np.array([[0, 1, 0], [-2.0, -1.0, 0], [0.8, 0, -0.8]])
-_PUSH = np.diag([0, 35.0, 0])  # mm²/s³, for quiet breathing, whose vigour is 1
+_PUSH = np.diag([0, 35.0, 0])  # mm²/s³, for quiet breathing, at a process noise scale of 1
 _LYAPUNOV = np.kron(_RATES, np.eye(3)) + np.kron(np.eye(3), _RATES)
 _SETTLED = np.linalg.solve(_LYAPUNOV, -_PUSH.ravel()).reshape(3, 3)
 _POLES, _MODES = np.linalg.eig(_RATES)
@@ -88,11 +88,11 @@ def unplaced(means: Floats, covariances: Floats, planned_mm: Floats) -> tuple[Fl
     return new_means, new
 
 
-def transition(step_s: float, spread_mm: float, vigour: float) -> tuple[Floats, Floats]:
+def transition(step_s: float, spread_mm: float, process_noise_scale: float) -> tuple[Floats, Floats]:
     """The matrix that carries a state on, and the covariance that this adds."""
     matrix, added = np.eye(SIZE), np.zeros((len(WANDERS_MM2), SIZE, SIZE))
     swing = matrix[:3, :3] = ((_MODES * np.exp(_POLES * step_s)) @ _FROM_MODES).real
-    added[:, :3, :3] = (_SETTLED - swing @ _SETTLED @ swing.T) * vigour
+    added[:, :3, :3] = (_SETTLED - swing @ _SETTLED @ swing.T) * process_noise_scale
     for part, lasts_s, sizes_mm2 in ((WANDER, WANDER_S, WANDERS_MM2), (DRIFT, DRIFT_S, _DRIFTS_MM2)):
         kept = math.exp(-step_s / lasts_s)
         matrix[part, part] *= kept

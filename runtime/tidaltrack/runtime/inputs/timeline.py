@@ -1,7 +1,7 @@
 """Turn the times on events into seconds that never run backwards."""
 
 MAX_AHEAD_NS = 1_000_000_000  # of the ticks; further means that the clock was set back, or that a stamp was wrong
-STEP_S = 10.0  # what a step back counts as: long enough for all evidence to go stale
+STEP_NS = 10_000_000_000  # what a step back counts as: long enough for all evidence to go stale
 
 
 class Timeline:
@@ -14,7 +14,7 @@ class Timeline:
     def now_s(self) -> float:
         return self.seconds(self.now_ns)
 
-    def seconds(self, time_ns: int) -> float:
+    def seconds(self, time_ns: float) -> float:
         """Before the first event, every time is the beginning."""
         return 0.0 if self._origin_ns is None else (time_ns - self._origin_ns) / 1e9
 
@@ -24,13 +24,12 @@ class Timeline:
         self.now_ns = max(self.now_ns, time_ns)
         return self.seconds(time_ns)
 
-    def stepped_back(self, tick_ns: int) -> bool:
-        """Whether this tick shows that the clock was set back. If so, time goes on from the tick."""
+    def set_back_ns(self, tick_ns: int) -> int:
+        """If this tick shows that the clock was set back, time goes on from it: the shift in the origin, or else 0."""
         previous_ns, self._tick_ns = self._tick_ns, tick_ns
-        if self._origin_ns is None:
-            return False
-        if self.now_ns - tick_ns <= MAX_AHEAD_NS and (previous_ns is None or tick_ns >= previous_ns):
-            return False
-        self._origin_ns -= self.now_ns - tick_ns + round(STEP_S * 1e9)
-        self.now_ns = tick_ns
-        return True
+        in_order = self.now_ns - tick_ns <= MAX_AHEAD_NS and (previous_ns is None or tick_ns >= previous_ns)
+        if self._origin_ns is None or in_order:
+            return 0
+        shift_ns = self.now_ns - tick_ns + STEP_NS
+        self._origin_ns, self.now_ns = self._origin_ns - shift_ns, tick_ns
+        return shift_ns

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from tidaltrack.runtime.events import Frame, MarkerSample, Notice, Tick
+from tidaltrack.runtime.inputs.events import Frame, MarkerSample, Notice, Tick
 
 SAME_EXPOSURE_NS = 2_000_000
 PARTNER_WAIT_NS = 40_000_000  # from arrival, so an imager's own delay does not use it up
@@ -89,7 +89,8 @@ class Pairing:
         return step
 
     def _gone_at(self, time_ns: int) -> list[tuple[int, set[str]]]:
-        return [each for each in self._gone if same_exposure(each[0], time_ns)]
+        first_ns, last_ns = time_ns - SAME_EXPOSURE_NS, time_ns + SAME_EXPOSURE_NS
+        return [each for each in self._gone if first_ns <= each[0] <= last_ns]
 
     def _waits(self, exposure: Exposure, now_ns: int) -> bool:
         in_time = exposure.time_ns - PARTNER_WAIT_NS <= now_ns < self._due_ns(exposure)

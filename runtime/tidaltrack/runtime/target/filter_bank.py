@@ -1,6 +1,6 @@
 """A bank of Kalman filters, one for each kind of patient, weighted by how well each has foreseen the rays.
 
-A belief never changes, so one that was tried against a refused ray is simply dropped.
+A bank never changes, so one that was tried against a refused ray is simply dropped.
 """
 
 import math
@@ -12,13 +12,13 @@ import numpy as np
 
 from tidaltrack.protocol.geometry import Floats
 from tidaltrack.protocol.manifest import Tracking
-from tidaltrack.runtime.estimate import motion
-from tidaltrack.runtime.estimate.motion import BASELINE, BREATH, CHEST, SHAPE, SLOPE, SPEED, TRAIL, WANDER, XZ
+from tidaltrack.runtime.target import motion
+from tidaltrack.runtime.target.motion import BASELINE, BREATH, CHEST, SHAPE, SLOPE, SPEED, TRAIL, WANDER, XZ
 
 MEMORY_S, MEAN_MEMORY_S = 120.0, 40.0  # of the evidence for each filter and the breath's spread; of its mean
 INDEPENDENT_S = 0.4  # images closer than this share their errors, so together they count as one
 MIN_STEP_S = 0.03  # what a ray counts for when it comes late, or with no time since the last
-# The most log-likelihood by which a filter can trail the best. Calm is slow to be believed, and quick to be doubted.
+# Cap the gaps in log-likelihood, so that a noisier filter takes over quickly and a calmer one slowly.
 CALMER_LEAD, WILDER_LEAD = 30.0, 8.0
 WARY_S = 3.0  # a wilder filter trails by less until every direction has been in plain view for this long
 USUAL_SPREADS = 2.5  # a breath that goes further from the mean than this is unlike those learned
@@ -30,8 +30,8 @@ FIRST_SPREAD_S = 5.0  # the spread from the CT or the rehearsal counts as this m
 _TAILS = np.where(motion.RESTLESSNESS_MM2 > 2.5, 2.5, 1.0)[:, None, None]
 # A sighting's stated error is only a guide, and noise that is not allowed for would be taken for wander.
 NOISE_RANGE, NOISE_EXPOSURES = (0.6, 16.0), 20
-# Breathing is taken to be deep and quick until it shows otherwise, or its first breaths would be a surprise.
-FIRST_VIGOUR, VIGOUR_RANGE, VIGOUR_EXPOSURES = 20.0, (1.0, 200.0), 30
+# The process noise starts as for deep and quick breathing, or the first breaths would be refused.
+FIRST_SCALE, SCALE_RANGE, SCALE_EXPOSURES = 20.0, (1.0, 200.0), 30
 BLURRED_MM = 0.7
 eye = cache(np.eye)  # never written to
 
@@ -46,7 +46,7 @@ class Planes:
 
 
 @dataclass(frozen=True)
-class Belief:
+class FilterBank:
     means: Floats  # [filter, state]
     covariances: Floats
     evidence: Floats  # each filter's recent log-likelihood, less the best
@@ -54,7 +54,7 @@ class Belief:
     in_view_s: Floats  # [2, 2]: how long each direction in x and z has lately been across a ray
     mean_y_mm: float  # the breath is measured from this
     spread_mm: float
-    vigour: float = FIRST_VIGOUR  # how hard the breath is driven
+    process_noise_scale: float = FIRST_SCALE  # how hard the breath is driven
     watched_s: float = 0.0  # since the tumour was found
 
     @classmethod
@@ -69,8 +69,8 @@ class Belief:
     def unplaced(self, planned_mm: Floats) -> Self:
         """Forget where the tumour is, and keep how it moves."""
         means, covariances = motion.unplaced(self.means, self.covariances, planned_mm)
-        vigour, mean_y_mm = max(self.vigour, FIRST_VIGOUR), float(planned_mm[1])
-        return replace(self, means=means, covariances=covariances, mean_y_mm=mean_y_mm, vigour=vigour, watched_s=0.0)
+        bank = replace(self, means=means, covariances=covariances, mean_y_mm=float(planned_mm[1]), watched_s=0.0)
+        return replace(bank, process_noise_scale=max(self.process_noise_scale, FIRST_SCALE))
 
     @cached_property
     def weights(self) -> Floats:
@@ -96,9 +96,9 @@ class Belief:
         slopes = self._positions[1]
         return np.asarray((self.weights * self.means[:, SPEED]) @ (slopes[:, :, BREATH] + slopes[:, :, TRAIL]))
 
-    def after(self, step_s: float, chest: float | None) -> Self:
+    def predict(self, step_s: float, chest: float | None) -> Self:
         """Carried on in time. `chest` is the markers' signal then, in standard deviations."""
-        matrix, added = motion.transition(step_s, self.spread_mm, self.vigour)
+        matrix, added = motion.transition(step_s, self.spread_mm, self.process_noise_scale)
         now = self.weights @ self.means
         breath_mm, seen_s = float(now[BREATH]), min(step_s, 1.0)
         lasting_mm = matrix[WANDER, WANDER][0, 0] * self._unusual_mm(breath_mm)
@@ -126,7 +126,7 @@ class Belief:
             watched_s=self.watched_s + seen_s,
         )
 
-    def given(self, planes: Planes, step_s: float) -> Self:
+    def update(self, planes: Planes, step_s: float) -> Self:
         """Updated with a measurement that came `step_s` after the one before."""
         noise_mm2, covariances = self.noisiness[:, None] * planes.errors_mm**2, self._allowing_for_a_lurch(planes)
         noises_mm2 = noise_mm2[:, None] * eye(len(planes.normals))
@@ -139,27 +139,27 @@ class Belief:
             shared = rows @ covariances
             expected_mm2 = shared @ rows.mT + noises_mm2
             inverse = np.linalg.inv(expected_mm2)
-            pulls = np.vecdot(inverse, misses_mm[:, None])
-            states = self.means + np.vecdot(shared.mT, pulls[:, None])
-        learned, vigour = shared.mT @ inverse @ shared, self.vigour
+            weighted_innovation = np.vecdot(inverse, misses_mm[:, None])
+            states = self.means + np.vecdot(shared.mT, weighted_innovation[:, None])
+        learned, scale = shared.mT @ inverse @ shared, self.process_noise_scale
         # One oblique view does not show the breath itself, and a shape fitted to a guess of it would run away.
         if self.weights @ (covariances[:, BREATH, BREATH] - learned[:, BREATH, BREATH]) > BLURRED_MM**2:
             states[:, SHAPE], learned[:, SHAPE, SHAPE] = self.means[:, SHAPE], 0
         elif (expected := self.weights @ learned[:, SPEED, SPEED]) > 1e-6:
             jerk = float((self.weights @ (states - self.means)[:, SPEED]) ** 2 / expected)
-            vigour = min(max(vigour * (1 + min(jerk - 1, 8) / VIGOUR_EXPOSURES), VIGOUR_RANGE[0]), VIGOUR_RANGE[1])
+            scale = min(max(scale * (1 + min(jerk - 1, 8) / SCALE_EXPOSURES), SCALE_RANGE[0]), SCALE_RANGE[1])
         covariances = covariances - learned
-        likelihoods = -(np.vecdot(misses_mm, pulls) + np.linalg.slogdet(expected_mm2)[1]) / 2
+        likelihoods = -(np.vecdot(misses_mm, weighted_innovation) + np.linalg.slogdet(expected_mm2)[1]) / 2
         seen_s = min(max(step_s, MIN_STEP_S), 1.0)
         # The mean square of the noise that this measurement had, as a share of what was allowed, less 1.
-        excess = np.vecdot(noise_mm2, pulls**2 - inverse.diagonal(axis1=1, axis2=2)) / len(planes.normals)
+        excess = np.vecdot(noise_mm2, weighted_innovation**2 - inverse.diagonal(axis1=1, axis2=2)) / len(planes.normals)
         return replace(
             self,
             means=states,
             covariances=(covariances + covariances.mT) / 2,
             evidence=self._weighed(likelihoods * min(1.0, seen_s / INDEPENDENT_S)),
             in_view_s=self.in_view_s + (planes.normals.T @ planes.normals)[XZ, XZ] * seen_s,
-            vigour=vigour,
+            process_noise_scale=scale,
             noisiness=(self.noisiness * (1 + np.minimum(excess, 5) / NOISE_EXPOSURES)).clip(*NOISE_RANGE),
         )
 

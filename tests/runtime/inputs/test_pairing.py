@@ -1,5 +1,5 @@
-from tidaltrack.runtime.events import CouchMoved, Frame, MarkerSample, Tick
-from tidaltrack.runtime.pairing import Exposure, Pairing
+from tidaltrack.runtime.inputs.events import CouchMoved, Frame, MarkerSample, Tick
+from tidaltrack.runtime.inputs.pairing import Exposure, Pairing
 
 MS = 1_000_000
 

@@ -8,9 +8,10 @@ from tests.spot import GANTRY_ROOM, IDENTITY, PLANNED_MM, ROOM
 from tidaltrack.protocol.decision import Hold, Mode, Sighting
 from tidaltrack.protocol.geometry import Pose, View
 from tidaltrack.protocol.manifest import Tracking
-from tidaltrack.runtime.estimate.estimator import Estimator, Ray
-from tidaltrack.runtime.events import CouchMoved
+from tidaltrack.runtime.inputs.events import CouchMoved
 from tidaltrack.runtime.settings import Limits, Settings
+from tidaltrack.runtime.target.estimator import Estimator, prior
+from tidaltrack.runtime.target.rays import Ray
 
 OVERHEAD = View(ROOM["a"].matrix, ROOM["a"].shape, on_gantry=True)
 
@@ -132,24 +133,23 @@ def steep(time_s):
 
 
 @pytest.mark.parametrize(
-    "prior",
+    "known",
     [
         {"path_mm": tuple(tuple(steep(at_s)) for at_s in np.arange(0, 4, 0.4))},
         {"rehearsal": np.array([[at_s, *(steep(at_s) + 30)] for at_s in np.arange(0, 40, 0.1)])},
     ],
     ids=["4D-CT", "rehearsal"],
 )
-def test_what_was_known_before_the_day_gives_the_slope_of_the_path(prior):
+def test_what_was_known_before_the_day_gives_the_slope_of_the_path(known):
     def spread_mm(rehearsal=None, **tracking):
         """Of the error along the ray, in a first breath in which the gantry stands."""
-        estimator = Estimator(Tracking(IDENTITY, PLANNED_MM, "default", {}, **tracking), Limits(), rehearsal)
+        estimator = Estimator(prior(Tracking(IDENTITY, PLANNED_MM, "default", {}, **tracking), rehearsal), PLANNED_MM)
         times_s, view = np.arange(0, 4, 0.2), GANTRY_ROOM["kv"]
-        rays = [{"kv": Ray.through(view.pixel_from_room(steep(at_s)), view, 0.2)} for at_s in times_s]
-        return np.std(
-            [estimator.add(at_s, ray).position_mm[0] - steep(at_s)[0] for at_s, ray in zip(times_s, rays, strict=True)]
-        )
+        rays = {at_s: Ray.through(view.pixel_from_room(steep(at_s)), view, 0.2) for at_s in times_s}
+        states = [estimator.update(estimator.predict(at_s), [ray], 0.2) for at_s, ray in rays.items()]
+        return np.std([state.position_mm[0] - steep(state.time_s)[0] for state in states])
 
-    assert spread_mm(**prior) < 0.7 < 2 < spread_mm()
+    assert spread_mm(**known) < 0.7 < 2 < spread_mm()
 
 
 @pytest.mark.parametrize("fault", [Hold.BLIND_SECTOR, Hold.OUT_OF_VIEW])

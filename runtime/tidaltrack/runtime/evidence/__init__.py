@@ -1,1 +1,0 @@
-"""Weigh what the images and the markers show, and name what is wrong with them."""

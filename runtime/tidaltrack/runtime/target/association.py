@@ -1,0 +1,93 @@
+"""Choose which rays to believe. A ray that is refused never moves the filters."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tidaltrack.protocol.geometry import Floats, Point
+from tidaltrack.protocol.holds import LINGERS_S, Hold
+from tidaltrack.runtime.settings import Limits
+from tidaltrack.runtime.target.estimator import Prediction
+from tidaltrack.runtime.target.rays import LATE_ERROR_MM_PER_S, Ray, cross, planes_of
+
+TOGETHER_S = 0.15  # views that take turns this quickly show depth as if they were simultaneous
+GATE_SIGMAS = 3.0  # refuse a ray whose Mahalanobis distance is larger
+NOISE_SIGMAS = 3.5  # of its own error, by which a ray from a poor image may miss
+LONE_REACH_MM = 3.0  # with no second view to bear it out, a ray gets no more than this for a sudden move
+ANY_REACH_MM = 1000.0
+PATIENCE_S = 5.0  # a view that is refused for this long may be right, and the state wrong
+INSISTS_S, SAME_THING_MM = 0.5, 4.5  # after this long, the growing doubt alone does not let the same thing in
+
+
+class LastFrame(NamedTuple):
+    time_s: float
+    fault: Hold | None
+    ray: Ray | None = None  # if it was believed, or missed another view's, since either could be the wrong one
+
+
+class Refusals(NamedTuple):
+    """One view's refusals in a row."""
+
+    first_s: float
+    last_mm: Floats  # a point on the last ray
+    run_s: float
+
+    def include(self, ray: Ray) -> bool:
+        return self.run_s >= INSISTS_S and math.hypot(*ray.offset_mm(self.last_mm)) < SAME_THING_MM
+
+
+def together(time_s: float, views: Mapping[str, LastFrame]) -> dict[str, tuple[float, Ray]]:
+    """The rays of the views that take turns with an exposure, each with its age."""
+    aged = {name: (time_s - each.time_s, each.ray) for name, each in views.items() if each.ray}
+    return {name: each for name, each in aged.items() if abs(each[0]) <= TOGETHER_S}
+
+
+class Association:
+    def __init__(self, planned_mm: Point, limits: Limits) -> None:
+        self._planned_mm, self._limits = np.array(planned_mm), limits
+        self._refusals: dict[str, Refusals] = {}
+
+    def refusal(
+        self, prediction: Prediction, rays: Mapping[str, Ray], views: Mapping[str, LastFrame], overdue: bool
+    ) -> Hold | None:
+        """Why one exposure's rays are not believed. `overdue` says that the tumour was seen, but not lately."""
+        time_s = prediction.time_s
+        if not -(prediction.step_s or 0.0) <= self._limits.image_age_s:
+            return Hold.STALE_IMAGE
+        # One view may keep hold of the tumour, but may not find it anew while another clear image shows none.
+        unseen = any(each.fault is Hold.LOW_CONFIDENCE and time_s - each.time_s <= LINGERS_S for each in views.values())
+        if overdue and unseen and not cross(rays.values()):
+            return Hold.LOW_CONFIDENCE
+        if not (refusal := self._miss(prediction, rays, [*together(time_s, views).values()])):
+            self._refusals = {view: run for view, run in self._refusals.items() if view not in rays}
+        return refusal
+
+    def mistaken(self, watched_s: float) -> bool:
+        """Whether a view has been refused for so long that the target may be the wrong thing."""
+        return any(run.run_s > min(PATIENCE_S, watched_s) for run in self._refusals.values())
+
+    def _miss(self, prediction: Prediction, rays: Mapping[str, Ray], aged: Sequence[tuple[float, Ray]]) -> Hold | None:
+        bank, time_s, step_s, at_mm = prediction.bank, prediction.time_s, prediction.step_s, prediction.bank.position[0]
+        planes, everyone = prediction.planes(rays.values()), [*((0.0, ray) for ray in rays.values()), *aged]
+        # Two rays that pass `ray_gap_mm` apart use up all that they are allowed, unless their own errors are larger.
+        noise_mm = NOISE_SIGMAS * math.hypot(*(ray.error_mm for _, ray in everyone)) / math.sqrt(len(everyone))
+        allowed_mm = max(self._limits.ray_gap_mm / math.sqrt(2), noise_mm)
+        reach_mm = self._limits.speed_mm_per_s * (1.0 if step_s is None else min(abs(step_s), 1.0))
+        lone = not cross(rays.values())
+        insists = lone and any(run.include(rays[view]) for view, run in self._refusals.items() if view in rays)
+        reach_mm = min(reach_mm, LONE_REACH_MM) if lone else reach_mm
+        if insists or not bank.allows(planes, GATE_SIGMAS, reach_mm, allowed_mm):
+            if len(rays) > 1 and not bank.allows(planes, GATE_SIGMAS, ANY_REACH_MM, allowed_mm):
+                return Hold.VIEWS_DISAGREE
+            # A look-alike so far from the plan that a new target would refuse it too is no reason for one.
+            if bank.unplaced(self._planned_mm).allows(planes, GATE_SIGMAS, LONE_REACH_MM, allowed_mm):
+                for view, ray in rays.items():
+                    first_s = self._refusals[view].first_s if view in self._refusals else time_s
+                    self._refusals[view] = Refusals(first_s, at_mm + ray.offset_mm(at_mm), time_s - first_s)
+            return Hold.JUMP
+        allowed_mm += math.sqrt(2) * LATE_ERROR_MM_PER_S * max(abs(age_s) for age_s, _ in everyone)
+        if aged and not bank.allows(planes_of(everyone, bank), GATE_SIGMAS, ANY_REACH_MM, allowed_mm):
+            return Hold.VIEWS_DISAGREE
+        return None

@@ -1,0 +1,87 @@
+"""Step the filter bank from exposure to exposure. It believes every ray that it is given."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from tidaltrack.protocol.geometry import Floats, Point
+from tidaltrack.protocol.manifest import Tracking
+from tidaltrack.runtime.inputs.markers import MarkerSignal
+from tidaltrack.runtime.target.chest import Chest
+from tidaltrack.runtime.target.filter_bank import WILDER_LEAD, FilterBank, Planes, eye
+from tidaltrack.runtime.target.rays import Ray, planes_of
+
+SHARED_ERROR = 0.5  # the part of a sighting's variance that lasts for many frames, so no filter averages it away
+REHEARSED_S, REHEARSAL_STEP_S, REHEARSAL_ERROR_MM = 90.0, 0.19, 0.3
+
+
+@dataclass(frozen=True)
+class State:
+    time_s: float
+    position_mm: Floats
+    bound95_mm: float  # the radius that should hold the tumour 95% of the time
+    depth95_mm: float  # the part of it that lies along one direction, where no later position will reveal it
+
+    @classmethod
+    def of(cls, time_s: float, position_mm: Floats, covariance_mm2: Floats) -> Self:
+        least, middle, most = np.linalg.eigvalsh(covariance_mm2).tolist()
+        # Exact for an error along one axis and for one that is alike along all three, and a little wide in between.
+        return cls(time_s, position_mm, math.sqrt(3.84 * most + 1.99 * (middle + least)), 1.96 * (most - middle) ** 0.5)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    time_s: float
+    step_s: float | None  # since the last update, if there was one. Negative for an exposure that was overtaken
+    bank: FilterBank
+
+    def planes(self, rays: Iterable[Ray]) -> Planes:
+        return planes_of([(max(-(self.step_s or 0.0), 0.0), ray) for ray in rays], self.bank)
+
+
+class Estimator:
+    def __init__(self, learned: FilterBank, planned_mm: Point) -> None:
+        """Of `learned` it keeps how this patient breathes, and not where the tumour was."""
+        self.bank, self._chest = learned.unplaced(np.array(planned_mm)), Chest()
+        self._time_s: float | None = None
+        self._prediction: Prediction | None = None
+
+    def add_markers(self, markers: MarkerSignal) -> None:
+        self._chest.add(markers.time_s, markers.values)
+        self._prediction = None
+
+    def predict(self, time_s: float) -> Prediction:
+        """It needs no ray, and is kept, so it can be worked out while the networks run."""
+        if not self._prediction or self._prediction.time_s != time_s:
+            step_s = None if self._time_s is None else time_s - self._time_s
+            bank = self.bank.predict(max(step_s or 0.0, 0.0), self._chest.at(time_s))
+            self._prediction, _ = Prediction(time_s, step_s, bank), bank.position
+        return self._prediction
+
+    def update(self, prediction: Prediction, rays: Iterable[Ray], worst_error_mm: float) -> State:
+        """Depth along a good view's ray comes from the other view, so the worse image sets the floor of the bound."""
+        step_s, self._prediction = prediction.step_s or 0.0, None
+        self.bank = prediction.bank.update(prediction.planes(rays), step_s)
+        self._time_s = prediction.time_s + max(-step_s, 0.0)
+        position_mm, covariance_mm2 = self.bank.position
+        shared_mm2 = SHARED_ERROR * (prediction.bank.noise_factor * worst_error_mm) ** 2
+        return State.of(self._time_s, position_mm, covariance_mm2 + shared_mm2 * eye(3))
+
+
+def prior(tracking: Tracking, rehearsal: Floats | None = None) -> FilterBank:
+    """How this patient breathes, from the plan and from another day's rows of time, x, y and z."""
+    planned = FilterBank.from_plan(tracking)
+    if rehearsal is None:
+        return planned
+    rows = rehearsal[rehearsal[:, 0] >= rehearsal[-1, 0] - REHEARSED_S]
+    bank, last_s = planned.unplaced(rows[0, 1:]), rows[0, 0] - REHEARSAL_STEP_S
+    for row in rows:
+        if (step_s := float(row[0] - last_s)) >= REHEARSAL_STEP_S * 0.999:
+            planes, last_s = Planes(np.eye(3), row[1:], np.full(3, REHEARSAL_ERROR_MM)), row[0]
+            bank = bank.predict(step_s, None).update(planes, step_s)
+    # Another day may warn of a restless tumour, but a calm one has to be seen today.
+    evidence = np.maximum(bank.evidence, -WILDER_LEAD) / 2
+    return replace(bank, evidence=evidence, noisiness=planned.noisiness, in_view_s=planned.in_view_s)

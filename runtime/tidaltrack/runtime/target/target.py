@@ -1,0 +1,196 @@
+"""One tumour, from when it is first looked for until a restart makes a new target."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from tidaltrack.protocol.decision import Mode, Sighting
+from tidaltrack.protocol.geometry import Point, Pose, View, as_point
+from tidaltrack.protocol.holds import Hold, present
+from tidaltrack.protocol.manifest import Tracking
+from tidaltrack.runtime.forecast.forecaster import Forecast, Forecaster
+from tidaltrack.runtime.inputs.events import Frame
+from tidaltrack.runtime.inputs.markers import MarkerSignal
+from tidaltrack.runtime.settings import Settings
+from tidaltrack.runtime.target.association import Association, LastFrame, together
+from tidaltrack.runtime.target.couch import CouchCorrection
+from tidaltrack.runtime.target.estimator import Estimator, State
+from tidaltrack.runtime.target.filter_bank import FilterBank
+from tidaltrack.runtime.target.jolts import Jolts
+from tidaltrack.runtime.target.marker_check import MarkerCheck
+from tidaltrack.runtime.target.rays import Ray, cross
+
+MAX_BOUND_MM = 5.0  # a position that is less certain than this is a guess
+COUGH_TIMES_USUAL, MIN_COUGH_MM = 2.0, 2.0
+FIRST_COUGH_MM = 3.0  # until the usual is known; a breath of 20 mm in 3 s bends half as sharply
+
+
+@dataclass(frozen=True)
+class Fix:
+    state: State
+    mode: Mode
+    doubt: Hold | None  # why its depth is a guess, which is neither published nor learned from
+    delay_s: float  # how late its exposure arrived
+    anchored_s: float  # when two views last agreed on the tumour, or a view on the gantry saw it
+    turned: tuple[float, Ray]  # the last ray that renewed depth: it crossed another, or the gantry's earlier ones
+
+
+@dataclass(frozen=True)
+class Update:
+    fix: Fix | None  # if the exposure was believed
+    sightings: dict[str, Sighting]  # with a fault in place of each pixel that is not believed
+    overtaken: bool  # by a later exposure, whose time the fix is for
+    mistaken: bool  # whether the target may be the wrong thing, and a new one is due
+
+
+@dataclass(frozen=True)
+class Status:
+    fix: Fix | None  # the latest, however old
+    stale: bool
+    trusted: bool  # whether the fix may be published, while it is not stale
+    seeing: int  # how many views show the tumour
+    holds: set[Hold]
+    couch_mm: Point | None  # the correction
+
+
+class Target:
+    """`life_s` is how long an image counts while moving markers stand in for the next."""
+
+    def __init__(
+        self,
+        tracking: Tracking,
+        settings: Settings,
+        learned: FilterBank,
+        forecaster: Forecaster,
+        began: tuple[float, Hold | None] = (-math.inf, None),
+    ) -> None:
+        """Nothing that was exposed until it `began` counts. The reason for that holds until the first fix."""
+        self._tracking, self._limits, self._forecaster, self._began = tracking, settings.limits, forecaster, began
+        self._unwatched_s = max(self._limits.standing_s, self._limits.one_view_s)  # in which a patient may shift
+        self._estimator = Estimator(learned, tracking.planned_mm)
+        self._association = Association(tracking.planned_mm, self._limits)
+        self._couch, self._marker_check = CouchCorrection(tracking, settings.window), MarkerCheck()
+        # A cough is judged in each image, where a change between one view and two makes no step.
+        self._jolts = {name: Jolts(COUGH_TIMES_USUAL, MIN_COUGH_MM, FIRST_COUGH_MM) for name in tracking.views}
+        self._views = dict.fromkeys(tracking.views, LastFrame(-math.inf, None))
+        self._fix: Fix | None = None
+
+    @property
+    def learned(self) -> FilterBank:
+        """How this patient breathes: all that the next target takes over, beside the forecaster's regressions."""
+        return self._estimator.bank
+
+    def add_markers(self, markers: MarkerSignal) -> set[Hold]:
+        if self._marker_check.add(markers):
+            self._estimator.add_markers(markers)
+            self._forecaster.add_markers(markers.time_s, markers.values)
+        return self._marker_check.faults(markers.time_s)
+
+    def predict(self, time_s: float) -> None:
+        """Do the part of `update` that needs no sighting."""
+        self._estimator.predict(time_s)
+
+    def update(
+        self,
+        time_s: float,
+        arrived_s: float,
+        seen: Sequence[tuple[Frame, Sighting]],
+        markers: MarkerSignal,
+        life_s: float,
+    ) -> Update:
+        sightings, rays, offsets_mm, fix = {}, {}, {}, None
+        for frame, sighting in seen:
+            name, view = frame.view, self._tracking.views[frame.view].geometry
+            sighting = sightings[name] = _checked(sighting, view, frame.pose)
+            self._views[name] = LastFrame(time_s, sighting.fault)
+            if sighting.pixel:
+                posed = view.posed(frame.pose)
+                rays[name] = Ray.through(sighting.pixel, posed, sighting.error_mm)
+                offsets_mm[name] = (sighting.pixel - posed.pixel_from_room(self._tracking.planned_mm)) * view.mm_per_px
+        if rays and (refusal := self._refusal(time_s, rays, life_s)):
+            for name, ray in rays.items():
+                self._views[name] = LastFrame(time_s, refusal, ray if refusal is Hold.VIEWS_DISAGREE else None)
+                sightings[name] = replace(sightings[name], pixel=None, error_mm=None, outline_px=(), fault=refusal)
+        elif rays:
+            for name, ray in rays.items():
+                self._views[name] = LastFrame(time_s, None, ray)
+                self._jolts[name].add(time_s, offsets_mm[name].tolist())
+            worst_mm = max(ray.error_mm for _, ray in together(time_s, self._views).values())
+            state = self._estimator.update(self._estimator.predict(time_s), rays.values(), worst_mm)
+            fix = self._fix = self._new_fix(time_s, arrived_s, state)
+            if not fix.doubt:
+                self._forecaster.add_position(state.time_s, state.position_mm, state.depth95_mm)
+                self._marker_check.compare(markers, position_mm := as_point(state.position_mm))
+                self._couch.add(state.time_s, position_mm, state.depth95_mm)
+        overtaken = self._fix is not None and time_s < self._fix.state.time_s
+        return Update(fix, sightings, overtaken, self._association.mistaken(self.learned.watched_s))
+
+    def stale(self, now_s: float, markers: MarkerSignal, life_s: float) -> bool:
+        """Whether there is a fix, and it is too old or came too late."""
+        fix, recent_s = self._fix, self._limits.image_age_s
+        life_s = life_s if markers.moving else recent_s
+        return fix is not None and not (now_s - fix.state.time_s <= life_s and fix.delay_s <= recent_s)
+
+    def status(self, now_s: float, markers: MarkerSignal, life_s: float) -> Status:
+        fix, sparse, disagree = self._fix, life_s > self._limits.image_age_s, self._forecaster.markers_disagree
+        stale, doubt = not fix or self.stale(now_s, markers, life_s), fix.doubt if fix else self._began[1]
+        seeing = sum(now_s - each.time_s <= life_s for each in self._believed().values())
+        holds = {hold for hold in (doubt if seeing or not fix else None, self._couch.hold) if hold}
+        conditions = {
+            Hold.STALE_IMAGE: stale,
+            Hold.COUGH: any(jolts.unsettled(now_s) for jolts in self._jolts.values()),
+            Hold.MARKERS_FROZEN: sparse and markers.looping,  # beside fast images, a phantom's loop does no harm
+            Hold.MARKERS_DISAGREE: disagree,
+        }
+        holds |= present(conditions) | self._marker_check.faults(now_s)
+        # A second after the last image the tumour could be anywhere, so only the markers can bear out a lone ray.
+        trusted = fix is not None and not doubt and not (sparse and disagree and fix.mode is not Mode.STEREO)
+        return Status(fix, stale, trusted, 0 if doubt else seeing, holds, self._couch.move_mm(now_s))
+
+    def forecast(self, from_s: float, horizons_s: Iterable[float]) -> tuple[dict[float, Forecast], set[Hold]]:
+        """One for each horizon, or none at all."""
+        forecasts = {}
+        for ahead_s in set(horizons_s):
+            if (forecast := self._forecaster.forecast(from_s, ahead_s)) is None:
+                return {}, set()
+            if not math.isfinite(math.hypot(*forecast.position_mm, *forecast.predicted_mm, forecast.bound95_mm)):
+                return {}, {Hold.NOT_A_NUMBER}
+            forecasts[ahead_s] = forecast
+        return forecasts, set()
+
+    def _refusal(self, time_s: float, rays: Mapping[str, Ray], life_s: float) -> Hold | None:
+        unseen_s, (began_s, reason) = time_s - self._fix.state.time_s if self._fix else 0.0, self._began
+        if unseen_s > self._unwatched_s:
+            self._estimator = Estimator(self.learned, self._tracking.planned_mm)
+            self._association = Association(self._tracking.planned_mm, self._limits)
+        if time_s <= began_s:
+            return Hold.STALE_IMAGE if self._fix else reason
+        return self._association.refusal(self._estimator.predict(time_s), rays, self._views, unseen_s > life_s)
+
+    def _believed(self) -> dict[str, LastFrame]:
+        return {name: each for name, each in self._views.items() if each.ray and not each.fault}
+
+    def _new_fix(self, time_s: float, arrived_s: float, state: State) -> Fix:
+        last, believed = self._fix, together(time_s, self._believed())
+        rays = [ray for _, ray in believed.values()]
+        on_gantry = any(self._tracking.views[name].geometry.on_gantry for name in believed)
+        mode = Mode.STEREO if cross(rays) else Mode.GANTRY if on_gantry else Mode.ONE_VIEW
+        delay_s = last.delay_s if last and time_s < last.state.time_s else arrived_s - time_s
+        anchored_s = max(last.anchored_s if last else -math.inf, -math.inf if mode is Mode.ONE_VIEW else time_s)
+        turned = last.turned if last else (time_s, rays[0])
+        if mode is Mode.STEREO or cross([turned[1], *rays]):
+            turned = max(turned[0], time_s), rays[0]
+        doubt = None if state.bound95_mm <= MAX_BOUND_MM else Hold.DEPTH_UNKNOWN
+        has_depth = time_s - anchored_s <= self._limits.one_view_s and time_s - turned[0] <= self._unwatched_s
+        return Fix(state, mode, doubt if has_depth else Hold.MODE_EXPIRED, delay_s, anchored_s, turned)
+
+
+def _checked(sighting: Sighting, view: View, pose: Pose) -> Sighting:
+    numbers = (*(sighting.pixel or ()), sighting.confidence, sighting.error_mm or 0, *(pose.isocentre_px or ()))
+    if not all(map(math.isfinite, numbers)):
+        return Sighting(fault=Hold.NOT_A_NUMBER)
+    if sighting.pixel and view.on_gantry and pose.gantry_deg is None:
+        return Sighting(fault=Hold.WRONG_ANGLE)
+    return sighting
