@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,9 +19,11 @@ from tidaltrack.trainer.drr.registration import targets_by_phase
 from tidaltrack.trainer.drr.tissues import Tissues, split
 from tidaltrack.trainer.planning.patient import Patient
 from tidaltrack.trainer.segmenter.area import Path, aimed, breathing_path, cell_view, poses_of
-from tidaltrack.trainer.segmenter.layers import cast_layers, sharpening
+from tidaltrack.trainer.segmenter.layers import Layers, cast_layers, sharpening
 from tidaltrack.trainer.segmenter.scene import Scene
+from tidaltrack.trainer.threads import CORES
 
+MAX_PHASES_AT_ONCE = 4  # each takes some six times its own memory
 PANEL_POSES = 120  # the check on the anatomy takes the nearest, which is at most 1.5° off
 
 
@@ -47,25 +50,33 @@ def prepare(
     scenes = {name: _empty_scenes(view, path) for name, view in views.items()}
     centroids_mm = {index: target.centroid_mm() for index, target in targets.items()}
 
-    def add(index: int) -> Tissues:
+    def novelty_mm(index: int) -> float:
+        return min(float(np.linalg.norm(centroids_mm[index] - centroids_mm[other])) for other in order)
+
+    order = [patient.planned_phase]
+    while len(order) < len(targets):
+        order.append(max((index for index in targets if index not in order), key=novelty_mm))
+
+    def cast_phase(place: int, index: int) -> tuple[Tissues | None, list[tuple[Scene, Layers]]]:
+        if place and time.monotonic() >= until:
+            return None, []
         tissues = split(body_only(patient.phases[index].hu, centroids_mm[index]), targets[index])
-        sharp = sharpening(targets[index], tissues.tumour)
+        sharp, showing = sharpening(targets[index], tissues.tumour), []
         for poses in scenes.values():
             # Every pose has the planned phase. To bound the memory, a gantry's poses share the others between them.
-            step = min(len(targets) - 1, len(poses)) if used else 1
-            for scene in poses[len(used) % step :: step]:
-                scene.phases.append(cast_layers(patient, tissues, sharp, scene.view, device))
-        used.append(index)
-        on_progress(len(used) / len(targets))
-        return tissues
+            step = min(len(targets) - 1, len(poses)) if place else 1
+            showing += poses[place % step :: step]
+        layers = [(scene, cast_layers(patient, tissues, sharp, scene.view, device)) for scene in showing]
+        return None if place else tissues, layers
 
-    def novelty_mm(index: int) -> float:
-        return min(float(np.linalg.norm(centroids_mm[index] - centroids_mm[other])) for other in used)
-
-    used: list[int] = []
-    planned = add(patient.planned_phase)
-    while len(used) < len(targets) and time.monotonic() < until:
-        add(max((index for index in targets if index not in used), key=novelty_mm))
+    planned, used = None, []
+    with ThreadPoolExecutor(min(MAX_PHASES_AT_ONCE, CORES)) as pool:
+        for index, (tissues, layers) in zip(order, pool.map(cast_phase, range(len(order)), order), strict=True):
+            for scene, phase in layers:
+                scene.phases.append(phase)
+            planned, used = planned or tissues, used + [index] * bool(layers)
+            on_progress(len(used) / len(targets))
+    assert planned
     return Prepared(path, views, scenes, planned, used)
 
 
