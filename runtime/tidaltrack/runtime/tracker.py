@@ -129,7 +129,9 @@ class Tracker:
         # Inputs. A partner that comes after its exposure was answered is evidence, but gets no second answer.
         imagers, markers, answered_ns = self._imagers, self._markers.signal, exposure.answered_ns
         time_s = time_s if answered_ns is None else self._time.seconds(answered_ns)
-        paused = self._target.stale(time_s, markers, imagers.life_s) and not self._ledger.faulty  # and no tick came
+        paused = (
+            self._target.stale(time_s, markers, self._life_s(time_s)) and not self._ledger.faulty
+        )  # and no tick came
         frames = imagers.add(time_s, max(self._time.now_s, time_s + exposure.late_ns / 1e9), exposure.frames.values())
         backwards = len(frames) < len(exposure.frames)
         self._report(*present({Hold.TIME_BACKWARDS: backwards, Hold.STALE_IMAGE: frames and paused}))
@@ -163,7 +165,7 @@ class Tracker:
     def _decide(self, measured: bool = False) -> Decision:
         """`measured` says that an exposure has just given a fix."""
         now_ns, now_s, imagers, settings = self._time.now_ns, self._time.now_s, self._imagers, self._settings
-        target = self._target.status(now_s, self._markers.signal, imagers.life_s)
+        target = self._target.status(now_s, self._markers.signal, life_s := self._life_s(now_s))
         fix, frame_faults = target.fix, self._ledger.frame_faults(now_s, target.seeing)
         decision, outlook, fresh = Decision(time_ns=now_ns, couch_correction_mm=target.couch_mm), None, measured
 
@@ -171,7 +173,7 @@ class Tracker:
         spoiled = fix and frame_faults and fix.state.time_s < imagers.latest_s
         if fix and target.trusted and (measured or not (target.stale or spoiled)):
             decision, outlook, by_markers = self._look_ahead(decision, fix, measured)
-            fresh |= by_markers and self._new_markers and imagers.life_s > settings.limits.image_age_s
+            fresh |= by_markers and self._new_markers and life_s > settings.limits.image_age_s
 
         # Does anything else hold the beam?
         if (on_ns := self._room.beam_on_since_ns) is not None:
@@ -185,6 +187,11 @@ class Tracker:
         latency_s = min(fix.delay_s if fix else 0.0, settings.latency_ms / 1000)
         self._beam.follow(max(now_s, imagers.arrived_s) - latency_s, self._gate.open)
         return replace(decision, gate=self._gate.open, reasons=self._gate.reasons)
+
+    def _life_s(self, now_s: float) -> float:
+        """How long the markers may carry a fix: between sparse images, or through images that say nothing."""
+        life_s = self._imagers.life_s
+        return max(life_s, self._settings.limits.between_images_s) if self._target.bridging(now_s, life_s) else life_s
 
     def _look_ahead(self, decision: Decision, fix: Fix, measured: bool) -> tuple[Decision, Outlook | None, bool]:
         """The decision with its estimates, the outlook if there is a forecast, and whether that uses the markers."""
@@ -206,7 +213,7 @@ class Tracker:
                 position_mm=as_point(forecast.position_mm),
                 position_uncertainty_mm=math.hypot(state.bound95_mm, carried_mm),
                 predicted_mm=as_point(forecast.predicted_mm),
-                uncertainty_mm=math.hypot(forecast.bound95_mm, state.depth95_mm),
+                uncertainty_mm=math.hypot(forecast.bound95_mm, state.lasting95_mm),
                 margin_mm=outlook.margin_mm,
             )
         if measured:

@@ -59,8 +59,8 @@ class Forecaster:
         self.catch_up()
         self._markers.add(time_s, values)
 
-    def add_position(self, time_s: float, position_mm: Floats, depth95_mm: float = 0.0) -> None:
-        """It replaces one at the same time. `depth95_mm` is how far the estimator may yet revise it."""
+    def add_position(self, time_s: float, position_mm: Floats, lasting95_mm: float = 0.0) -> None:
+        """It replaces one at the same time. `lasting95_mm` is how far the estimator may yet revise it."""
         self.catch_up()
         if time_s < self._path.latest_s:
             return
@@ -71,7 +71,7 @@ class Forecaster:
             if (noise_mm2 := self._path.scatter()) is not None:
                 self._noise_mm2.add(noise_mm2, step_s)
             self._shape.learn(position_mm, step_s)
-            self._from_markers.check(self._path, self._shape, self._markers, step_s, depth95_mm)
+            self._from_markers.check(self._path, self._shape, self._markers, step_s, lasting95_mm)
         self._advance(time_s)
 
     def catch_up(self) -> None:

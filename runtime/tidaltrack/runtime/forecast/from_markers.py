@@ -45,7 +45,7 @@ class FromMarkers:
         self._errors = Errors(1)
         self._lesson: Callable[[], None] | None = None
 
-    def check(self, path: History, shape: Shape, sensors: Markers, step_s: float, depth95_mm: float) -> None:
+    def check(self, path: History, shape: Shape, sensors: Markers, step_s: float, lasting95_mm: float) -> None:
         """Compare the markers with the path's latest position. Learning from it waits for `catch_up`."""
         time_s = path.latest_s
         anchor, latest = path.sample_until(time_s - COMPARED_S), path.sample_until(time_s)
@@ -60,7 +60,7 @@ class FromMarkers:
             return
         change = (breathing.signal_mm(time_s) - breathing.signal_mm(anchor_s)) @ _SMOOTHING
         if self._since.seen_s >= FITTED_S:
-            self._judge(time_s, moved_mm - self._since.predict(change)[:, 0], step_s, depth95_mm)
+            self._judge(time_s, moved_mm - self._since.predict(change)[:, 0], step_s, lasting95_mm)
         if not self.disagree:
             self._since.add(change, moved_mm[:, None], step_s)
             self._lesson = partial(self._learn, latest, path, shape, sensors, step_s)
@@ -111,12 +111,12 @@ class FromMarkers:
         ) @ _SMOOTHING
         return anchor[1][:, None] + self._since.predict(changes)[..., 0]
 
-    def _judge(self, time_s: float, miss_mm: Floats, step_s: float, depth95_mm: float) -> None:
+    def _judge(self, time_s: float, miss_mm: Floats, step_s: float, lasting95_mm: float) -> None:
         miss_mm2 = float(miss_mm @ miss_mm)
         self._recent_miss.add(miss_mm2, step_s)
         # Markers may follow less well from where they lie today than they did in the rehearsal.
         limit_mm2 = max(DISAGREE_MM**2, DISAGREE_RATIO**2 * max(self._usual_miss.value, self._todays_miss.value))
-        limit_mm2 += (depth95_mm / 2) ** 2  # a depth that is still settling is no fault of theirs
+        limit_mm2 += (lasting95_mm / 2) ** 2  # a depth that is still settling is no fault of theirs
         if self.disagree:
             if self._recent_miss.value < limit_mm2 / 2:
                 self.disagree, self._relearn_at_s = False, np.inf

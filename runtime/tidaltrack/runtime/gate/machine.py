@@ -31,11 +31,11 @@ class Gate:
     def _shortfall(self, outlook: Outlook | None, settings: Settings) -> tuple[Hold, ...]:
         if outlook is None:
             return (Hold.LEARNING,)
-        # An error in depth lasts for many breaths, so it gets none of the overshoot that a forecast's error does.
-        if not outlook.depth95_mm <= settings.window.clearance_mm((0, 0, 0)):
+        # An error that lasts for many breaths gets none of the overshoot that a forecast's error does.
+        if not outlook.lasting95_mm <= settings.window.clearance_mm((0, 0, 0)):
             return (Hold.DEPTH_UNKNOWN,)
         room_mm = outlook.clearance_mm - (0 if self.open else settings.margin.hysteresis_mm)
         if room_mm >= outlook.margin_mm:
             return ()
-        for_depth = outlook.margin_without_depth_mm <= min(room_mm, outlook.margin_mm - DEPTH_COST_MM)
+        for_depth = outlook.forecast_margin_mm <= min(room_mm, outlook.margin_mm - DEPTH_COST_MM)
         return (Hold.DEPTH_UNKNOWN if for_depth else Hold.OUTSIDE_WINDOW,)

@@ -25,14 +25,14 @@ STRAIGHT_S = 0.4  # the longest for which a breath goes on in a straight line
 class Outlook:
     clearance_mm: float  # how far inside the window the forecast is
     margin_mm: float  # how far inside it must be
-    margin_without_depth_mm: float = 0.0
-    depth95_mm: float = 0.0
+    forecast_margin_mm: float = 0.0  # the same, for the forecast's own bound alone
+    lasting95_mm: float = 0.0
 
     @classmethod
-    def of(cls, clearance_mm: float, bound95_mm: float, depth95_mm: float, margin: Margin) -> Self:
-        """The forecast learns from the estimator's positions, so its own bound lacks their doubt in depth."""
-        whole_mm = math.hypot(bound95_mm, depth95_mm)
-        return cls(clearance_mm, margin.for_bound_mm(whole_mm), margin.for_bound_mm(bound95_mm), depth95_mm)
+    def of(cls, clearance_mm: float, bound95_mm: float, lasting95_mm: float, margin: Margin) -> Self:
+        """The forecast learns from the estimator's positions, so its own bound lacks their lasting error."""
+        whole_mm = math.hypot(bound95_mm, lasting95_mm)
+        return cls(clearance_mm, margin.for_bound_mm(whole_mm), margin.for_bound_mm(bound95_mm), lasting95_mm)
 
 
 class Lookout:
@@ -57,14 +57,14 @@ class Lookout:
             self._positions.append((time_s, state.position_mm - self._planned_mm))
         if horizons.revocable:  # it is judged again from nearer by, so it need only be likely to pass then
             clearance_mm, furthest = min(map(self._window.clearance_mm, offsets_mm)), forecasts[horizons.running_s[-1]]
-            return Outlook.of(clearance_mm, furthest.bound95_mm, state.depth95_mm, self._margin)
+            return Outlook.of(clearance_mm, furthest.bound95_mm, state.lasting95_mm, self._margin)
         for earlier_s, earlier_mm in reversed(self._earlier):
             if MIN_STEP_S <= (step_s := time_s - earlier_s) <= MAX_STEP_S:
                 onward_mm = (closing_mm - earlier_mm) * max(STANDS_S / step_s, STANDS_SHARE)
                 offsets_mm.append(offsets_mm[-1] + onward_mm)
                 break
         clearance_mm = min(*map(self._window.clearance_mm, offsets_mm), self._leaving_mm(time_s))
-        return Outlook.of(clearance_mm, max(each.bound95_mm for each in judged), state.depth95_mm, self._margin)
+        return Outlook.of(clearance_mm, max(each.bound95_mm for each in judged), state.lasting95_mm, self._margin)
 
     def _leaving_mm(self, time_s: float) -> float:
         """The clearance of a tumour that is on its way out, if going on as measured takes it outside.

@@ -16,7 +16,7 @@ from tidaltrack.protocol.store import Bundle
 from tidaltrack.runtime.backends import Backend, Image
 from tidaltrack.runtime.imaging.anatomy import AnatomyCheck
 from tidaltrack.runtime.imaging.causes import explained
-from tidaltrack.runtime.imaging.following import Following
+from tidaltrack.runtime.imaging.evidence import evidence_of
 from tidaltrack.runtime.imaging.pose import PoseCheck
 from tidaltrack.runtime.imaging.prepare import (
     attenuation_from_cells,
@@ -86,7 +86,7 @@ class _ViewLocator:
         self._name, self._view, self._recipe, self._backend = name, tracking.views[name], tracking.recipe, backend
         self._poses = PoseCheck(self._view, tracking.planned_mm)
         self._repeats = Repeats(area_moves=self._view.area_centre_mm is not None)
-        self.anatomy, self._following = AnatomyCheck(name, tracking.views, panels), Following(self._view)
+        self.anatomy = AnatomyCheck(name, tracking.views, panels)
 
     def prepare(self, frame: Frame) -> _Prepared:
         cells = cells_from_pixels(frame.pixels, self._view.area.binning)
@@ -112,19 +112,8 @@ class _ViewLocator:
         return complaint and explained(complaint, attenuation)
 
     def sighting(self, prepared: _Prepared, scores: Image) -> Sighting:
-        view, following, frame = self._view, self._following, prepared.frame
-        reading = following.add(frame.time_ns, read_scores(scores, self._recipe))
-        if (fault := reading.fault(view)) or reading.cell is None:
-            size_ratio = following.size_ratio if fault is Hold.TUMOUR_CHANGED else None
-            return Sighting(confidence=reading.confidence, size_ratio=size_ratio, fault=fault)
-        if clipped_at(reading.cell, prepared.attenuation):
+        reading = read_scores(scores, self._recipe)
+        if reading.peaks and clipped_at(reading.peaks[0].cell, prepared.attenuation):
             return Sighting(fault=Hold.SATURATED_IMAGE)
-        cells = np.concatenate([[reading.cell], outline_cells(scores, self._recipe, reading.cell)])
-        pixel, *outline = map(tuple, view.area_at(frame.pose).pixel_from_cell(cells).tolist())
-        return Sighting(
-            pixel=pixel,
-            confidence=reading.confidence,
-            error_mm=reading.error_mm(view),
-            size_ratio=following.size_ratio,
-            outline_px=tuple(outline),
-        )
+        outline = outline_cells(scores, self._recipe, reading.peaks[0].cell) if reading.peaks else None
+        return evidence_of(reading, self._view, prepared.frame.pose, outline)

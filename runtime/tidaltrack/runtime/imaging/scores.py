@@ -1,4 +1,4 @@
-"""Read a position, its error, a size and an outline from a segmenter's scores, and say whether to believe them.
+"""Read the peaks of a segmenter's scores, each with its probability, its error and a size, and read an outline.
 
 The default recipe's channels are logits for "the centroid is in this cell" and "this cell is in the target".
 The first competes in one softmax with "not here", whose logit is 0. Two more hold the logarithms of the error and of
@@ -6,7 +6,7 @@ the size; a model of version 1 lacks them. The paper's first two are background 
 """
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -16,37 +16,54 @@ from tidaltrack.protocol.geometry import Floats
 from tidaltrack.protocol.manifest import Recipe, TrainedView
 from tidaltrack.runtime.backends import Image
 
-MIN_CONFIDENCE = 0.8
-MIN_GLIMPSE = 0.55  # a peak that is more likely the tumour than not
-MAX_ERROR_CELLS = 0.85  # with the usual cells, this puts 95% of positions within 2 mm
+MIN_CONFIDENCE = 0.8  # of a peak that is believed
+MIN_PROBABILITY = 0.02  # of one that is worth weighing
+MAX_ERROR_CELLS = 0.85  # of an image that is judged alone; with the usual cells, this puts 95% of positions within 2 mm
 CANDIDATES = 3  # the most peaks that are read
 PEAK_RADIUS = 3  # cells
 PEAK_SIGMA_CELLS = 1.0  # of the peak that training asks for; the network widens it by its own doubt
 MIN_ERROR_CELLS = 0.22  # in version 1, what the width of a sharp peak does not show
 
 
-@dataclass(frozen=True)
-class Reading:
-    cell: tuple[float, float] | None  # (u, v); None when the target was not found
-    confidence: float
+class Peak(NamedTuple):
+    cell: tuple[float, float]  # (u, v)
+    probability: float  # that the centroid lies within PEAK_RADIUS of it
     error_cells: float | None = None  # the standard deviation of u and of v
     size_ratio: float | None = None  # the diameter over the plan's
-    glimpse: tuple[float, float] | None = None  # the peak that those two are of, even if it is no position
 
     def error_mm(self, view: TrainedView) -> float | None:
         return self.error_cells and self.error_cells * view.area.binning * view.geometry.mm_per_px
 
-    def fault(self, view: TrainedView) -> Hold | None:
+    def fits(self, view: TrainedView) -> bool:
+        """Whether its size is one that training covered."""
         smallest, largest = view.verdict.size_ratios
-        if self.size_ratio is not None and not smallest <= self.size_ratio <= largest:
+        return self.size_ratio is None or smallest <= self.size_ratio <= largest
+
+
+class Reading(NamedTuple):
+    peaks: tuple[Peak, ...]  # the likeliest first
+    absent: float  # the probability of "not here"
+    sure: bool = False  # whether the first peak is likely enough by itself
+
+    @property
+    def cell(self) -> tuple[float, float] | None:
+        return self.peaks[0].cell if self.sure else None
+
+    @property
+    def confidence(self) -> float:
+        return self.peaks[0].probability if self.peaks else 0.0
+
+    def fault(self, view: TrainedView) -> Hold | None:
+        """Of the image judged alone."""
+        if self.confidence > 0.5 and not self.peaks[0].fits(view):
             return Hold.TUMOUR_CHANGED
-        if not (self.error_cells or 0) <= MAX_ERROR_CELLS:
+        if self.confidence > 0.5 and not (self.peaks[0].error_cells or 0) <= MAX_ERROR_CELLS:
             return Hold.POOR_IMAGE
-        return None if self.cell else Hold.LOW_CONFIDENCE
+        return None if self.sure else Hold.LOW_CONFIDENCE
 
 
 def read_scores(scores: Image, recipe: Recipe) -> Reading:
-    return _read_peak(scores) if recipe == "default" else _read_area(_inside(scores, recipe))
+    return _read_peaks(scores) if recipe == "default" else _read_area(_inside(scores, recipe))
 
 
 def outline_cells(scores: Image, recipe: Recipe, cell: tuple[float, float]) -> Floats:
@@ -69,37 +86,41 @@ def _inside(scores: Image, recipe: Recipe) -> Image:
     return np.asarray(scores[1] if recipe == "default" else scores[1] - scores[0])
 
 
-def _read_peak(scores: Image) -> Reading:
-    """The confidence is the probability that the centroid lies within PEAK_RADIUS of the best cell."""
+def _read_peaks(scores: Image) -> Reading:
     logits = scores[0]
-    row, column = divmod(int(logits.argmax()), logits.shape[1])
-    best = float(logits[row, column])
-    if not math.isfinite(best):
-        return Reading(None, 0.0)
-    odds = np.exp(np.maximum(logits - best, -50))
-    top, left = max(row - PEAK_RADIUS, 0), max(column - PEAK_RADIUS, 0)
-    window = np.s_[..., top : row + PEAK_RADIUS + 1, left : column + PEAK_RADIUS + 1]
-    peak = odds[window]
-    total = float(peak.sum())
-    confidence = total / (float(odds.sum()) + math.exp(min(-best, 50.0)))
-    # A peak that the edge cuts off would give a position pulled inwards.
-    if peak.size < (2 * PEAK_RADIUS + 1) ** 2 or not confidence >= MIN_GLIMPSE:
-        return Reading(None, confidence)
-    u, v = _centroid(peak)
-    cell = (left + u, top + v) if confidence >= MIN_CONFIDENCE else None
-    if len(scores) > 2:
-        error_cells, size_ratio = np.exp((scores[2:][window] * peak).sum(axis=(1, 2)) / total).tolist()
-        return Reading(cell, confidence, error_cells, size_ratio, (left + u, top + v))
-    steps = np.arange(len(peak))
-    variance = (peak.sum(axis=0) @ (steps - u) ** 2 + peak.sum(axis=1) @ (steps - v) ** 2) / (2 * total)
-    return Reading(cell, confidence, math.sqrt(MIN_ERROR_CELLS**2 + max(variance - PEAK_SIGMA_CELLS**2, 0)))
+    if not math.isfinite(best := float(logits.max())):
+        return Reading((), 1.0)
+    odds, absent = np.exp(np.maximum(logits - best, -50)), math.exp(min(-best, 50.0))
+    unread = float(odds.sum())
+    total, peaks = unread + absent, []
+    for _ in range(CANDIDATES):
+        if unread < MIN_PROBABILITY * total:
+            break
+        row, column = divmod(int(odds.argmax()), odds.shape[1])
+        top, left = max(row - PEAK_RADIUS, 0), max(column - PEAK_RADIUS, 0)
+        window = np.s_[..., top : row + PEAK_RADIUS + 1, left : column + PEAK_RADIUS + 1]
+        peak, odds[window] = odds[window].copy(), 0
+        unread -= (mass := float(peak.sum()))
+        # A peak that the edge cuts off would give a position pulled inwards.
+        if peak.size == (2 * PEAK_RADIUS + 1) ** 2 and mass >= MIN_PROBABILITY * total:
+            u, v = _centroid(peak)
+            if len(scores) > 2:
+                measures = np.exp((scores[2:][window] * peak).sum(axis=(1, 2)) / mass).tolist()
+            else:
+                steps = np.arange(len(peak))
+                variance = (peak.sum(axis=0) @ (steps - u) ** 2 + peak.sum(axis=1) @ (steps - v) ** 2) / (2 * mass)
+                measures = [math.sqrt(MIN_ERROR_CELLS**2 + max(variance - PEAK_SIGMA_CELLS**2, 0))]
+            peaks.append(Peak((left + u, top + v), mass / total, *measures))
+    peaks.sort(key=lambda peak: -peak.probability)
+    return Reading(tuple(peaks), absent / total, bool(peaks) and peaks[0].probability >= MIN_CONFIDENCE)
 
 
 def _read_area(logits: Image) -> Reading:
     """As published: the score-weighted centroid of the cells that score above 0.5."""
     score = 0.5 + 0.5 * np.tanh(logits / 2)
-    confidence = float(np.nan_to_num(score.max()))
-    return Reading(_centroid(np.where(score > 0.5, score, 0)) if confidence > 0.5 else None, confidence)
+    if not (best := float(np.nan_to_num(score.max()))) > 0.5:
+        return Reading((), 1.0)
+    return Reading((Peak(_centroid(np.where(score > 0.5, score, 0)), best),), 1 - best, sure=True)
 
 
 def _centroid(weights: Image) -> tuple[float, float]:

@@ -76,7 +76,7 @@ class CouchCorrection:
     def move_mm(self, now_s: float) -> Point | None:
         return self._move_mm if now_s - self._updated_s <= LIFETIME_S else None
 
-    def add(self, time_s: float, position_mm: Point, depth95_mm: float) -> None:
+    def add(self, time_s: float, position_mm: Point, lasting95_mm: float) -> None:
         if time_s - self._updated_s > MEMORY_S:
             self._move_mm, self._positions = None, deque()
         self._positions.append((time_s, *position_mm))
@@ -87,7 +87,7 @@ class CouchCorrection:
             rows = np.fromiter(chain(*self._positions, self._positions[-1]), float).reshape(-1, 4)
             watched_s = np.minimum(rows[1:, 0] - rows[:-1, 0], MAX_STEP_S)[::-1].cumsum()[::-1]  # since each
             judge = self._judge_held if self._breath_hold else self._judge_free
-            self.hold = judge(rows[:-1, 1:], watched_s, math.hypot(CLEARLY_MM, depth95_mm))
+            self.hold = judge(rows[:-1, 1:], watched_s, math.hypot(CLEARLY_MM, lasting95_mm))
 
     def _judge_free(self, path_mm: Floats, watched_s: Floats, slack_mm: float) -> Hold | None:
         self._move_mm = None

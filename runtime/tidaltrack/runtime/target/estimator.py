@@ -1,7 +1,7 @@
 """Step the filter bank from exposure to exposure. It believes every ray that it is given."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -11,10 +11,11 @@ from tidaltrack.protocol.geometry import Floats, Point
 from tidaltrack.protocol.manifest import Tracking
 from tidaltrack.runtime.inputs.markers import MarkerSignal
 from tidaltrack.runtime.target.chest import Chest
-from tidaltrack.runtime.target.filter_bank import WILDER_LEAD, FilterBank, Planes, eye
+from tidaltrack.runtime.target.filter_bank import WILDER_LEAD, FilterBank, Planes
 from tidaltrack.runtime.target.rays import Ray, planes_of
 
-SHARED_ERROR = 0.5  # the part of a sighting's variance that lasts for many frames, so no filter averages it away
+LASTING_SHARE = 0.5  # of a sighting's variance: it comes from the anatomy behind the tumour, which is there all day
+LASTING_MM = 0.12  # beside that, what a network that learned from DRRs cannot foresee
 REHEARSED_S, REHEARSAL_STEP_S, REHEARSAL_ERROR_MM = 90.0, 0.19, 0.3
 
 
@@ -23,13 +24,18 @@ class State:
     time_s: float
     position_mm: Floats
     bound95_mm: float  # the radius that should hold the tumour 95% of the time
-    depth95_mm: float  # the part of it that lies along one direction, where no later position will reveal it
+    lasting95_mm: float  # the part of it that no later position will reveal: depth, and each view's lasting error
 
     @classmethod
-    def of(cls, time_s: float, position_mm: Floats, covariance_mm2: Floats) -> Self:
-        least, middle, most = np.linalg.eigvalsh(covariance_mm2).tolist()
-        # Exact for an error along one axis and for one that is alike along all three, and a little wide in between.
-        return cls(time_s, position_mm, math.sqrt(3.84 * most + 1.99 * (middle + least)), 1.96 * (most - middle) ** 0.5)
+    def of(cls, time_s: float, position_mm: Floats, filtered_mm2: Floats, lasting_mm2: Floats) -> Self:
+        whole, filtered, lasting = np.linalg.eigvalsh([filtered_mm2 + lasting_mm2, filtered_mm2, lasting_mm2]).tolist()
+        depth_mm2 = filtered[2] - filtered[1]
+        return cls(time_s, position_mm, _radius95(*whole), _radius95(*lasting[:2], lasting[2] + depth_mm2))
+
+
+def _radius95(least: float, middle: float, most: float) -> float:
+    """Exact for an error along one axis and for one that is alike along all three, and a little wide in between."""
+    return math.sqrt(3.84 * most + 1.99 * (middle + least))
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,7 @@ class Estimator:
         """Of `learned` it keeps how this patient breathes, and not where the tumour was."""
         self.bank, self._chest = learned.unplaced(np.array(planned_mm)), Chest()
         self._time_s: float | None = None
+        self._rays: dict[str, Ray] = {}  # each view's latest
         self._prediction: Prediction | None = None
 
     def add_markers(self, markers: MarkerSignal) -> None:
@@ -61,14 +68,23 @@ class Estimator:
             self._prediction, _ = Prediction(time_s, step_s, bank), bank.position
         return self._prediction
 
-    def update(self, prediction: Prediction, rays: Iterable[Ray], worst_error_mm: float) -> State:
-        """Depth along a good view's ray comes from the other view, so the worse image sets the floor of the bound."""
+    def update(self, prediction: Prediction, rays: Mapping[str, Ray]) -> State:
         step_s, self._prediction = prediction.step_s or 0.0, None
-        self.bank = prediction.bank.update(prediction.planes(rays), step_s)
+        self.bank = prediction.bank.update(prediction.planes(rays.values()), step_s)
         self._time_s = prediction.time_s + max(-step_s, 0.0)
-        position_mm, covariance_mm2 = self.bank.position
-        shared_mm2 = SHARED_ERROR * (prediction.bank.noise_factor * worst_error_mm) ** 2
-        return State.of(self._time_s, position_mm, covariance_mm2 + shared_mm2 * eye(3))
+        self._rays |= rays
+        return State.of(self._time_s, *self.bank.position, self._lasting_mm2(prediction.bank.noise_factor))
+
+    def _lasting_mm2(self, noise_factor: float) -> Floats:
+        """What the views' lasting errors do to the point where their latest rays cross. No filter averages it away.
+
+        Depth along one view's ray has the other view's error, or on a gantry that of earlier angles.
+        """
+        rays = self._rays.values()
+        variances = [LASTING_SHARE * (noise_factor * ray.error_mm) ** 2 + LASTING_MM**2 for ray in rays]
+        information = sum(ray.across.T @ ray.across / mm2 for ray, mm2 in zip(rays, variances, strict=True))
+        strengths, axes = np.linalg.eigh(information)
+        return np.asarray(axes / np.maximum(strengths, 1 / (len(variances) * max(variances))) @ axes.T)
 
 
 def prior(tracking: Tracking, rehearsal: Floats | None = None) -> FilterBank:

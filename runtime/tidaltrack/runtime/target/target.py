@@ -1,6 +1,8 @@
 """One tumour, from when it is first looked for until a restart makes a new target."""
 
 import math
+import statistics
+from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -8,7 +10,7 @@ from msgspec.structs import replace
 
 from tidaltrack.protocol.decision import Mode, Sighting
 from tidaltrack.protocol.geometry import Point, Pose, View, as_point
-from tidaltrack.protocol.holds import Hold, present
+from tidaltrack.protocol.holds import Hold, Kind, present
 from tidaltrack.protocol.manifest import Tracking
 from tidaltrack.runtime.forecast.forecaster import Forecast, Forecaster
 from tidaltrack.runtime.inputs.events import Frame
@@ -21,8 +23,10 @@ from tidaltrack.runtime.target.filter_bank import FilterBank
 from tidaltrack.runtime.target.jolts import Jolts
 from tidaltrack.runtime.target.marker_check import MarkerCheck
 from tidaltrack.runtime.target.rays import Ray, cross
+from tidaltrack.runtime.target.weighing import Weighing
 
 MAX_BOUND_MM = 5.0  # a position that is less certain than this is a guess
+SIZES, FEWEST_SIZES = 64, 5  # a size is the median of a breath or more, since ribs pass over the tumour's edge
 COUGH_TIMES_USUAL, MIN_COUGH_MM = 2.0, 2.0
 FIRST_COUGH_MM = 3.0  # until the usual is known; a breath of 20 mm in 3 s bends half as sharply
 
@@ -50,7 +54,7 @@ class Status:
     fix: Fix | None  # the latest, however old
     stale: bool
     trusted: bool  # whether the fix may be published, while it is not stale
-    seeing: int  # how many views show the tumour
+    seeing: int  # how many views show the tumour; a fix that is being bridged counts as one
     holds: set[Hold]
     couch_mm: Point | None  # the correction
 
@@ -70,12 +74,14 @@ class Target:
         self._tracking, self._limits, self._forecaster, self._began = tracking, settings.limits, forecaster, began
         self._unwatched_s = max(self._limits.standing_s, self._limits.one_view_s)  # in which a patient may shift
         self._estimator = Estimator(learned, tracking.planned_mm)
-        self._association = Association(tracking.planned_mm, self._limits)
+        self._weighing, self._association = Weighing(), Association(tracking.planned_mm, self._limits)
+        self._sizes = {name: deque[float](maxlen=SIZES) for name in tracking.views}
         self._couch, self._marker_check = CouchCorrection(tracking, settings.window), MarkerCheck()
         # A cough is judged in each image, where a change between one view and two makes no step.
         self._jolts = {name: Jolts(COUGH_TIMES_USUAL, MIN_COUGH_MM, FIRST_COUGH_MM) for name in tracking.views}
         self._views = dict.fromkeys(tracking.views, LastFrame(-math.inf, None))
         self._fix: Fix | None = None
+        self._bridged = False  # whether nothing has spoken against that fix
 
     @property
     def learned(self) -> FilterBank:
@@ -100,15 +106,20 @@ class Target:
         markers: MarkerSignal,
         life_s: float,
     ) -> Update:
-        sightings, rays, offsets_mm, fix = {}, {}, {}, None
-        for frame, sighting in seen:
-            name, view = frame.view, self._tracking.views[frame.view].geometry
-            sighting = sightings[name] = _checked(sighting, view, frame.pose)
+        views, rays, offsets_mm, fix = self._tracking.views, {}, {}, None
+        posed = {frame.view: views[frame.view].geometry.posed(frame.pose) for frame, _ in seen}
+        checked = {frame.view: _checked(each, views[frame.view].geometry, frame.pose) for frame, each in seen}
+        sightings = self._weighing.weigh(self._estimator.predict(time_s), posed, checked)
+        for name, sighting in sightings.items():
             self._views[name] = LastFrame(time_s, sighting.fault)
             if sighting.pixel:
-                posed = view.posed(frame.pose)
-                rays[name] = Ray.through(sighting.pixel, posed, sighting.error_mm)
-                offsets_mm[name] = (sighting.pixel - posed.pixel_from_room(self._tracking.planned_mm)) * view.mm_per_px
+                rays[name] = Ray.through(sighting.pixel, posed[name], sighting.error_mm)
+                offset_px = sighting.pixel - posed[name].pixel_from_room(self._tracking.planned_mm)
+                offsets_mm[name] = offset_px * views[name].geometry.mm_per_px
+            if sighting.size_ratio:
+                (sizes := self._sizes[name]).append(sighting.size_ratio)
+                size_ratio = statistics.median(sizes) if len(sizes) >= FEWEST_SIZES else None
+                sightings[name] = replace(sighting, size_ratio=size_ratio)
         if rays and (refusal := self._refusal(time_s, rays, life_s)):
             for name, ray in rays.items():
                 self._views[name] = LastFrame(time_s, refusal, ray if refusal is Hold.VIEWS_DISAGREE else None)
@@ -117,15 +128,20 @@ class Target:
             for name, ray in rays.items():
                 self._views[name] = LastFrame(time_s, None, ray)
                 self._jolts[name].add(time_s, offsets_mm[name].tolist())
-            worst_mm = max(ray.error_mm for _, ray in together(time_s, self._views).values())
-            state = self._estimator.update(self._estimator.predict(time_s), rays.values(), worst_mm)
+            state = self._estimator.update(self._estimator.predict(time_s), rays)
             fix = self._fix = self._new_fix(time_s, arrived_s, state)
             if not fix.doubt:
-                self._forecaster.add_position(state.time_s, state.position_mm, state.depth95_mm)
+                self._forecaster.add_position(state.time_s, state.position_mm, state.lasting95_mm)
                 self._marker_check.compare(markers, position_mm := as_point(state.position_mm))
-                self._couch.add(state.time_s, position_mm, state.depth95_mm)
+                self._couch.add(state.time_s, position_mm, state.lasting95_mm)
+        self._bridged = bool(fix) or (self._bridged and all(_silent(self._views[name]) for name in sightings))
         overtaken = self._fix is not None and time_s < self._fix.state.time_s
         return Update(fix, sightings, overtaken, self._association.mistaken(self.learned.watched_s))
+
+    def bridging(self, now_s: float, life_s: float) -> bool:
+        """Whether images still come, and those since the last fix have said nothing for the tumour or against it."""
+        latest = [each for each in self._views.values() if now_s - each.time_s <= life_s]
+        return self._bridged and bool(latest) and all(map(_silent, latest))
 
     def stale(self, now_s: float, markers: MarkerSignal, life_s: float) -> bool:
         """Whether there is a fix, and it is too old or came too late."""
@@ -137,6 +153,7 @@ class Target:
         fix, sparse, disagree = self._fix, life_s > self._limits.image_age_s, self._forecaster.markers_disagree
         stale, doubt = not fix or self.stale(now_s, markers, life_s), fix.doubt if fix else self._began[1]
         seeing = sum(now_s - each.time_s <= life_s for each in self._believed().values())
+        seeing = seeing or int(not stale and self.bridging(now_s, life_s))
         holds = {hold for hold in (doubt if seeing or not fix else None, self._couch.hold) if hold}
         conditions = {
             Hold.STALE_IMAGE: stale,
@@ -185,6 +202,11 @@ class Target:
         doubt = None if state.bound95_mm <= MAX_BOUND_MM else Hold.DEPTH_UNKNOWN
         has_depth = time_s - anchored_s <= self._limits.one_view_s and time_s - turned[0] <= self._unwatched_s
         return Fix(state, mode, doubt if has_depth else Hold.MODE_EXPIRED, delay_s, anchored_s, turned)
+
+
+def _silent(frame: LastFrame) -> bool:
+    """Too weak to say, or from an angle at which the tumour was known to be hidden."""
+    return frame.fault.rule.kind is Kind.UNSEEN if frame.fault else not frame.ray
 
 
 def _checked(sighting: Sighting, view: View, pose: Pose) -> Sighting:

@@ -14,6 +14,7 @@ MIN_EXIT_PHOTONS = 100.0  # in a cell; an imager raises its dose for a thick pat
 SCATTER = (0.0, 1.2)  # to primary
 BLEED = (-0.15, 0.25)  # of the noise into each neighbour; a panel that sharpens its images has less than none
 GLOW_NOISE = 3.0  # each photon from the treatment beam gives this many times the light
+USUAL_LEVEL, MAX_DROWNING = 0.03, 8.0  # the share of an imaging beam that gets through a chest
 FLARE_MM = (15.0, 60.0)  # the distance in which it falls by e
 EDGES = 0.12  # the share of images that a collimator's or a couch's edge crosses
 
@@ -31,10 +32,11 @@ def expose(
         *rng.uniform(-0.35, 0.25, count) + rng.uniform(-0.05, 0.05, (2, count)),
         rng.uniform(*BLEED, count) * (rng.random(count) < 0.5),
         amounts[hardships.STARVED] * cell_mm**2,
+        rng.uniform(0, 1.5, count).clip(max=1),
     ]
-    hardening, scatter, photons, spread, down, across, bleed, starved = to_device(device, np.array(draws))[0][
-        ..., None, None
-    ]
+    hardening, scatter, photons, spread, down, across, bleed, starved, unshielded = to_device(device, np.array(draws))[
+        0
+    ][..., None, None]
 
     # A CT is softer than an X-ray image, and movement softens both, so some images are sharpened and some blurred.
     integrals = _blur(integrals, down, across)
@@ -46,7 +48,10 @@ def expose(
     if keep_clear is not None:
         _shade_edges(intensity, keep_clear, rng)
     exit_photons = torch.where(starved > 0, starved, (photons * level).clamp(min=MIN_EXIT_PHOTONS))
-    counts, glow = intensity * (exit_photons / level), _glow(integrals, amounts[hardships.GLOW], rng) * exit_photons
+    # The treatment beam's scatter does not pass through the patient as the image does, so it drowns a thick part.
+    drowning = (USUAL_LEVEL / level).clamp(1, MAX_DROWNING) ** unshielded
+    counts = intensity * (exit_photons / level)
+    glow = _glow(integrals, amounts[hardships.GLOW], rng) * (exit_photons * drowning)
     noise = torch.add(counts, glow, alpha=GLOW_NOISE).sqrt_().mul_(standard_noise(counts, rng))
     counts.add_(glow).add_(_blur(noise, bleed, bleed)).mul_(_line_gains(integrals, amounts, rng))
     return torch.log(counts.clamp_(min=0.5)).neg_()

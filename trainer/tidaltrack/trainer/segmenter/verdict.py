@@ -46,7 +46,7 @@ def answer(network: Finder, images: NDArray[np.float16], view: TrainedView, reci
         reading = read_scores(scores, recipe)
         peaks.append(reading.cell or NOWHERE)
         cells.append(NOWHERE if reading.fault(view) else peaks[-1])
-        errors_mm.append(reading.error_mm(view) or np.nan)
+        errors_mm.append((reading.peaks and reading.peaks[0].error_mm(view)) or np.nan)
         outlines.append(outline_cells(scores, recipe, reading.cell) if reading.cell else np.empty((0, 2)))
     return Answers(np.array(peaks), np.array(cells), np.array(errors_mm), outlines)
 
