@@ -31,7 +31,7 @@ def in_world(*arguments):
 
 def marker_faults():
     def coughing(at_s):
-        return s.depth(at_s) + (13.07 < at_s < 13.2)
+        return s.depth(at_s) + (14.07 < at_s < 14.2)
 
     chest = s.markers(0, 15, coughing) + s.markers(16, 18) + s.markers(18, 19, lambda _: 0, noise=0)
     chest += [MarkerSample(s.ns(19.5), {"chest": np.nan}), *s.markers(19, 28, lambda at_s: s.depth(min(at_s, 22)))]

@@ -116,6 +116,7 @@ class Tracker:
             case CouchMoved():
                 self._room.couch_moved(self._time.now_ns, event.moving)
                 self._room.couch_at(event.couch_deg)
+                self._markers.couch_moved()
                 self._new_target(Hold.COUCH_MOVED)
             case ClockOff():
                 self._report(Hold.CLOCK_OFF)

@@ -13,6 +13,7 @@ from tidaltrack.runtime.forecast.learning import BOUND_PER_RMS, Average
 from tidaltrack.runtime.forecast.markers import Breathing, Markers
 from tidaltrack.runtime.forecast.rehearsal import Recording, Rehearsal
 from tidaltrack.runtime.forecast.shape import Shape
+from tidaltrack.runtime.inputs.chest import Chest
 
 MAX_GAP_S = 0.55  # images further apart do not show the breath's shape
 MAX_AGE_S = 0.25  # of the last position, for a forecast without markers
@@ -50,6 +51,7 @@ class Forecaster:
         self._from_images, self._from_markers = FromImages(self._from_images), FromMarkers(self._from_markers)
         self._path, self._noise_mm2 = History(3, MAX_GAP_S), Average(0.0, 15.0)
         self._slow_step_at_s, self._put_off = -math.inf, False
+        self._recorded_chest = Chest()  # a recording's markers are cleaned as live ones have been
 
     @property
     def markers_disagree(self) -> bool:
@@ -84,7 +86,7 @@ class Forecaster:
     def add_recording(self, recording: Recording) -> None:
         for time_s, event in recording.events():
             if isinstance(event, dict):
-                self.add_markers(time_s, event)
+                self.add_markers(time_s, self._recorded_chest.add(time_s, event)[0])
             else:
                 self.add_position(time_s, event)
 

@@ -11,8 +11,8 @@ from tidaltrack.protocol.messages import MAX_CHANNELS
 from tidaltrack.runtime.forecast import features
 from tidaltrack.runtime.forecast.history import History
 from tidaltrack.runtime.forecast.learning import Average
+from tidaltrack.runtime.inputs.chest import MAX_GAP_S
 
-MAX_GAP_S = 0.45
 READY_S = 2.5
 MIN_CORRELATION = 0.6
 MAX_REACH_MM = 100.0  # no tumour moves this far from its usual place
@@ -37,10 +37,9 @@ class Channel:
         self._moments = Average(np.zeros(4), 120.0)
 
     def add(self, time_s: float, value: float) -> None:
-        """Cameras report a hidden marker as a wild number. One that stays wild has been moved."""
-        if (today := self.calibration) and abs(value - today.offset) > MAX_REACH_MM * abs(today.per_mm):
-            if time_s - self.history.latest_s <= MAX_GAP_S:
-                return
+        """A marker that comes back further off than any tumour goes has been moved."""
+        today, gap_s = self.calibration, time_s - self.history.latest_s
+        if today and gap_s > MAX_GAP_S and abs(value - today.offset) > MAX_REACH_MM * abs(today.per_mm):
             self.relearn()
         self.history.add(time_s, value)
 

@@ -3,28 +3,37 @@
 import math
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from tidaltrack.protocol.holds import Hold, present
 from tidaltrack.protocol.messages import MAX_CHANNELS
+from tidaltrack.runtime.inputs.chest import Chest
 
 MAX_VALUE = 1e12  # some devices send the largest float for "no reading"
 FROZEN_S = 0.25
+CHEST_AGE_S = 0.25
 MIN_CHANGES = 25
 MAX_REPEAT_SHARE = 0.02
 MIN_DIGITS_PER_STEP = 20
 LOOP_SAMPLES, REMEMBERED = 8, 4096  # a fine signal never takes so many values in the same order twice
 
 
-@dataclass(frozen=True)
-class MarkerSignal:
+class MarkerSignal(NamedTuple):
     """What the markers say, as of their latest sample."""
 
     time_s: float = -math.inf
-    values: Mapping[str, float] = field(default_factory=dict)  # of that sample; empty unless it is a new measurement
-    levels: tuple[float, ...] = ()  # every channel's latest value
+    measured: bool = False  # whether that sample is a new measurement
+    values: Mapping[str, float] = {}  # those of it that are believed
+    levels: tuple[float, ...] = ()  # every channel's latest value, even a wild one, which may be a cough
     moving: bool = False  # only then can they stand in for images
     looping: bool = False  # whether the latest samples repeat earlier ones exactly
+    chest: tuple[tuple[float, float], ...] = ()  # recent times and values, the latest first
+
+    def chest_at(self, time_s: float) -> float | None:
+        """In standard deviations from its recent mean, and from no later sample."""
+        at_s, value = next((each for each in self.chest if each[0] <= time_s), (-math.inf, 0.0))
+        return value if time_s - at_s <= CHEST_AGE_S else None
 
 
 @dataclass
@@ -64,7 +73,7 @@ class MarkerCleaner:
     """A session needs no markers, but a channel that has appeared must stay."""
 
     def __init__(self, max_age_s: float) -> None:
-        self.signal, self._max_age_s = MarkerSignal(), max_age_s
+        self.signal, self._chest, self._max_age_s = MarkerSignal(), Chest(), max_age_s
         self._channels: dict[str, Channel] = {}
         self._run: deque[tuple[float, ...]] = deque(maxlen=LOOP_SAMPLES)
         self._runs: dict[int, None] = {}  # their hashes, oldest first
@@ -72,7 +81,7 @@ class MarkerCleaner:
     def add(self, time_s: float, values: Mapping[str, float]) -> tuple[MarkerSignal, set[Hold]]:
         faults = self.faults(time_s) & {Hold.MARKERS_LOST}  # in the gap that this sample ends
         latest_s = max((self._channels[name].latest_s for name in values if name in self._channels), default=-math.inf)
-        self.signal = replace(self.signal, time_s=time_s, values={})
+        self.signal = self.signal._replace(time_s=time_s, measured=False, values={})
         if not all(abs(value) <= MAX_VALUE for value in values.values()):
             faults.add(Hold.NOT_A_NUMBER)
         elif time_s < latest_s:
@@ -80,6 +89,10 @@ class MarkerCleaner:
         elif values and time_s > latest_s and len(self._channels.keys() | values) <= MAX_CHANNELS:
             self.signal = self._measured(time_s, values)
         return self.signal, faults | self.faults(time_s)
+
+    def couch_moved(self) -> None:
+        """Every marker has moved with it."""
+        self.signal, self._chest = self.signal._replace(chest=()), Chest()
 
     def faults(self, time_s: float) -> set[Hold]:
         lost = any(time_s - channel.latest_s > self._max_age_s for channel in self._channels.values())
@@ -95,11 +108,13 @@ class MarkerCleaner:
         channels = self._channels.values()
         levels, moving = tuple(each.value for each in channels), not all(each.still for each in channels)
         if self._frozen:
-            return MarkerSignal(time_s, {}, levels, moving, self.signal.looping)
+            return self.signal._replace(levels=levels, moving=moving)
         self._run.append(levels)
         key = hash(tuple(self._run))
         looping = key in self._runs and any(each.fine for each in channels)
         self._runs[key] = None
         if len(self._runs) > REMEMBERED:
             del self._runs[next(iter(self._runs))]
-        return MarkerSignal(time_s, values, levels, moving, looping)
+        believed, sigmas = self._chest.add(time_s, values)
+        chest = self.signal.chest if sigmas is None else ((time_s, sigmas), *self.signal.chest[:127])
+        return MarkerSignal(time_s, True, believed, levels, moving, looping, chest)

@@ -10,7 +10,6 @@ import numpy as np
 from tidaltrack.protocol.geometry import Floats, Point
 from tidaltrack.protocol.manifest import Tracking
 from tidaltrack.runtime.inputs.markers import MarkerSignal
-from tidaltrack.runtime.target.chest import Chest
 from tidaltrack.runtime.target.filter_bank import WILDER_LEAD, FilterBank, Planes
 from tidaltrack.runtime.target.rays import Ray, planes_of
 
@@ -51,20 +50,19 @@ class Prediction:
 class Estimator:
     def __init__(self, learned: FilterBank, planned_mm: Point) -> None:
         """Of `learned` it keeps how this patient breathes, and not where the tumour was."""
-        self.bank, self._chest = learned.unplaced(np.array(planned_mm)), Chest()
+        self.bank, self._markers = learned.unplaced(np.array(planned_mm)), MarkerSignal()
         self._time_s: float | None = None
         self._rays: dict[str, Ray] = {}  # each view's latest
         self._prediction: Prediction | None = None
 
     def add_markers(self, markers: MarkerSignal) -> None:
-        self._chest.add(markers.time_s, markers.values)
-        self._prediction = None
+        self._markers, self._prediction = markers, None
 
     def predict(self, time_s: float) -> Prediction:
         """It needs no ray, and is kept, so it can be worked out while the networks run."""
         if not self._prediction or self._prediction.time_s != time_s:
             step_s = None if self._time_s is None else time_s - self._time_s
-            bank = self.bank.predict(max(step_s or 0.0, 0.0), self._chest.at(time_s))
+            bank = self.bank.predict(max(step_s or 0.0, 0.0), self._markers.chest_at(time_s))
             self._prediction, _ = Prediction(time_s, step_s, bank), bank.position
         return self._prediction
 

@@ -23,7 +23,7 @@ class MarkerCheck:
             self._jolts, self._channels = Jolts(COUGH_TIMES_USUAL), len(markers.levels)
         if markers.moving:
             self._still_at_mm, self._left_behind = None, False
-        if fit := bool(markers.values) and not self._left_behind:
+        if fit := markers.measured and not self._left_behind:
             self._jolts.add(markers.time_s, markers.levels)
         return fit
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from tidaltrack.protocol.geometry import Floats
 from tidaltrack.runtime.forecast.history import SAME_TIME_S
-from tidaltrack.runtime.forecast.markers import MAX_GAP_S
 from tidaltrack.runtime.forecast.rehearsal import Recording
+from tidaltrack.runtime.inputs.chest import MAX_GAP_S
 
 RATE_HZ = 25  # of the samples that the predictors read, whatever the markers' own rate
 WINDOW, LONGEST_WINDOW = 15, 20
