@@ -64,7 +64,7 @@ def compare(patient, mu, scene, rng) -> bool:
 
     def slabs():
         images = torch.zeros(IMAGES, *view.shape)
-        for stack in (phase.bone, phase.soft, phase.lung, phase.tumour):
+        for stack in (*phase.chest, phase.tumour):
             paint(images, view, np.zeros((IMAGES, 2)), stack, poses, np.ones(IMAGES))
         return images.numpy()
 

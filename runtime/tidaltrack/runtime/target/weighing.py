@@ -89,7 +89,7 @@ def _associated(prediction: Prediction, views: Sequence[tuple[View, Evidence]]) 
 
 
 def _options(view: View, evidence: Evidence, mean_mm: Floats) -> Floats:
-    """For each peak, and then for none: -2 × the log-likelihood, as a quadratic form in (the move from the mean, -1)."""
+    """For each peak, and then for none: -2 × the log-likelihood, a quadratic form in (the move from the mean, -1)."""
     forms = np.zeros((len(evidence.peaks) + 1, 4, 4))
     for form, peak in zip(forms, evidence.peaks, strict=False):
         assert peak.pixel

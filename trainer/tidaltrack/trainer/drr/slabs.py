@@ -20,14 +20,21 @@ _PROBE_SLABS = 128
 @dataclass(frozen=True)
 class Stack:
     view: View  # the slabs' own grid, which is wider than the images that are made from it
-    depths_mm: Floats  # of each slab, from the source
+    edges_mm: Floats  # of the slabs, from the source
     slabs: Tensor  # [slab, rows, columns]
 
+    @property
+    def depths_mm(self) -> Floats:
+        return (self.edges_mm[:-1] + self.edges_mm[1:]) / 2
 
-def cast_stack(patient: Patient, mu: Volume, view: View, device: torch.device, count: int = SLABS) -> Stack:
-    edges_mm = np.linspace(*_depth_range_mm(patient, mu, view), count + 1)
+
+def cast_stack(
+    patient: Patient, mu: Volume, view: View, device: torch.device, count: int = SLABS, like: Stack | None = None
+) -> Stack:
+    """Its slabs cover the layer, or are those of the stack that it is `like`."""
+    edges_mm = like.edges_mm if like else np.linspace(*_depth_range_mm(patient, mu, view), count + 1)
     slabs = torch.from_numpy(cast(patient, mu, view, edges_mm))
-    return Stack(view, (edges_mm[:-1] + edges_mm[1:]) / 2, slabs.to(device))
+    return Stack(view, edges_mm, slabs.to(device))
 
 
 def paint(

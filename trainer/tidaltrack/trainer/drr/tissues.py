@@ -16,27 +16,35 @@ BONE_HU = 100  # what lies above this is counted as bone
 VESSEL_MM = 9.0  # anything narrower inside the lung is its texture
 FRINGE_MM = 2.5  # a CT smears a tumour this far beyond its contour
 SURROUNDINGS_MM = 12.0
+SLIDING_MM = 4.0  # the half-width of the border between what slides and what stays
+SPINE_MM = np.array([30.0, 58.0])  # how far it reaches to each side, and forwards from the back of the lungs
 
 
 @dataclass(frozen=True)
 class Tissues:
-    """Attenuation per millimetre. The four add up to the whole CT; the tumour is on a part of its grid."""
+    """Attenuation per millimetre. The first four add up to the whole CT; the tumour is on a part of its grid."""
 
     bone: Volume
     soft: Volume  # chest wall, heart, diaphragm, and the lungs at their mean density
     lung: Volume  # vessels, airways and other nodules, above and below that density
     tumour: Volume  # what the target adds to its surroundings
+    organs: Volume  # the part of `soft` that slides inside the rib cage with the breath: heart, diaphragm and belly
 
 
 def split(hu: Volume, target: Volume) -> Tissues:
     rest = attenuation(hu)
     tumour = _cut_out(rest, target)
-    bone = np.maximum(rest.values - _mu(BONE_HU), 0)
+    inside = _lungs(rest)
+    organs = _rib_cage(inside, rest)
+    # What is as dense as bone inside the rib cage is contrast agent or calcium, and moves with the breath.
+    bone = np.maximum(rest.values - _mu(BONE_HU), 0) * (1 - organs)
     soft = rest.values - bone
-    inside = _lungs(replace(rest, values=soft))
     density = soft[inside].mean() if inside.any() else 0
     lung = np.where(inside, soft - density, np.float32(0))
-    return Tissues(replace(rest, values=bone), replace(rest, values=soft - lung), replace(rest, values=lung), tumour)
+    soft -= lung
+    organs *= soft - density
+    bone_, soft_, lung_, organs_ = (replace(rest, values=each) for each in (bone, soft, lung, organs))
+    return Tissues(bone_, soft_, lung_, tumour, organs_)
 
 
 def resampled(volume: Volume, grid: Volume) -> NDArray[np.float32]:
@@ -84,6 +92,20 @@ def _cut_out(mu: Volume, target: Volume) -> Volume:
     tumour = np.where(hole, own - total / (weight + 1e-20), 0).astype(np.float32)
     part.values[:] -= tumour
     return replace(part, values=tumour)
+
+
+def _rib_cage(lungs: NDArray[np.bool_], grid: Volume) -> NDArray[np.float32]:
+    """The share of each voxel that lies between or below the lungs, and in front of the spine."""
+    shares, hull = np.zeros_like(grid.values), np.empty((0, 1, 2), np.int32)
+    brush, spine = round_brush(2 * SLIDING_MM, grid), np.round(SPINE_MM / grid.spacing_mm[:2]).astype(int).tolist()
+    for share, lung in zip(shares[::-1], lungs[::-1], strict=True):
+        pieces, _ = cv2.findContours(lung.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+        if len(hull := np.vstack([hull, *pieces])):
+            left, front, width, depth = cv2.boundingRect(hull := np.asarray(cv2.convexHull(hull), np.int32))
+            cage = cv2.fillConvexPoly(np.zeros(share.shape, np.uint8), hull, (1,))
+            cv2.ellipse(cage, (left + width // 2, front + depth), spine, 0, 0, 360, (0,), cv2.FILLED)
+            share[:] = cv2.blur(cv2.erode(cage, brush).astype(np.float32), brush.shape[::-1])
+    return np.asarray(ndimage.uniform_filter1d(shares, 2 * round(SLIDING_MM / grid.spacing_mm[2]) + 1, 0), np.float32)
 
 
 def _lungs(mu: Volume) -> NDArray[np.bool_]:

@@ -8,10 +8,10 @@ from tidaltrack.protocol.geometry import Floats
 from tidaltrack.trainer.drr.bends import Bends
 from tidaltrack.trainer.drr.camera import Poses
 from tidaltrack.trainer.segmenter import hardships
-from tidaltrack.trainer.segmenter.area import SET_UP_MM, Path
+from tidaltrack.trainer.segmenter.area import DEEP_BREATH_MM, SET_UP_MM, Path
 from tidaltrack.trainer.segmenter.hardships import Amounts
 
-BREATH_MM = (-5.0, 18.0)  # along the direction of inhalation, from any phase
+BREATH_MM = (-5.0, 14.0)  # along the direction of inhalation, from any phase
 SHARPNESS = (-1.0, 1.2)  # cut off at 0 and 1
 FAR_FROM_VESSELS_MM = 11.0  # now and then the tumour lies this far from its place in the lung
 LOOSE_MM = 1.6  # and usually about this far, along each axis
@@ -37,9 +37,14 @@ class Tumours:
 @dataclass(frozen=True)
 class Days:
     bone: Placed
-    soft: Placed
+    wall: Placed
+    organs: Placed
     lung: Placed
     tumours: Tumours
+
+    @property
+    def chest(self) -> tuple[Placed, ...]:
+        return self.bone, self.wall, self.organs, self.lung
 
 
 def draw_days(centroid_mm: Floats, path: Path, amounts: Amounts, rng: np.random.Generator) -> Days:
@@ -51,15 +56,21 @@ def draw_days(centroid_mm: Floats, path: Path, amounts: Amounts, rng: np.random.
         return Placed(poses, gain * rng.uniform(*gains, count), Bends.drawn(bend_mm, np.zeros(count), rng))
 
     set_up = in_ball(SET_UP_MM, count, rng)
-    breath = path.inhale * rng.uniform(*BREATH_MM, (count, 1)) * rng.uniform(0, 1, (count, 1)) ** 0.5
-    bone = placed(set_up + rng.normal(0, 5, (count, 3)), 0.025, (0.6, 2.0), amounts[hardships.BONY])
-    soft = placed(set_up + breath * rng.uniform(0.2, 1.2, (count, 1)) + _loose(3, count, rng), 0.025, (0.85, 1.15))
+    # The phases already cover their own stroke. A CT of one phase leaves the whole breath to be made up here.
+    deepest_mm = max(BREATH_MM[1], DEEP_BREATH_MM - np.ptp(path.phases_mm @ path.inhale))
+    breath = path.inhale * rng.uniform(BREATH_MM[0], deepest_mm, (count, 1))
+    ribs = set_up + _loose(5, count, rng)
+    bone = placed(ribs, 0.025, (0.6, 2.0), amounts[hardships.BONY])
+    wall = placed(ribs + _loose(2, count, rng), 0.025, (0.85, 1.15))
+    organs = placed(
+        set_up + breath * rng.uniform(0.3, 1.5, (count, 1)) + _loose(2.5, count, rng), 0.025, (1, 1), wall.gains
+    )
     lung = placed(set_up + breath, 0.04, (0.6, 1.3))
     tumours = draw_tumours(lung.poses, path, amounts, rng)
     assert lung.bends
     waves_mm = lung.bends.waves_mm * rng.uniform(*TUMOUR_BEND, (count, 1, 1, 1)).clip(min=0) * path.give
     main = replace(tumours.parts[0], bends=Bends(waves_mm, tumours.sizes * path.radius_mm))
-    return Days(bone, soft, lung, replace(tumours, parts=(main, tumours.parts[1])))
+    return Days(bone, wall, organs, lung, replace(tumours, parts=(main, tumours.parts[1])))
 
 
 def draw_tumours(lung: Poses, path: Path, amounts: Amounts, rng: np.random.Generator) -> Tumours:

@@ -73,8 +73,8 @@ def draw(scene: Scene, count: int, shape: tuple[int, int], rng: np.random.Genera
     paint_chest(integrals, view, corners, phase, days, ~stranger)
     turned = _turned_about(scene, days, rng)
     clutter = rng.uniform(0, 0.6, count) * (rng.random(count) < CLUTTERED)
-    for stack, layer in ((phase.bone, days.bone), (phase.soft, days.soft), (phase.lung, days.lung)):
-        extra = np.where(stranger, 1, 0 if stack is phase.soft else clutter)
+    for stack, layer in zip(phase.chest, days.chest, strict=True):
+        extra = np.where(stranger, 1, clutter if stack is phase.bone or stack is phase.lung else 0)
         paint(integrals, view, corners, stack, turned, layer.gains * extra)
     # The planned phase's contour is the one that a person drew, so its tumour is lent to half the images.
     owner = scene.phases[0] if rng.random() < 0.5 else phase

@@ -26,12 +26,17 @@ class Layers:
 
     centroid_mm: Floats  # of the target, in the room
     bone: Stack
-    soft: Stack
+    wall: Stack  # the soft tissue that stays with the bones
+    organs: Stack
     lung: Stack
     tumour: Stack
     contour: Stack  # the thickness of the contoured solid, in millimetres
     replaced: float  # these two are those of its `Sharpening`
     edge: Stack
+
+    @property
+    def chest(self) -> tuple[Stack, ...]:
+        return self.bone, self.wall, self.organs, self.lung
 
 
 class Sharpening(NamedTuple):
@@ -46,11 +51,13 @@ def cast_layers(patient: Patient, tissues: Tissues, sharp: Sharpening, view: Vie
     margin = round(MARGIN_MM / view.mm_per_px)
     wide = regridded(view, -margin, -margin, 1, (view.shape[0] + 2 * margin, view.shape[1] + 2 * margin))
     bone, soft, lung = (cast_stack(patient, mu, wide, device) for mu in (tissues.bone, tissues.soft, tissues.lung))
+    organs = cast_stack(patient, tissues.organs, wide, device, like=soft)
+    wall = replace(soft, slabs=soft.slabs - organs.slabs)
     close = _close_up(patient, tissues.tumour, view)
     tumour = cast_stack(patient, tissues.tumour, close, device, TUMOUR_SLABS)
     contour, edge = (cast_stack(patient, volume, close, device, 1) for volume in (sharp.solid, sharp.edge))
     centroid_mm = patient.room_from_patient(sharp.solid.centroid_mm())
-    return Layers(centroid_mm, bone, soft, lung, tumour, contour, sharp.replaced, edge)
+    return Layers(centroid_mm, bone, wall, organs, lung, tumour, contour, sharp.replaced, edge)
 
 
 def _solid(target: Volume) -> Volume:

@@ -39,7 +39,7 @@ def draw(scene: Scene, count: int, shape: tuple[int, int], rng: np.random.Genera
     # The patient turns about the isocentre, which is this same turn about the tumour and a further shift.
     centroids_mm = turns @ phase.centroid_mm + shifts_mm
     poses = Poses(phase.centroid_mm, centroids_mm - phase.centroid_mm, turns)
-    for stack in (phase.bone, phase.soft, phase.lung, phase.tumour):
+    for stack in (*phase.chest, phase.tumour):
         paint(integrals, scene.view, corners, stack, poses, gains)
     paint(contours, scene.view, corners, phase.contour, poses, gains)
 

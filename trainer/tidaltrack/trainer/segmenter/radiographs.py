@@ -29,7 +29,7 @@ def radiographs(scene: Scene, days: Days, amounts: Amounts, present: Shown, rng:
 
 
 def paint_chest(integrals: Tensor, view: View, corners: Floats, phase: Layers, days: Days, shown: Shown) -> None:
-    for stack, layer in ((phase.bone, days.bone), (phase.soft, days.soft), (phase.lung, days.lung)):
+    for stack, layer in zip(phase.chest, days.chest, strict=True):
         paint(integrals, view, corners, stack, layer.poses, layer.gains * shown, layer.bends)
 
 
