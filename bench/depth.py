@@ -1,6 +1,6 @@
 """Track recorded tumour motion from made-up sightings on a gantry, and judge the depth, its bound and the gate.
 
-python -m bench.depth DATA    # DATA holds traces/; docs/results.md names their source
+python -m bench.depth DATA    # DATA holds traces/ and breathing/; docs/results.md names their sources
 """
 
 import argparse
@@ -25,6 +25,7 @@ from tidaltrack.runtime.tracker import Tracker
 from tidaltrack.workbench.files.traces import read_markers
 
 STEADY, WANDERING = (*PAIRED[:3], "ten-minutes"), "irregular"
+TWELVE, KIM = ("liver-lark/*", "lung-sydney/*"), ("liver-kim/*",)
 REHEARSAL_S, SET_UP_DEG, BREACH_MM = 60.0, 200.0, 2.0
 SPOILED = 0.003  # of the frames show nothing, and as many a look-alike
 LOOK_ALIKE_MM = 44.0
@@ -60,6 +61,7 @@ CONDITIONS = {
     "0.5°/s for 180 s": Condition(deg_per_s=0.5, treatment_s=180),
     "Standing for 60 s": Condition(treatment_s=100, stands_s=60),
 }
+SLOW = Condition(deg_per_s=1.5, treatment_s=100, rate_hz=11)  # as in the MATCH challenge
 
 
 class Session:
@@ -168,6 +170,7 @@ def figures(rows: Floats) -> list[str]:
     return [
         share(np.isfinite(error_mm)),
         share(error_mm < 2),
+        share(error_mm > 3),
         f"{np.nanmean(error_mm):.2f}",
         f"{np.nanmedian(bound_mm):.1f}",
         share((error_mm <= bound_mm)[np.isfinite(error_mm)]),
@@ -177,17 +180,26 @@ def figures(rows: Floats) -> list[str]:
     ]
 
 
-COLUMNS = ["Answered", "Within 2 mm", "Mean, mm", "Bound, mm", "It held", "Forecast's held", "Time used", "Breaches"]
+COLUMNS = ["Answered", "Within 2 mm", "Over 3 mm", "Mean, mm", "Bound, mm", "It held"]
+COLUMNS += ["Forecast's held", "Time used", "Breaches"]
+
+
+def read_table(path: Path, least_s: float) -> Floats:
+    """Time, position and any chest signal. A trace that is too short is played forwards and backwards in turn."""
+    trace = read_markers([path])
+    step_s = float(np.median(np.diff(trace.time_s)))
+    later_s = np.arange(trace.time_s[-1], least_s, step_s) + step_s
+    values = np.pad(trace.values, ((0, len(later_s)), (0, 0)), "reflect")
+    return np.column_stack([np.concatenate([trace.time_s, later_s]), values])
 
 
 def sweep(data: Path, names: Sequence[str], condition: Condition, starts: int, seed: int) -> Floats:
     rng, rows = np.random.default_rng(seed), []
-    for name in names:
-        trace = read_markers([data / "traces" / f"{name}.csv"])
-        first_s, last_s = REHEARSAL_S * condition.rehearsal, trace.time_s[-1] - condition.treatment_s - 40
-        for start_s in first_s + (last_s - first_s) * (np.arange(starts) + rng.random(starts)) / starts:
-            session = Session(np.column_stack([trace.time_s, trace.values]), start_s, condition, rng)
-            rows.append(outcomes(session, condition.planned_mm))
+    first_s, lasts_s = REHEARSAL_S * condition.rehearsal, condition.treatment_s + 40
+    for path in [path for name in names for path in sorted(data.glob(f"**/{name}.csv"))]:
+        table = read_table(path, first_s + lasts_s + 20)
+        for start_s in first_s + (table[-1, 0] - lasts_s - first_s) * (np.arange(starts) + rng.random(starts)) / starts:
+            rows.append(outcomes(Session(table, start_s, condition, rng), condition.planned_mm))
     return np.concatenate(rows)
 
 
@@ -197,6 +209,9 @@ def main() -> None:
     parser.add_argument("--starts", type=int, default=2, help="sessions from each trace, for each condition")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
+    print_header("1.5°/s for 100 s, 11 Hz", COLUMNS)
+    for label, traces in (("liver-lark and lung-sydney", TWELVE), ("liver-kim", KIM)):
+        print_row(label, figures(sweep(arguments.data, traces, SLOW, arguments.starts, arguments.seed)))
     for label, names, starts in (("Four steady traces", STEADY, 1), (WANDERING, [WANDERING], 2)):
         print_header(label, COLUMNS)
         for name, condition in CONDITIONS.items():

@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 
-from bench.depth import STEADY, WANDERING, Condition, sweep
+from bench.depth import SLOW, STEADY, WANDERING, Condition, sweep
 from tests.runtime import scene as s
 from tests.spot import GANTRY_ROOM, PLANNED_MM, ROOM
 
@@ -39,7 +39,7 @@ def test_the_bound_covers_the_error_about_as_often_as_it_says(room, seconds):
         frames = s.arc(0, seconds, path, gantry_deg, room=room, error_mm=rng.uniform(0.15, 0.4))
         placed = [decision for decision in s.play(s.new_tracker(room=room), frames) if decision.position_mm]
         shares += list(s.errors_mm(placed, path) / [decision.position_uncertainty_mm for decision in placed])
-    assert len(shares) > 0.4 * 12 * 7 * seconds  # slow arcs and restless tumours give fewer positions
+    assert len(shares) > 0.35 * 12 * 7 * seconds  # slow arcs and restless tumours give fewer positions
     assert np.mean(np.array(shares) <= 1) >= 0.92
     assert np.mean(np.array(shares) <= 0.5) < 0.9  # and one of half the size would not
 
@@ -59,6 +59,14 @@ def test_the_bounds_hold_for_a_patient_whose_tumour_wanders(shared):
     assert np.mean((error_mm <= bound_mm)[np.isfinite(error_mm)]) >= 0.9
     assert np.mean((miss_mm <= uncertainty_mm)[np.isfinite(miss_mm)]) >= 0.9
     assert not gate[off_plan_mm > 5].any()
+
+
+def test_a_tumour_that_strays_along_its_own_path_gets_a_narrow_bound_on_a_slow_gantry(shared):
+    error_mm, bound_mm, _, _, gate, off_plan_mm = sweep(shared / "data", ["lung-sydney/*"], SLOW, starts=1, seed=0).T
+    assert np.mean(error_mm < 2) >= 0.94
+    assert np.nanmedian(bound_mm) <= 2.5
+    assert np.mean((error_mm <= bound_mm)[np.isfinite(error_mm)]) >= 0.95
+    assert gate[off_plan_mm < 3].mean() >= 0.45
 
 
 def test_the_estimators_memory_does_not_grow():

@@ -10,7 +10,7 @@ import numpy as np
 from tidaltrack.protocol.geometry import Floats, Point
 from tidaltrack.protocol.manifest import Tracking
 from tidaltrack.runtime.inputs.markers import MarkerSignal
-from tidaltrack.runtime.target.filter_bank import WILDER_LEAD, FilterBank, Planes
+from tidaltrack.runtime.target.filter_bank import FilterBank, Planes
 from tidaltrack.runtime.target.rays import Ray, planes_of
 
 LASTING_SHARE = 0.5  # of a sighting's variance: it comes from the anatomy behind the tumour, which is there all day
@@ -96,6 +96,5 @@ def prior(tracking: Tracking, rehearsal: Floats | None = None) -> FilterBank:
         if (step_s := float(row[0] - last_s)) >= REHEARSAL_STEP_S * 0.999:
             planes, last_s = Planes(np.eye(3), row[1:], np.full(3, REHEARSAL_ERROR_MM)), row[0]
             bank = bank.predict(step_s, None).update(planes, step_s)
-    # Another day may warn of a restless tumour, but a calm one has to be seen today.
-    evidence = np.maximum(bank.evidence, -WILDER_LEAD) / 2
-    return replace(bank, evidence=evidence, noisiness=planned.noisiness, in_view_s=planned.in_view_s)
+    # Another day shows the path's shape, but how calm the tumour is has to be seen today.
+    return replace(bank, weights=planned.weights, noisiness=planned.noisiness, in_view_s=planned.in_view_s)

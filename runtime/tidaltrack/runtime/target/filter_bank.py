@@ -13,21 +13,18 @@ import numpy as np
 from tidaltrack.protocol.geometry import Floats
 from tidaltrack.protocol.manifest import Tracking
 from tidaltrack.runtime.target import motion
-from tidaltrack.runtime.target.motion import BASELINE, BREATH, CHEST, SHAPE, SLOPE, SPEED, TRAIL, WANDER, XZ
+from tidaltrack.runtime.target.motion import BASELINE, BREATH, CHEST, FILTERS, SHAPE, SLOPE, SPEED, TRAIL, WANDER, XZ
 
-MEMORY_S, MEAN_MEMORY_S = 120.0, 40.0  # of the evidence for each filter and the breath's spread; of its mean
-INDEPENDENT_S = 0.4  # images closer than this share their errors, so together they count as one
+MEMORY_S, MEAN_MEMORY_S = 120.0, 40.0  # of the directions in view and the breath's spread; of its mean
+SWITCH_S = 2000.0  # a patient is taken to change kind this often, so no filter is ever ruled out
+WARY_S = 6.0  # and far more often, until every direction has been in plain view for this long
+INDEPENDENT_S = 1.0  # images closer than this share their errors, so together they count as one
 MIN_STEP_S = 0.03  # what a ray counts for when it comes late, or with no time since the last
-# Cap the gaps in log-likelihood, so that a noisier filter takes over quickly and a calmer one slowly.
-CALMER_LEAD, WILDER_LEAD = 30.0, 8.0
-WARY_S = 3.0  # a wilder filter trails by less until every direction has been in plain view for this long
 USUAL_SPREADS = 2.5  # a breath that goes further from the mean than this is unlike those learned
 UNUSUAL_SHARE = 0.6  # of the excess, by which x and z may then leave the path
 LURCH_SIGMAS = 4.0
 MIN_SPREAD_MM = 1.0
 FIRST_SPREAD_S = 5.0  # the spread from the CT or the rehearsal counts as this much of today's breathing
-# A restless tumour moves in bursts, so its worst errors are larger than a Gaussian filter expects.
-_TAILS = np.where(motion.RESTLESSNESS_MM2 > 2.5, 2.5, 1.0)[:, None, None]
 # A sighting's stated error is only a guide, and noise that is not allowed for would be taken for wander.
 NOISE_RANGE, NOISE_EXPOSURES = (0.6, 16.0), 20
 # The process noise starts as for deep and quick breathing, or the first breaths would be refused.
@@ -49,7 +46,7 @@ class Planes:
 class FilterBank:
     means: Floats  # [filter, state]
     covariances: Floats
-    evidence: Floats  # each filter's recent log-likelihood, less the best
+    weights: Floats  # the probability of each filter
     noisiness: Floats  # what each has learned to multiply the sightings' variance by
     in_view_s: Floats  # [2, 2]: how long each direction in x and z has lately been across a ray
     mean_y_mm: float  # the breath is measured from this
@@ -60,11 +57,9 @@ class FilterBank:
     @classmethod
     def from_plan(cls, tracking: Tracking) -> Self:
         mean, covariance, spread_mm = motion.planned(tracking)
-        count = len(motion.WANDERS_MM2)
-        means, covariances = np.tile(mean, (count, 1)), np.tile(covariance, (count, 1, 1))
-        return cls(
-            means, covariances, np.zeros(count), np.ones(count), np.zeros((2, 2)), 0.0, max(spread_mm, MIN_SPREAD_MM)
-        )
+        means, covariances = np.tile(mean, (FILTERS, 1)), np.tile(covariance, (FILTERS, 1, 1))
+        alike, spread_mm = np.ones(FILTERS), max(spread_mm, MIN_SPREAD_MM)
+        return cls(means, covariances, alike / FILTERS, alike, np.zeros((2, 2)), 0.0, spread_mm)
 
     def unplaced(self, planned_mm: Floats) -> Self:
         """Forget where the tumour is, and keep how it moves."""
@@ -73,17 +68,12 @@ class FilterBank:
         return replace(bank, process_noise_scale=max(self.process_noise_scale, FIRST_SCALE))
 
     @cached_property
-    def weights(self) -> Floats:
-        odds = np.exp(self.evidence)
-        return np.asarray(odds / odds.sum())
-
-    @cached_property
     def position(self) -> tuple[Floats, Floats]:
         """The mean and the covariance, over all the filters."""
         points_mm, slopes = self._positions
         mean_mm = self.weights @ points_mm
         apart_mm = points_mm - mean_mm
-        each_mm2 = slopes @ self.covariances @ slopes.mT * _TAILS + apart_mm[:, :, None] * apart_mm[:, None]
+        each_mm2 = slopes @ self.covariances @ slopes.mT + apart_mm[:, :, None] * apart_mm[:, None]
         return mean_mm, (self.weights @ each_mm2.reshape(-1, 9)).reshape(3, 3)
 
     @cached_property
@@ -98,8 +88,10 @@ class FilterBank:
 
     def predict(self, step_s: float, chest: float | None) -> Self:
         """Carried on in time. `chest` is the markers' signal then, in standard deviations."""
-        matrix, added = motion.transition(step_s, self.spread_mm, self.process_noise_scale)
-        now = self.weights @ self.means
+        now, ((xx, xz), (_, zz)) = self.weights @ self.means, self.in_view_s.tolist()
+        least_in_view_s = (xx + zz) / 2 - math.hypot((xx - zz) / 2, xz)
+        stays = math.exp(-step_s / SWITCH_S ** min(1.0, least_in_view_s / WARY_S))
+        matrix, added = motion.transition(step_s, self.spread_mm, self.process_noise_scale, now[SLOPE])
         breath_mm, seen_s = float(now[BREATH]), min(step_s, 1.0)
         lasting_mm = matrix[WANDER, WANDER][0, 0] * self._unusual_mm(breath_mm)
         if (unusual_mm2 := self._unusual_mm(matrix[BREATH] @ now) ** 2 - lasting_mm**2) > 0:
@@ -119,7 +111,7 @@ class FilterBank:
             self,
             means=means,
             covariances=matrix @ self.covariances @ matrix.T + added,
-            evidence=self.evidence * math.exp(-seen_s / MEMORY_S),
+            weights=stays * self.weights + (1 - stays) / FILTERS,
             in_view_s=self.in_view_s * math.exp(-seen_s / MEMORY_S),
             mean_y_mm=self.mean_y_mm + shift_mm,
             spread_mm=max(MIN_SPREAD_MM, math.sqrt((1 - share) * self.spread_mm**2 + share * usual_mm**2)),
@@ -150,14 +142,15 @@ class FilterBank:
             scale = min(max(scale * (1 + min(jerk - 1, 8) / SCALE_EXPOSURES), SCALE_RANGE[0]), SCALE_RANGE[1])
         covariances = covariances - learned
         likelihoods = -(np.vecdot(misses_mm, weighted_innovation) + np.linalg.slogdet(expected_mm2)[1]) / 2
-        seen_s = min(max(step_s, MIN_STEP_S), 1.0)
+        seen_s = min(max(step_s, MIN_STEP_S), INDEPENDENT_S)
+        odds = self.weights * np.exp((likelihoods - likelihoods.max()) * seen_s / INDEPENDENT_S)
         # The mean square of the noise that this measurement had, as a share of what was allowed, less 1.
         excess = np.vecdot(noise_mm2, weighted_innovation**2 - inverse.diagonal(axis1=1, axis2=2)) / len(planes.normals)
         return replace(
             self,
             means=states,
             covariances=(covariances + covariances.mT) / 2,
-            evidence=self._weighed(likelihoods * min(1.0, seen_s / INDEPENDENT_S)),
+            weights=odds / odds.sum(),
             in_view_s=self.in_view_s + (planes.normals.T @ planes.normals)[XZ, XZ] * seen_s,
             process_noise_scale=scale,
             noisiness=(self.noisiness * (1 + np.minimum(excess, 5) / NOISE_EXPOSURES)).clip(*NOISE_RANGE),
@@ -178,15 +171,6 @@ class FilterBank:
 
     def _unusual_mm(self, breath_mm: float) -> float:
         return UNUSUAL_SHARE * max(0.0, abs(breath_mm) - USUAL_SPREADS * self.spread_mm)
-
-    def _weighed(self, likelihoods: Floats) -> Floats:
-        evidence = self.evidence + likelihoods
-        best = evidence.argmax()
-        calmer = motion.RESTLESSNESS_MM2[best] > motion.RESTLESSNESS_MM2
-        (xx, xz), (_, zz) = self.in_view_s.tolist()
-        least_s = (xx + zz) / 2 - math.hypot((xx - zz) / 2, xz)
-        leads = np.where(calmer, CALMER_LEAD, WILDER_LEAD * min(1.0, least_s / WARY_S))
-        return np.asarray(np.maximum(evidence - evidence[best], -leads))
 
     def _allowing_for_a_lurch(self, planes: Planes) -> Floats:
         """A move that no filter foresaw says nothing about the path's shape, and may have gone as far in depth."""

@@ -4,7 +4,7 @@ Every gantry angle shows y, so y is the breath. Each of x and z is then
 
     baseline + slope × breath + loop × (breath − the breath a moment ago) + gain × chest signal + wander + drift
 
-The last two are what the breath does not explain: a wander lasts seconds, and a drift a minute or so.
+The last two are what the breath does not explain: a wander lasts a second or so, and a drift most of a minute.
 Their sizes differ between patients, so there is one filter for each of several kinds of patient.
 Arrays have those filters as their first axis.
 """
@@ -23,33 +23,24 @@ _BOTH = np.eye(2)
 XZ = slice(0, 3, 2)  # of a point
 
 SET_UP_MM = 12.0  # the standard deviation of where a patient may lie
-WANDER_S, DRIFT_S = 2.0, 60.0  # how long each lasts
-CREEP_MM2_PER_S = 0.003  # of the baseline itself, so that no depth is trusted for ever
-RESHAPE_S = 250.0  # in this time the path's shape changes by as much as the wander's size
+WANDER_S, DRIFT_S = 1.0, 40.0  # how long each lasts
+CREEP_MM2_PER_S = 0.001  # of the baseline itself, so that no depth is trusted for ever
+RESHAPE_S = 120.0  # in this time the path's shape changes by as much as the wander's size
 SLOPE_DOUBT, PATH_SLOPE_DOUBT, LOOP_DOUBT, GAIN_DOUBT_MM = 0.4, 0.25, 0.4, 0.7
 SHAPE_CHANGE = 0.1  # of the slope and the loop, from a rehearsal to the day
 USUAL_SPREAD_MM = 3.0
 
-
-def _ellipse(across: float, deg: float) -> Floats:
-    axis = np.array([math.cos(math.radians(deg)), math.sin(math.radians(deg))])
-    return np.asarray(across**2 * np.eye(2) + (1 - across**2) * np.outer(axis, axis))
-
-
-# The sizes of the wander and of the drift in mm: alike in every direction, or mostly along one. They run from a
-# phantom to the most restless recorded patient, and beyond.
-_KINDS = [  # the two sizes, how wide the wander is across its direction, and how many directions are tried
-    *[(0.15, 0.2, 1, 1), (0.3, 0.45, 1, 1), (0.55, 0.7, 1, 1), (0.6, 1.8, 1, 1), (0.9, 4.0, 1, 1), (2.0, 8.0, 1, 1)],
-    *[(0.4, 1.0, 0.6, 4), (0.6, 1.5, 0.5, 4), (1.1, 3.5, 0.4, 8)],
-]
-WANDERS_MM2, _DRIFTS_MM2 = np.array(
-    [
-        [wander**2 * _ellipse(across, 180 * turn / turns), drift**2 * _ellipse(across**1.4, 180 * turn / turns)]
-        for wander, drift, across, turns in _KINDS
-        for turn in range(turns)
-    ]
-).swapaxes(0, 1)
-RESTLESSNESS_MM2 = np.trace(WANDERS_MM2 + _DRIFTS_MM2 / 3, axis1=1, axis2=2)  # about how far each goes in ten seconds
+# The sizes of the wander and of the drift in mm. Five kinds are alike in every direction, from a phantom to beyond the
+# most restless recorded patient. The others stray along one line: the breath's path, as recorded tumours mostly do,
+# or one of six fixed directions. They are calm across it, or a calm filter would take over when it became the depth.
+ISOTROPIC_MM = (0.15, 0.3), (0.22, 0.4), (0.4, 1.2), (0.4, 4.3), (2.0, 8.0)
+ALONG_PATH_MM, ALONG_LINE_MM = (0.6, 1.8), (0.85, 2.4)
+FLAT_SLOPE = 0.25  # a path that slopes less than this shows little direction in x and z
+_ISOTROPIC_MM2 = np.multiply.outer(np.square(ISOTROPIC_MM), _BOTH)
+_LINES = [(math.cos(turn), math.sin(turn)) for turn in np.arange(6) * math.pi / 6]
+_LINES_MM2 = [_ISOTROPIC_MM2[1] + np.multiply.outer(np.square(ALONG_LINE_MM), np.outer(line, line)) for line in _LINES]
+_SIZES_MM2 = np.stack([_ISOTROPIC_MM2[0], *_ISOTROPIC_MM2, *_LINES_MM2], axis=1)  # the first filter follows the path
+FILTERS = _SIZES_MM2.shape[1]
 
 # The breath is a damped swing about its mean, driven at random. TRAIL follows it 1.25 s behind.
 _RATES = np.array([[0, 1, 0], [-2.0, -1.0, 0], [0.8, 0, -0.8]])
@@ -58,6 +49,13 @@ _LYAPUNOV = np.kron(_RATES, np.eye(3)) + np.kron(np.eye(3), _RATES)
 _SETTLED = np.linalg.solve(_LYAPUNOV, -_PUSH.ravel()).reshape(3, 3)
 _POLES, _MODES = np.linalg.eig(_RATES)
 _FROM_MODES = np.linalg.inv(_MODES)
+
+
+def _sizes_mm2(slope: Floats) -> Floats:
+    """The covariances of the wander and of the drift, each [filter, 2, 2]."""
+    sizes_mm2, path = _SIZES_MM2.copy(), slope[:, None] * slope / (slope @ slope + FLAT_SLOPE**2)
+    sizes_mm2[:, 0] += np.multiply.outer(np.square(ALONG_PATH_MM), path)
+    return sizes_mm2
 
 
 def planned(tracking: Tracking) -> tuple[Floats, Floats, float]:
@@ -82,24 +80,24 @@ def unplaced(means: Floats, covariances: Floats, planned_mm: Floats) -> tuple[Fl
     new[:, SHAPE, SHAPE] = covariances[:, SHAPE, SHAPE] + SHAPE_CHANGE**2 * np.eye(4)
     new[:, :3, :3] = 4 * _SETTLED + np.outer([1, 0, 1], [1, 0, 1]) * SET_UP_MM**2  # anywhere in a deep breath
     new[:, BASELINE, BASELINE] = SET_UP_MM**2 * np.eye(2)
-    new[:, WANDER, WANDER] = WANDERS_MM2
-    new[:, DRIFT, DRIFT] = _DRIFTS_MM2
+    new[:, WANDER, WANDER], new[:, DRIFT, DRIFT] = _sizes_mm2(means[0, SLOPE])
     new[:, GAIN, GAIN] = GAIN_DOUBT_MM**2 * np.eye(2)
     return new_means, new
 
 
-def transition(step_s: float, spread_mm: float, process_noise_scale: float) -> tuple[Floats, Floats]:
+def transition(step_s: float, spread_mm: float, process_noise_scale: float, slope: Floats) -> tuple[Floats, Floats]:
     """The matrix that carries a state on, and the covariance that this adds."""
-    matrix, added = np.eye(SIZE), np.zeros((len(WANDERS_MM2), SIZE, SIZE))
+    matrix, added = np.eye(SIZE), np.zeros((FILTERS, SIZE, SIZE))
+    wanders_mm2, drifts_mm2 = _sizes_mm2(slope)
     swing = matrix[:3, :3] = ((_MODES * np.exp(_POLES * step_s)) @ _FROM_MODES).real
     added[:, :3, :3] = (_SETTLED - swing @ _SETTLED @ swing.T) * process_noise_scale
-    for part, lasts_s, sizes_mm2 in ((WANDER, WANDER_S, WANDERS_MM2), (DRIFT, DRIFT_S, _DRIFTS_MM2)):
+    for part, lasts_s, sizes_mm2 in ((WANDER, WANDER_S, wanders_mm2), (DRIFT, DRIFT_S, drifts_mm2)):
         kept = math.exp(-step_s / lasts_s)
         matrix[part, part] *= kept
         added[:, part, part] = sizes_mm2 * (1 - kept**2)
     matrix[CHEST, CHEST] = 0
     added[:, BASELINE, BASELINE] = CREEP_MM2_PER_S * step_s * _BOTH
-    reshaped_mm2 = added[:, GAIN, GAIN] = WANDERS_MM2 * min(step_s / RESHAPE_S, 1)
+    reshaped_mm2 = added[:, GAIN, GAIN] = wanders_mm2 * min(step_s / RESHAPE_S, 1)
     added[:, SLOPE, SLOPE] = added[:, LOOP, LOOP] = reshaped_mm2 / spread_mm**2
     return matrix, added
 

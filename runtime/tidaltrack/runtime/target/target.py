@@ -25,7 +25,7 @@ from tidaltrack.runtime.target.marker_check import MarkerCheck
 from tidaltrack.runtime.target.rays import Ray, cross
 from tidaltrack.runtime.target.weighing import Weighing
 
-MAX_BOUND_MM = 5.0  # a position that is less certain than this is a guess
+MAX_BOUND_MM = 4.0  # a position that is less certain than this is a guess
 SIZES, FEWEST_SIZES = 64, 5  # a size is the median of a breath or more, since ribs pass over the tumour's edge
 COUGH_TIMES_USUAL, MIN_COUGH_MM = 2.0, 2.0
 FIRST_COUGH_MM = 3.0  # until the usual is known; a breath of 20 mm in 3 s bends half as sharply
