@@ -18,7 +18,15 @@ from tidaltrack.protocol.room import read_room
 # Each case, and the case whose planning set and model serve it.
 CASES = {case: case for case in ("sphere-10", "ovoid", "real", "sphere-20", "sphere-30", "faint")}
 CASES |= dict.fromkeys(("misaligned", "next-day", "faults", "shrunk", "swollen", "beam-on", "metal"), "sphere-20")
-GANTRY_CASES = {"arc-20": "arc-20", "arc-irregular": "arc-20", "arc-real": "arc-real", "bench": "bench"}
+CASES |= {case: case for case in ("nodule-32", "nodule-14", "nodule-11", "nodule-glass")}
+TARGETS = {"real": "Tumor_c40", "arc-real": "Tumor_c40", "nodule-14": "GTV_14mm", "nodule-11": "GTV_11mm"}
+GANTRY_CASES = {
+    "arc-nodule-29": "arc-nodule-29",
+    "arc-20": "arc-20",
+    "arc-irregular": "arc-20",
+    "arc-real": "arc-real",
+    "bench": "bench",
+}
 CASES |= GANTRY_CASES
 
 
@@ -29,7 +37,7 @@ def tidaltrack(*arguments: object) -> None:
 def planning_of(case: Path) -> tuple[str, str | None]:
     """The target's name, and the isocentre where there is no plan."""
     isocentre = case / "isocentre.txt"
-    return ("Tumor_c40", isocentre.read_text().strip()) if isocentre.exists() else ("GTV", None)
+    return TARGETS.get(case.name, "GTV"), isocentre.read_text().strip() if isocentre.exists() else None
 
 
 def trained(case: Path, work: Path, recipe: str, minutes: float | None = None) -> Path:

@@ -9,21 +9,20 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
+import torch
 from matplotlib.figure import Figure
 
 from bench.accuracy import planning_of
-from tidaltrack.protocol.geometry import AS_DESCRIBED
 from tidaltrack.protocol.store import open_bundle
 from tidaltrack.runtime.backends import open_backend
 from tidaltrack.runtime.imaging.locate import Locator
 from tidaltrack.runtime.inputs.events import Frame
-from tidaltrack.trainer.drr.body import body_only
-from tidaltrack.trainer.drr.tissues import split
 from tidaltrack.trainer.planning.choices import Choices
 from tidaltrack.trainer.planning.load import load_patient
 from tidaltrack.trainer.segmenter import hardships
-from tidaltrack.trainer.segmenter.area import breathing_path, cell_view
-from tidaltrack.trainer.segmenter.held_out import DayCaster
+from tidaltrack.trainer.segmenter.day import draw_days
+from tidaltrack.trainer.segmenter.radiographs import radiographs
+from tidaltrack.trainer.segmenter.scenes import prepare
 from tidaltrack.trainer.segmenter.verdict import CIRCLE_95, WRONG_MM
 
 SWEEPS = {
@@ -44,10 +43,9 @@ RIGHT, NEAR, HELD, WRONG = OUTCOMES
 
 def sweep(bundle, patient, days, rng):
     """The outcomes at each step of each sweep, and each believed position's miss over its foreseen error."""
-    planned = patient.phases[patient.planned_phase]
-    tissues = split(body_only(planned.hu, planned.target.centroid_mm()), planned.target)
-    path = breathing_path(patient, {patient.planned_phase: planned.target})
-    caster = DayCaster(patient, tissues, path)
+    views = bundle.manifest.tracking.views
+    ready = prepare(patient, {name: view.geometry for name, view in views.items()}, torch.device("cpu"))
+    path = ready.path
     steps = [(hardship, amount) for hardship, amounts in SWEEPS.values() for amount in amounts]
     amounts = hardships.ordinary(len(steps))
     for image, (hardship, amount) in enumerate(steps):
@@ -58,11 +56,12 @@ def sweep(bundle, patient, days, rng):
         defaultdict(Counter),
         [],
     )
-    for name, view in bundle.manifest.tracking.views.items():
-        grid, block = cell_view(view, AS_DESCRIBED), np.ones((view.area.binning,) * 2)
+    for name, view in views.items():
+        (scene,), block = ready.scenes[name], np.ones((view.area.binning,) * 2)
         for _ in range(days):
-            images = caster.images(grid, amounts, np.ones(len(steps), bool), rng)
-            for step, attenuation, true_mm in zip(steps, *images, strict=True):
+            drawn = draw_days(path.planned_mm, path, amounts, rng)
+            images = radiographs(scene, drawn, amounts, np.ones(len(steps), bool), rng).numpy()
+            for step, attenuation, true_mm in zip(steps, images, drawn.tumours.centroids_mm, strict=True):
                 pixels = np.kron(60_000 * np.exp(attenuation.min() - attenuation), block).astype(np.uint16)
                 sighting = locator.locate([Frame(0, name, pixels)])[name]
                 if not sighting.pixel:

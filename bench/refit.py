@@ -12,10 +12,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 import tifffile
+import torch
 
 from tidaltrack.export.bundle import Build, export_bundle
 from tidaltrack.export.refit import refit
-from tidaltrack.protocol.geometry import as_point, resized_from_pixel, turned_from_pixel
+from tidaltrack.protocol.geometry import AS_DESCRIBED, as_point, resized_from_pixel, turned_from_pixel
 from tidaltrack.protocol.store import open_model
 from tidaltrack.runtime.backends import open_backend
 from tidaltrack.runtime.imaging.scores import read_scores
@@ -24,8 +25,10 @@ from tidaltrack.trainer.drr.body import body_only
 from tidaltrack.trainer.drr.tissues import split
 from tidaltrack.trainer.planning.choices import Choices
 from tidaltrack.trainer.planning.load import load_patient
-from tidaltrack.trainer.segmenter.area import breathing_path
-from tidaltrack.trainer.segmenter.held_out import DayCaster, held_out
+from tidaltrack.trainer.segmenter.area import breathing_path, cell_view
+from tidaltrack.trainer.segmenter.held_out import held_out
+from tidaltrack.trainer.segmenter.layers import cast_layers, sharpening
+from tidaltrack.trainer.segmenter.scene import Scene
 from tidaltrack.trainer.segmenter.verdict import NOWHERE, judge
 from tidaltrack.workbench.files.session import open_session
 from tidaltrack.workbench.files.track import read_track
@@ -87,11 +90,13 @@ def at_the_limits(model, case, folder):
         moved = dataclasses.replace(patient, isocentre_mm=np.array(build.isocentre_mm or isocentre_mm))
         fitted, backend = bundle.manifest.tracking.views[name], open_backend(bundle, {})
         path = breathing_path(moved, {patient.planned_phase: phase.target})
-        examples = held_out(DayCaster(moved, tissues, path), fitted, tracking.recipe, np.random.default_rng(0))
+        grid, sharp = cell_view(fitted, AS_DESCRIBED), sharpening(phase.target, tissues.tumour)
+        scene = Scene(grid, path, [cast_layers(moved, tissues, sharp, grid, torch.device("cpu"))])
+        examples = held_out([scene], tracking.recipe, np.random.default_rng(0))
         scores = (backend.run({name: image.astype(np.float32)})[name] for image in examples.images[examples.ordinary])
         readings = [read_scores(each, tracking.recipe) for each in scores]
         cells = np.array([NOWHERE if each.fault(fitted) else each.cell for each in readings])
-        errors_mm = np.array([each.error_mm(fitted) or np.nan for each in readings])
+        errors_mm = np.array([each.peaks[0].error_mm(fitted) if each.peaks else np.nan for each in readings])
         verdict = judge(
             examples.cells[examples.ordinary], cells, errors_mm, fitted.geometry.mm_per_px * fitted.area.binning
         )

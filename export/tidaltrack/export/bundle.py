@@ -62,9 +62,10 @@ def export_bundle(
     manifest = open_model(model)
     _check_target(out, replace)
     if (reason := manifest.tracking.why_it_cannot_gate) and not build.allow_untrackable:
+        advice = manifest.tracking.advice or ["Train for longer, or choose other imaging angles."]
         raise InputError(
-            f"{model} cannot gate a beam: {reason}. No bundle was written. Look at its contact sheets, then train for "
-            "longer or choose other imaging angles. To study it all the same, add --allow-untrackable."
+            f"{model} cannot gate a beam: {reason}. No bundle was written. {' '.join(advice)} "
+            "To study it all the same, look at its contact sheets and add --allow-untrackable."
         )
     fitted = refit(manifest, build.room, build.isocentre_mm)
     _keep_refit(out, fitted)

@@ -21,7 +21,7 @@ class Mode(StrEnum):
 
 
 class Sighting(msgspec.Struct, frozen=True, kw_only=True):
-    """What one image showed. It has a pixel or a fault, never both."""
+    """What one image showed. It has a pixel or a fault, or neither if it was too weak to say."""
 
     pixel: Pixel | None = None
     confidence: float = 0.0

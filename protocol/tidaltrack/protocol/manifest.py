@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 
 from tidaltrack.protocol.geometry import Floats, Point, Pose, View
 from tidaltrack.protocol.record import Record
-from tidaltrack.protocol.verdict import Grade, Verdict
+from tidaltrack.protocol.verdict import Grade, SessionVerdict, Verdict
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 Recipe = Literal["default", "paper"]
 Precision = Literal["int8", "fp16", "fp32"]
@@ -125,12 +125,19 @@ class Tracking(Record, frozen=True):
     exhale_direction: Point = (0.0, 1.0, -0.3)  # roughly where exhaling moves a lung; this is head first and supine
     path_mm: tuple[Point, ...] = ()  # the target's centroid on each phase of the CT where it was found, in their order
     planned_breath: Breath = "exhalation"  # the part of the breath in which the target lies at `planned_mm`
+    sessions: SessionVerdict | None = None  # from version 3 on
+
+    @property
+    def advice(self) -> list[str]:
+        return self.sessions.advice({name: view.verdict for name, view in self.views.items()}) if self.sessions else []
 
     @property
     def why_it_cannot_gate(self) -> str:
         """By training's verdicts. Empty if it can."""
         if misleading := [name for name, view in self.views.items() if view.verdict.misleading]:
             return f"view {' and '.join(misleading)} gives wrong positions"
+        if self.sessions:
+            return "" if self.sessions.go else self.sessions.words
         trackable = [view for view in self.views.values() if view.verdict.trackable]
         if len(trackable) >= 2 or any(view.geometry.on_gantry for view in trackable):
             return ""

@@ -1,11 +1,13 @@
 """What training found out about how well a view shows the tumour."""
 
+from collections.abc import Mapping
 from enum import StrEnum
 
 from tidaltrack.protocol.record import Record
 
 MIN_WITHIN_1MM = 0.9
 MIN_WITHIN_ERROR = 0.8
+MIN_WITHIN_2MM, MAX_WRONG = 0.8, 0.1  # of the exposures of simulated sessions
 
 
 class HardDay(Record, frozen=True):
@@ -84,6 +86,38 @@ class Verdict(Record, frozen=True):
                 )
             )
         return lines
+
+
+class SessionVerdict(Record, frozen=True):
+    """How the whole tracker did in simulated sessions, as shares of their exposures."""
+
+    within_2mm: float  # in 3D; an exposure without a position is a miss
+    wrong: float  # believed, and over 2 mm off
+    used: dict[str, float]  # by view: those in which its image was used
+    short: bool = False  # whether training had under half of its usual steps
+
+    @property
+    def go(self) -> bool:
+        return self.within_2mm >= MIN_WITHIN_2MM and self.wrong <= MAX_WRONG
+
+    @property
+    def words(self) -> str:
+        shares = f"{self.within_2mm:.0%} of exposures had a position within 2 mm"
+        return f"in simulated sessions, {shares}, and {self.wrong:.1%} had one that was further off"
+
+    def advice(self, views: Mapping[str, Verdict]) -> list[str]:
+        """What would help, if it is a no-go."""
+        if self.go:
+            return []
+        name = min(views, key=lambda name: (self.used[name] * views[name].within_1mm, views[name].within_1mm))
+        lines = ["Train for longer, since this had under half of the usual steps."] * self.short
+        if views[name].precise:
+            return [
+                *lines,
+                f"View {name} does well without the treatment beam. Raise its dose, or image between pulses.",
+            ]
+        lines.append(f"View {name} shows the tumour worst. Try an angle that clears the spine, heart and diaphragm.")
+        return [*lines, "If no angle shows it, this tumour needs an implanted marker, or treatment without gating."]
 
 
 class Grade(StrEnum):

@@ -29,6 +29,15 @@ def test_two_like_peaks_halve_the_confidence_and_give_no_position():
     assert reading.confidence == pytest.approx(0.5, abs=0.01)
 
 
+def test_each_peak_has_its_own_probability_and_the_rest_is_absent():
+    reading = read_scores(peaks((10, 25, np.log(1 / np.pi)), (30, 12, np.log(2.5 / np.pi))), "default")
+    assert [(*each.cell, each.probability) for each in reading.peaks] == [
+        pytest.approx((30, 12, 5 / 8), abs=0.002),
+        pytest.approx((10, 25, 2 / 8), abs=0.002),
+    ]
+    assert reading.absent == pytest.approx(1 / 8, abs=0.002)
+
+
 @pytest.mark.parametrize("peak", [(30, 12, -3), (1, 12, 10), (30, 12, np.nan)], ids=["faint", "at the edge", "NaN"])
 def test_a_doubtful_peak_gives_no_position(peak):
     assert read_scores(peaks(peak), "default").cell is None
@@ -43,7 +52,7 @@ def measured(height, error_cells, size_ratio):
 
 def test_the_error_and_the_size_are_read_at_the_peak():
     reading = measured(10, error_cells=0.25, size_ratio=1.3)
-    assert (reading.error_mm(VIEW), reading.size_ratio) == pytest.approx((0.2, 1.3))
+    assert (reading.peaks[0].error_mm(VIEW), reading.peaks[0].size_ratio) == pytest.approx((0.2, 1.3))
 
 
 @pytest.mark.parametrize(

@@ -146,7 +146,7 @@ def test_what_was_known_before_the_day_gives_the_slope_of_the_path(known):
         estimator = Estimator(prior(Tracking(IDENTITY, PLANNED_MM, "default", {}, **tracking), rehearsal), PLANNED_MM)
         times_s, view = np.arange(0, 4, 0.2), GANTRY_ROOM["kv"]
         rays = {at_s: Ray.through(view.pixel_from_room(steep(at_s)), view, 0.2) for at_s in times_s}
-        states = [estimator.update(estimator.predict(at_s), [ray], 0.2) for at_s, ray in rays.items()]
+        states = [estimator.update(estimator.predict(at_s), {"kv": ray}) for at_s, ray in rays.items()]
         return np.std([state.position_mm[0] - steep(state.time_s)[0] for state in states])
 
     assert spread_mm(**known) < 0.7 < 2 < spread_mm()

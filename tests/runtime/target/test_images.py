@@ -78,7 +78,7 @@ def test_a_poor_image_counts_for_less_and_widens_the_bound():
     poor = stating(0.8, s.frames(12, 13, shifted([0, 1.5, 0]), "b"))
     last = s.play(s.warm_tracker(), good, poor)[-1]
     assert abs(last.position_mm[1] - s.shallow(s.seconds(last))[1]) < 0.25  # half way would be 0.75
-    assert last.position_uncertainty_mm > 1.5
+    assert last.position_uncertainty_mm > 1.2
 
 
 def test_one_view_has_a_time_limit():

@@ -5,6 +5,7 @@ from scipy.spatial.transform import Rotation
 
 from tidaltrack.protocol.geometry import View
 from tidaltrack.trainer.drr import slabs
+from tidaltrack.trainer.drr.bends import Bends, cell_basis
 from tidaltrack.trainer.drr.camera import Poses, cast, cast_moved, regridded
 from tidaltrack.trainer.drr.raycast import attenuation, line_integrals
 from tidaltrack.trainer.drr.warp import add_sampled
@@ -60,10 +61,10 @@ def posed_chest():
     return patient, attenuation(patient.phases[0].hu), regridded(DEMO_ROOM["a"], 0, 0, 3, (128, 136)), poses
 
 
-def painted(posed_chest, device):
+def painted(posed_chest, device, bends=None):
     patient, mu, wide, poses = posed_chest
     images, stack = torch.zeros(4, 56, 64, device=device), slabs.cast_stack(patient, mu, wide, torch.device(device))
-    slabs.paint(images, wide, np.tile([30.0, 38], (4, 1)), stack, poses, np.array([1, 2, 0.5, 1]))
+    slabs.paint(images, wide, np.tile([30.0, 38], (4, 1)), stack, poses, np.array([1, 2, 0.5, 1]), bends)
     return images.cpu().numpy() / np.array([1, 2, 0.5, 1])[:, None, None]
 
 
@@ -84,7 +85,19 @@ def test_an_image_with_no_gain_is_left_alone_and_the_others_keep_their_places(po
     assert np.allclose(images, 1 + gains[:, None, None] * painted(posed_chest, "cpu"), atol=1e-4)
 
 
-def test_the_gpu_formula_agrees_with_the_numba_kernel(posed_chest, monkeypatch):
-    by_numba = painted(posed_chest, "cpu")
+@pytest.mark.parametrize("bend_mm", [0, 3])
+def test_the_gpu_formula_agrees_with_the_numba_kernel(posed_chest, monkeypatch, bend_mm):
+    bends = Bends.drawn(np.full(4, bend_mm), np.zeros(4), np.random.default_rng(0))
+    by_numba, straight = painted(posed_chest, "cpu", bends), painted(posed_chest, "cpu")
     monkeypatch.setattr(slabs, "add_warped", add_sampled)
-    assert np.sqrt(np.mean((painted(posed_chest, "cpu") - by_numba) ** 2)) < 0.005 * by_numba.mean()
+    assert np.sqrt(np.mean((painted(posed_chest, "cpu", bends) - by_numba) ** 2)) < 0.005 * by_numba.mean()
+    assert (np.sqrt(np.mean((straight - by_numba) ** 2)) > 0.01 * by_numba.mean()) == bool(bend_mm)
+
+
+def test_a_bend_has_the_size_that_was_asked_for_and_leaves_its_pivot_in_place():
+    count, pivot = 2000, 20
+    bends = Bends.drawn(np.full(count, 2.0), np.zeros(count), np.random.default_rng(0))
+    terms, shifts = bends.in_cells(np.arange(count), np.full((count, 2), pivot), np.array([0.0, 60]), 0.5)
+    by_cell = (cell_basis(200, 0.5)[:, 1:] @ terms).sum(axis=1)  # along the diagonal
+    assert by_cell[:, pivot] + shifts[:, 0] == pytest.approx(0, abs=1e-9)
+    assert 0.5 * (by_cell[:, pivot + 120] + shifts[:, 1]).std() == pytest.approx(2.0 * 1.8, rel=0.1)

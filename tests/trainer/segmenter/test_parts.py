@@ -46,6 +46,15 @@ def test_sharpening_keeps_a_tumours_mass_and_replaces_only_an_even_one(even):
     assert outside <= (0.01 if even else -0.05)
 
 
+def test_a_generous_contour_draws_no_rim_where_the_tumour_has_none():
+    def rim(contour_mm):
+        edge = sharpening(ball(contour_mm), ball(8)).edge
+        points_mm = edge.origin_mm + edge.spacing_mm * np.indices(edge.values.shape).T[..., ::-1]
+        return edge.values[abs(np.linalg.norm(points_mm, axis=3).T - contour_mm + 0.5) < 0.5].mean()
+
+    assert rim(11) < 0.05 < 0.5 < rim(8)
+
+
 def test_a_dense_bead_leaves_no_ring_among_the_bones():
     blurred = ball(6, (2.0, 2.0, 2.0))
     hu = Volume(1500 * blurred.values + BONE_HU - 100, blurred.origin_mm, blurred.spacing_mm)

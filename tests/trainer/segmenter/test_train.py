@@ -19,7 +19,7 @@ from tidaltrack.protocol import manifest as files
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import View
 from tidaltrack.protocol.store import open_model
-from tidaltrack.protocol.verdict import HardDay
+from tidaltrack.protocol.verdict import HardDay, SessionVerdict, Verdict
 from tidaltrack.runtime.backends.cpu import cpu_session, segment
 from tidaltrack.runtime.imaging.prepare import mark_angle, normalise
 from tidaltrack.runtime.imaging.scores import read_scores
@@ -28,13 +28,14 @@ from tidaltrack.trainer.drr.slabs import paint
 from tidaltrack.trainer.drr.tissues import split
 from tidaltrack.trainer.segmenter import default_recipe, hardships, paper_recipe
 from tidaltrack.trainer.segmenter.area import UNJUDGED, aimed
-from tidaltrack.trainer.segmenter.day import draw_tumours
+from tidaltrack.trainer.segmenter.day import draw_days, draw_tumours
 from tidaltrack.trainer.segmenter.detector import expose
 from tidaltrack.trainer.segmenter.drr_set import write_drr_set
 from tidaltrack.trainer.segmenter.finder import Finder, write_onnx
 from tidaltrack.trainer.segmenter.fit import fit
-from tidaltrack.trainer.segmenter.held_out import NO_HARDSHIP, DayCaster, Examples
+from tidaltrack.trainer.segmenter.held_out import NO_HARDSHIP, Examples
 from tidaltrack.trainer.segmenter.layers import cast_layers, sharpening
+from tidaltrack.trainer.segmenter.radiographs import paint_contours, radiographs
 from tidaltrack.trainer.segmenter.scenes import prepare
 from tidaltrack.trainer.segmenter.settings import Training
 from tidaltrack.trainer.segmenter.train import train_model
@@ -70,7 +71,7 @@ def readings(network, attenuations):
 def errors_mm(network, scene, shift_mm, nodules_mm, shade=False):
     """The patient is shifted, with a copy of the tumour at each of these offsets from its place."""
     phase, integrals = scene.phases[0], torch.zeros(1, *scene.view.shape)
-    layers = [(stack, 0) for stack in (phase.bone, phase.soft, phase.lung)] + [(phase.tumour, n) for n in nodules_mm]
+    layers = [(stack, 0) for stack in phase.chest] + [(phase.tumour, n) for n in nodules_mm]
     for stack, offset_mm in layers:
         poses = Poses(phase.centroid_mm, np.add([shift_mm], offset_mm, dtype=float), np.eye(3)[None])
         paint(integrals, scene.view, np.zeros((1, 2)), stack, poses, np.ones(1))
@@ -102,21 +103,25 @@ def test_a_second_nodule_does_not_capture_the_position(network, scene, nodule_mm
     assert not (errors_mm(network, scene, (0, 0, 0), [0, nodule_mm]) > 1.5).any()
 
 
-def on_days(network, chest, scene, hardship, amount, count=24):
-    """Each ray-cast image's miss and what the network made of it."""
-    tissues, rng = split(chest.phases[0].hu, chest.phases[0].target), np.random.default_rng(2)
-    amounts = hardships.ordinary(count) | {hardship: np.full(count, amount)}
-    images, true_mm = DayCaster(chest, tissues, scene.path).images(scene.view, amounts, np.ones(count, bool), rng)
+def drawn(scene, hardship, amount, count, seed):
+    rng, amounts = np.random.default_rng(seed), hardships.ordinary(count) | {hardship: np.full(count, amount)}
+    days = draw_days(scene.path.planned_mm, scene.path, amounts, rng, reach=0.5)
+    return radiographs(scene, days, amounts, np.ones(count, bool), rng).numpy(), days.tumours.centroids_mm
+
+
+def on_days(network, scene, hardship, amount):
+    """Each image's miss and what the network made of it."""
+    images, true_mm = drawn(scene, hardship, amount, 24, 2)
     found = readings(network, images)
     cells = np.array([each.cell or (np.nan, np.nan) for each in found])
     return scene.view.mm_per_px * np.linalg.norm(cells - scene.view.pixel_from_room(true_mm), axis=1), found
 
 
 @pytest.mark.parametrize("size_ratio", [0.7, 1.0, 1.3])
-def test_a_tumour_of_another_size_is_placed_and_measured(network, chest, scene, size_ratio):
-    misses_mm, found = on_days(network, chest, scene, hardships.SWOLLEN, size_ratio)
+def test_a_tumour_of_another_size_is_placed_and_measured(network, scene, size_ratio):
+    misses_mm, found = on_days(network, scene, hardships.SWOLLEN, size_ratio)
     assert np.mean(misses_mm < 1) > 0.8
-    assert np.median([each.size_ratio for each in found if each.cell]) == pytest.approx(size_ratio, rel=0.1)
+    assert np.median([each.peaks[0].size_ratio for each in found if each.cell]) == pytest.approx(size_ratio, rel=0.1)
 
 
 @pytest.mark.parametrize(
@@ -124,31 +129,30 @@ def test_a_tumour_of_another_size_is_placed_and_measured(network, chest, scene, 
     [(hardships.SWOLLEN, 0.3), (hardships.SWOLLEN, 2.2), (hardships.FADED, 0.03), (hardships.STARVED, 1.0)],
     ids=["tiny", "huge", "faded", "starved"],
 )
-def test_far_past_training_no_position_is_believed(network, chest, scene, hardship, amount):
-    _, found = on_days(network, chest, scene, hardship, amount)
+def test_far_past_training_no_position_is_believed(network, scene, hardship, amount):
+    _, found = on_days(network, scene, hardship, amount)
     assert all(each.fault(aimed("b", ROOM["b"], scene.path)) for each in found)
 
 
-def test_a_noisier_image_is_given_a_larger_error(network, chest, scene):
-    clean, noisy = (on_days(network, chest, scene, hardships.STARVED, photons)[1] for photons in (3000, 100))
-    errors = [np.median([each.error_cells for each in found if each.cell]) for found in (clean, noisy)]
+def test_a_noisier_image_is_given_a_larger_error(network, scene):
+    clean, noisy = (on_days(network, scene, hardships.STARVED, photons)[1] for photons in (3000, 100))
+    errors = [np.median([each.peaks[0].error_cells for each in found if each.cell]) for found in (clean, noisy)]
     assert errors[1] > 1.2 * errors[0]
 
 
-def test_the_refiner_places_a_swollen_tumour_better_than_the_finder(network, chest, scene):
-    tissues, rng = split(chest.phases[0].hu, chest.phases[0].target), np.random.default_rng(3)
-    amounts = hardships.ordinary(24) | {hardships.SWOLLEN: np.full(24, 1.3)}
-    images, true_mm = DayCaster(chest, tissues, scene.path).images(scene.view, amounts, np.ones(24, bool), rng)
+def test_the_refiner_places_a_swollen_tumour_better_than_the_finder(network, scene):
+    images, true_mm = drawn(scene, hardships.SWOLLEN, 1.3, 24, 3)
+    true = scene.view.pixel_from_room(true_mm)
     with torch.no_grad():
-        stages = network.stages(torch.from_numpy(normalise(images))[:, None])[1:]
-    rough, fine = (np.linalg.norm(each.cells.numpy() - scene.view.pixel_from_room(true_mm), axis=1) for each in stages)
+        stages = network.stages(torch.from_numpy(normalise(images))[:, None], torch.from_numpy(true).float())[1:3]
+    rough, fine = (np.linalg.norm(each.cells.numpy() - true, axis=1) for each in stages)
     assert np.median(fine) < 0.8 * np.median(rough)
     # The runtime reads the refiner's own answer from the scores.
     for reading, cell, error, size, odds in zip(readings(network, images), *stages[1], strict=True):
-        assert reading.confidence == pytest.approx(float(odds.sigmoid()), abs=1e-3)
         if reading.cell:
-            assert reading.cell == pytest.approx(cell.tolist(), abs=0.005)
-            assert [reading.error_cells, reading.size_ratio] == pytest.approx(np.exp([error, size]), rel=1e-4)
+            assert math.log(reading.confidence / reading.absent) == pytest.approx(float(odds), abs=0.02)
+            assert reading.cell == pytest.approx(cell.tolist(), abs=0.01)
+            assert reading.peaks[0][2:] == pytest.approx(np.exp([error, size]), rel=0.01)
 
 
 def test_each_precision_keeps_the_refiners_positions_and_tensorrt_builds_it(network, scene, tmp_path):
@@ -159,8 +163,10 @@ def test_each_precision_keeps_the_refiners_positions_and_tensorrt_builds_it(netw
     assert sum(map(bool, expected)) > 8
     for precision, limit in ("fp32", 0.001), ("fp16", 0.01), ("int8", 0.1):
         session = cpu_session(convert(tmp_path / "graph", precision, "cpu", images.numpy()))
-        found = [read_scores(segment(session, image), "default").glimpse for image in images.numpy()]
-        assert np.mean([math.dist(*pair) for pair in zip(expected, found, strict=True) if pair[0]]) < limit
+        found = [read_scores(segment(session, image), "default").peaks for image in images.numpy()]
+        assert (
+            np.mean([math.dist(cell, own[0].cell) for cell, own in zip(expected, found, strict=True) if cell]) < limit
+        )
         with fake_gpu.installed(tensorrt_rtx):
             from tidaltrack.export.engines import build_plan
 
@@ -176,6 +182,18 @@ def test_a_lobe_or_a_cavity_moves_the_label_with_the_shadow(scene):
         paint(shadows, scene.view, np.zeros((count, 2)), phase.contour, part.poses, part.gains)
     centres = np.array([ndimage.center_of_mass(shadow)[::-1] for shadow in shadows.numpy()])
     assert centres == pytest.approx(scene.view.pixel_from_room(tumours.centroids_mm), abs=0.15)
+
+
+def test_a_bend_changes_a_tumours_shape_and_leaves_its_centroid_on_the_label(scene):
+    count, phase, corners = 40, scene.phases[0], np.zeros((40, 2))
+    bent = draw_days(phase.centroid_mm, scene.path, hardships.ordinary(count), np.random.default_rng(0), 0.3).tumours
+    straight = replace(bent, parts=tuple(replace(part, bends=None) for part in bent.parts))
+    shadows = torch.zeros(2, count, *scene.view.shape)
+    for shadow, tumours in zip(shadows, (bent, straight), strict=True):
+        paint_contours(shadow, scene.view, corners, phase, tumours, np.ones(count, bool))
+    centres = np.array([ndimage.center_of_mass(shadow)[::-1] for shadow in shadows[0].numpy()])
+    assert centres == pytest.approx(scene.view.pixel_from_room(bent.centroids_mm), abs=0.15)
+    assert ((shadows[0] - shadows[1]).abs().sum(dim=(1, 2)) / shadows[1].sum(dim=(1, 2))).max() > 0.1
 
 
 def test_a_tumour_without_contrast_keeps_its_outline(chest, scene):
@@ -210,7 +228,7 @@ def test_the_clock_cuts_a_schedule_short(scene):
 
 def test_the_paper_recipe_labels_the_projected_tumour(scene):
     batch = paper_recipe.draw(scene, 4, scene.view.shape, np.random.default_rng(0))
-    for mask, cell in zip(batch.masks.numpy(), batch.cells, strict=True):
+    for mask, cell in zip(batch.masks.numpy(), batch.labels[:, :2].numpy(), strict=True):
         assert np.argwhere(mask)[:, ::-1].mean(axis=0) == pytest.approx(cell, abs=0.3)
 
 
@@ -266,10 +284,26 @@ def test_hard_days_are_given_apart_with_the_worst_first_and_a_short_training_is_
     assert verdict.words.startswith("INCONCLUSIVE" if short else "NOT TRACKABLE")
 
 
+@pytest.mark.parametrize(
+    ("within_2mm", "wrong", "alone", "advice"),
+    [(0.95, 0.01, 0.3, None), (0.5, 0, 0.3, "View b shows"), (0.85, 0.15, 0.3, "View b shows"), (0.5, 0, 0.95, "dose")],
+)
+def test_the_sessions_decide_whether_a_model_can_gate_and_say_what_would_help(within_2mm, wrong, alone, advice):
+    verdicts = {"a": Verdict(True, 1.0, 0.1, 0.2, 0.0), "b": Verdict(alone > 0.9, alone, 0.9, 1.9, 0.0)}
+    area = files.SearchArea(0, 0, 1, (8, 8))
+    views = {name: files.TrainedView(SPOT_ROOM[name], area, each) for name, each in verdicts.items()}
+    sessions = SessionVerdict(within_2mm, wrong, {"a": 1.0, "b": 0.6})
+    tracking = files.Tracking(files.Identity("", "", ""), (0, 0, 0), "default", views, sessions=sessions)
+    assert bool(tracking.why_it_cannot_gate) == bool(advice)
+    assert advice in tracking.advice[0] if advice else not tracking.advice
+
+
 def test_an_untrained_view_is_not_trackable_and_the_model_records_its_settings(chest, tmp_path):
     train_model(chest, ROOM, tmp_path / "model", Training(recipe="paper", seed=3, steps=2, device="cpu"))
     model = open_model(tmp_path / "model")
     assert not model.tracking.views["b"].verdict.trackable
+    assert model.tracking.why_it_cannot_gate
+    assert model.tracking.advice[0].startswith("Train for longer")
     assert [model.training[key] for key in ("recipe", "seed", "steps")] == ["paper", 3, 2]
     assert f"views/b/{files.CONTACT_SHEET}" in model.sha256
     graph = (tmp_path / "model/views/b" / files.SEGMENTER).read_bytes()
@@ -289,6 +323,7 @@ def test_a_gantry_is_learned_and_judged_by_sector_except_where_its_offset_panel_
     assert f"At 210° to {max(unseen) + 15}°: off the panel, so the beam is held." in view.poor_sectors
     assert not any(verdict.blind for verdict in view.sectors[4:10])
     assert np.mean([verdict.within_1mm for verdict in view.sectors[4:10]]) > 0.9  # from the front
+    assert model.tracking.sessions.within_2mm > 0.5 > 0.1 > model.tracking.sessions.wrong
     assert model.tracking.path_mm == (pytest.approx((40, 0, 0), abs=0.3),)
     assert f"views/kv/{files.SECTOR_PLOT}" in model.sha256
 

@@ -62,7 +62,15 @@ def test_no_time_is_given_without_a_dose_rate_or_monitor_units(bundle):
     assert planned_beam(NO_RATE, tracking, 1200).ungated_s == 30
 
 
-def test_monitor_units_at_blind_angles_are_a_no_go(blind_to_15_deg):
+def test_a_few_monitor_units_in_a_blind_sector_are_counted_and_the_sector_is_named(blind_to_15_deg):
+    beam = planned_beam(BeamDose("Half", (Segment(1200, 600, 270, 180),)), blind_to_15_deg, None)
+    [finding] = of_angles([beam], blind_to_15_deg)
+    assert finding.level == "warn"
+    assert "hidden for 100 MU (8" in finding.words
+    assert "avoid 0° to 15°." in finding.words
+
+
+def test_many_monitor_units_at_blind_angles_are_a_no_go(blind_to_15_deg):
     beam = planned_beam(ARC, blind_to_15_deg, None)
     assert beam.blind == pytest.approx((100 * 15 / 30 + 10 * 15 / 90) / 110)
     assert levels(of_angles([beam], blind_to_15_deg)) == {"blind_angles": "bad"}

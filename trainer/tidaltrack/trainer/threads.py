@@ -14,7 +14,8 @@ import cv2
 import torch
 from threadpoolctl import threadpool_limits
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 CORES = len(os.sched_getaffinity(0))
 _POOL = ThreadPoolExecutor(CORES, "trainer")

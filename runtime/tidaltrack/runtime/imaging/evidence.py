@@ -20,7 +20,7 @@ class Evidence(Sighting, frozen=True, kw_only=True):
     absent: float = 0.0  # the probability that the tumour is not in the image. What is left over is spread thinly
 
     @classmethod
-    def of(cls, sighting: Sighting, **more: object) -> "Evidence":
+    def of(cls, sighting: Sighting, **more: Any) -> "Evidence":
         """A plain sighting is taken as certain."""
         if isinstance(sighting, Evidence):
             return sighting

@@ -3,7 +3,7 @@
 import math
 
 from tidaltrack.protocol.decision import Hold, Sighting
-from tidaltrack.protocol.geometry import MAX_FLEX_MM, Point, turn_deg
+from tidaltrack.protocol.geometry import MAX_FLEX_MM, Point, Pose, turn_deg
 from tidaltrack.protocol.manifest import TrainedView
 from tidaltrack.runtime.inputs.events import Frame
 
@@ -33,7 +33,13 @@ class PoseCheck:
             return Sighting(
                 fault=Hold.WRONG_ANGLE, hint="the angle jumped faster than a gantry turns: check its source"
             )
-        verdict = self._view.verdict_at(pose)
-        if verdict is None or not geometry.posed(pose).shows(self._planned_mm):
-            return Sighting(fault=Hold.OUT_OF_VIEW)
-        return Sighting(fault=Hold.BLIND_SECTOR) if verdict.blind else None
+        return Sighting(fault=fault) if (fault := unseen(self._view, pose, self._planned_mm)) else None
+
+
+def unseen(view: TrainedView, pose: Pose, planned_mm: Point) -> Hold | None:
+    """Why a view on the gantry cannot show the target from this angle, as was known before the session."""
+    if not view.geometry.on_gantry:
+        return None
+    if (verdict := view.verdict_at(pose)) is None or not view.geometry.posed(pose).shows(planned_mm):
+        return Hold.OUT_OF_VIEW
+    return Hold.BLIND_SECTOR if verdict.blind else None

@@ -10,7 +10,7 @@ from tidaltrack.protocol.messages import Beam, Counters, Loaded, Published
 from tidaltrack.runtime.inputs.events import ClockOff, CouchMoved, Event, Frame, MarkerSample, Tick, Unusable
 from tidaltrack.runtime.settings import Settings
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class Opening(msgspec.Struct, frozen=True, kw_only=True):

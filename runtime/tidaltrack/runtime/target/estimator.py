@@ -29,7 +29,7 @@ class State:
     def of(cls, time_s: float, position_mm: Floats, filtered_mm2: Floats, lasting_mm2: Floats) -> Self:
         whole, filtered, lasting = np.linalg.eigvalsh([filtered_mm2 + lasting_mm2, filtered_mm2, lasting_mm2]).tolist()
         depth_mm2 = filtered[2] - filtered[1]
-        return cls(time_s, position_mm, _radius95(*whole), _radius95(*lasting[:2], lasting[2] + depth_mm2))
+        return cls(time_s, position_mm, _radius95(*whole), _radius95(lasting[0], lasting[1], lasting[2] + depth_mm2))
 
 
 def _radius95(least: float, middle: float, most: float) -> float:

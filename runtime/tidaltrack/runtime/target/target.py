@@ -54,7 +54,7 @@ class Status:
     fix: Fix | None  # the latest, however old
     stale: bool
     trusted: bool  # whether the fix may be published, while it is not stale
-    seeing: int  # how many views show the tumour; a fix that is being bridged counts as one
+    seeing: int  # how many views show the tumour; markers that carry the fix count as one
     holds: set[Hold]
     couch_mm: Point | None  # the correction
 
@@ -153,7 +153,7 @@ class Target:
         fix, sparse, disagree = self._fix, life_s > self._limits.image_age_s, self._forecaster.markers_disagree
         stale, doubt = not fix or self.stale(now_s, markers, life_s), fix.doubt if fix else self._began[1]
         seeing = sum(now_s - each.time_s <= life_s for each in self._believed().values())
-        seeing = seeing or int(not stale and self.bridging(now_s, life_s))
+        seeing = seeing or int(markers.moving and not stale and self.bridging(now_s, life_s))
         holds = {hold for hold in (doubt if seeing or not fix else None, self._couch.hold) if hold}
         conditions = {
             Hold.STALE_IMAGE: stale,

@@ -80,7 +80,7 @@ def _associated(prediction: Prediction, views: Sequence[tuple[View, Evidence]]) 
     mean_mm, covariance_mm2 = prediction.bank.position
     options = [_options(view, each, mean_mm) for view, each in views]
     choices = np.array(list(product(*(range(len(each)) for each in options)))).T
-    summed = sum(each[chosen] for each, chosen in zip(options, choices, strict=True))
+    summed = np.sum([each[chosen] for each, chosen in zip(options, choices, strict=True)], axis=0)
     prior = np.linalg.inv(covariance_mm2 + (LONE_REACH_MM / GATE_SIGMAS) ** 2 * eye(3))
     information, pull = prior + summed[:, :3, :3], summed[:, :3, 3:]
     fit = (pull.mT @ np.linalg.solve(information, pull))[:, 0, 0] - summed[:, 3, 3] - np.linalg.slogdet(information)[1]

@@ -1,5 +1,6 @@
 """Draw the ways in which a patient on the treatment day differs from the planning CT."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from tidaltrack.trainer.segmenter.area import DEEP_BREATH_MM, SET_UP_MM, Path
 from tidaltrack.trainer.segmenter.hardships import Amounts
 
 BREATH_MM = (-5.0, 14.0)  # along the direction of inhalation, from any phase
+ORGANS_BREATH = (0.3, 1.5)  # how far the heart and the diaphragm move, over the tumour's move
 SHARPNESS = (-1.0, 1.2)  # cut off at 0 and 1
 FAR_FROM_VESSELS_MM = 11.0  # now and then the tumour lies this far from its place in the lung
 LOOSE_MM = 1.6  # and usually about this far, along each axis
@@ -47,7 +49,8 @@ class Days:
         return self.bone, self.wall, self.organs, self.lung
 
 
-def draw_days(centroid_mm: Floats, path: Path, amounts: Amounts, rng: np.random.Generator) -> Days:
+def draw_days(centroid_mm: Floats, path: Path, amounts: Amounts, rng: np.random.Generator, reach: float = 1) -> Days:
+    """`reach` scales the set-up error and the breath."""
     count = len(amounts[hardships.BONY])
     bend_mm = rng.uniform(*BEND_MM, count)
 
@@ -55,15 +58,15 @@ def draw_days(centroid_mm: Floats, path: Path, amounts: Amounts, rng: np.random.
         poses = Poses(centroid_mm, shift_mm, _strained(strain, count, rng))
         return Placed(poses, gain * rng.uniform(*gains, count), Bends.drawn(bend_mm, np.zeros(count), rng))
 
-    set_up = in_ball(SET_UP_MM, count, rng)
+    set_up = reach * in_ball(SET_UP_MM, count, rng)
     # The phases already cover their own stroke. A CT of one phase leaves the whole breath to be made up here.
     deepest_mm = max(BREATH_MM[1], DEEP_BREATH_MM - np.ptp(path.phases_mm @ path.inhale))
-    breath = path.inhale * rng.uniform(BREATH_MM[0], deepest_mm, (count, 1))
+    breath = reach * path.inhale * rng.uniform(BREATH_MM[0], deepest_mm, (count, 1))
     ribs = set_up + _loose(5, count, rng)
     bone = placed(ribs, 0.025, (0.6, 2.0), amounts[hardships.BONY])
     wall = placed(ribs + _loose(2, count, rng), 0.025, (0.85, 1.15))
     organs = placed(
-        set_up + breath * rng.uniform(0.3, 1.5, (count, 1)) + _loose(2.5, count, rng), 0.025, (1, 1), wall.gains
+        set_up + breath * rng.uniform(*ORGANS_BREATH, (count, 1)) + _loose(2.5, count, rng), 0.025, (1, 1), wall.gains
     )
     lung = placed(set_up + breath, 0.04, (0.6, 1.3))
     tumours = draw_tumours(lung.poses, path, amounts, rng)
@@ -71,6 +74,25 @@ def draw_days(centroid_mm: Floats, path: Path, amounts: Amounts, rng: np.random.
     waves_mm = lung.bends.waves_mm * rng.uniform(*TUMOUR_BEND, (count, 1, 1, 1)).clip(min=0) * path.give
     main = replace(tumours.parts[0], bends=Bends(waves_mm, tumours.sizes * path.radius_mm))
     return Days(bone, wall, organs, lung, replace(tumours, parts=(main, tumours.parts[1])))
+
+
+def draw_session(path: Path, rng: np.random.Generator) -> Callable[[Floats], Days]:
+    """One ordinary day of a patient who has been set up. It gives an image for each row of the tumour's breath."""
+    day, organs_share = draw_days(path.planned_mm, path, hardships.ordinary(1), rng, 0), rng.uniform(*ORGANS_BREATH)
+
+    def breathing(breaths_mm: Floats) -> Days:
+        same, tumours = np.zeros(len(breaths_mm), int), day.tumours
+
+        def moved(layer: Placed, share: float = 1) -> Placed:
+            poses = Poses(layer.poses.pivot_mm, layer.poses.shift_mm + share * breaths_mm, layer.poses.matrix[same])
+            bends = layer.bends and Bends(layer.bends.waves_mm[same], layer.bends.radii_mm[same])
+            return Placed(poses, layer.gains[same], bends)
+
+        parts = moved(tumours.parts[0]), moved(tumours.parts[1])
+        tumours = Tumours(parts, tumours.centroids_mm + breaths_mm, tumours.sizes[same], tumours.sharpness[same])
+        return Days(moved(day.bone, 0), moved(day.wall, 0), moved(day.organs, organs_share), moved(day.lung), tumours)
+
+    return breathing
 
 
 def draw_tumours(lung: Poses, path: Path, amounts: Amounts, rng: np.random.Generator) -> Tumours:

@@ -20,9 +20,17 @@ EDGES = 0.12  # the share of images that a collimator's or a couch's edge crosse
 
 
 def expose(
-    integrals: Tensor, keep_clear: Floats | None, cell_mm: float, amounts: Amounts, rng: np.random.Generator
+    integrals: Tensor,
+    keep_clear: Floats | None,
+    cell_mm: float,
+    amounts: Amounts,
+    rng: np.random.Generator,
+    one_imager: bool = False,
 ) -> Tensor:
-    """The attenuation that the runtime would read. With `keep_clear`, circles [n, (u, v, radius)], edges are added."""
+    """The attenuation that the runtime would read. With `keep_clear`, circles [n, (u, v, radius)], edges are added.
+
+    Each image has a dose, a blur and a scatter of its own, unless they are all of `one_imager`.
+    """
     count, device = len(integrals), integrals.device
     draws = [
         rng.uniform(0, 0.035, count),
@@ -34,9 +42,9 @@ def expose(
         amounts[hardships.STARVED] * cell_mm**2,
         rng.uniform(0, 1.5, count).clip(max=1),
     ]
-    hardening, scatter, photons, spread, down, across, bleed, starved, unshielded = to_device(device, np.array(draws))[
-        0
-    ][..., None, None]
+    hardening, scatter, photons, spread, down, across, bleed, starved, unshielded = to_device(
+        device, np.array(draws)[:, : 1 if one_imager else None]
+    )[0][..., None, None]
 
     # A CT is softer than an X-ray image, and movement softens both, so some images are sharpened and some blurred.
     integrals = _blur(integrals, down, across)
@@ -92,7 +100,7 @@ def _glow(like: Tensor, level: Floats, rng: np.random.Generator) -> Tensor:
     (period, width, height, start), levels = to_device(like.device, drawn[..., None], by_axis[..., None])
     from_pulse = ((_lines(max(like.shape[1:]), like) + start) % period - period / 2).abs()
     down, across = levels * (1 + height.clamp(min=0) * (width / 2 + 0.5 - from_pulse).clamp(0, 1))
-    return down[:, : like.shape[1], None] + across[:, None, : like.shape[2]]
+    return torch.add(down[:, : like.shape[1], None], across[:, None, : like.shape[2]])
 
 
 def _line_gains(like: Tensor, amounts: Amounts, rng: np.random.Generator) -> Tensor:
@@ -111,7 +119,7 @@ def _line_gains(like: Tensor, amounts: Amounts, rng: np.random.Generator) -> Ten
     lines = _lines(max(rows, columns), like)
     gains = 1 + grid * (per_line * lines + phase).sin()
     down, across = (gains + stripes * standard_noise(gains, rng)) * (1 - dead * (lines == dead_line))
-    return down[:, :rows, None] * across[:, None, :columns]
+    return torch.mul(down[:, :rows, None], across[:, None, :columns])
 
 
 def _lines(count: int, like: Tensor) -> Tensor:

@@ -18,14 +18,16 @@ from tidaltrack.trainer.segmenter.scene import Scene
 Shown = NDArray[np.bool_]  # for each image
 
 
-def radiographs(scene: Scene, days: Days, amounts: Amounts, present: Shown, rng: np.random.Generator) -> Tensor:
+def radiographs(
+    scene: Scene, days: Days, amounts: Amounts, present: Shown, rng: np.random.Generator, one_imager: bool = False
+) -> Tensor:
     """The attenuation in the whole search area, from the planned phase. The tumour is only where it is `present`."""
     view, phase, count = scene.view, scene.phases[0], len(present)
     integrals, corners = torch.zeros(count, *view.shape, device=scene.device), np.zeros((count, 2))
     paint_chest(integrals, view, corners, phase, days, np.ones(count, bool))
     paint_tumours(integrals, view, corners, phase, days.tumours, present)
     add_bodies(integrals, circles(scene, days.tumours, corners), view.mm_per_px, amounts, rng)
-    return expose(integrals, None, view.mm_per_px, amounts, rng)
+    return expose(integrals, None, view.mm_per_px, amounts, rng, one_imager)
 
 
 def paint_chest(integrals: Tensor, view: View, corners: Floats, phase: Layers, days: Days, shown: Shown) -> None:

@@ -69,7 +69,7 @@ def prepare(
         layers = [(scene, cast_layers(patient, tissues, sharp, scene.view, device)) for scene in showing]
         return None if place else tissues, layers
 
-    planned, used = None, []
+    planned, used = None, list[int]()
     with ThreadPoolExecutor(min(MAX_PHASES_AT_ONCE, CORES)) as pool:
         for index, (tissues, layers) in zip(order, pool.map(cast_phase, range(len(order)), order), strict=True):
             for scene, phase in layers:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from msgspec.structs import replace
 
 from tidaltrack.protocol import manifest as files
 from tidaltrack.protocol.geometry import View, as_point
@@ -25,12 +26,14 @@ from tidaltrack.trainer.segmenter.held_out import Examples, held_out
 from tidaltrack.trainer.segmenter.learn import RECIPES, Learned, learn_views
 from tidaltrack.trainer.segmenter.scenes import prepare, whole_panels
 from tidaltrack.trainer.segmenter.sector_plot import write_sector_plot
+from tidaltrack.trainer.segmenter.sessions import session_verdict
 from tidaltrack.trainer.segmenter.settings import Training, too_short
 from tidaltrack.trainer.segmenter.verdict import answer, judged
 from tidaltrack.trainer.threads import without_library_pools
 
 PREPARING = 0.25  # the share of the time after which no further phase is prepared
-FINISHING_S, FINISHING_GANTRY_S = 8.0, 25.0  # for each view
+# Judging and writing take this long for each view, and so many times as long as the held-out images took to render.
+FINISHING_S, FINISHING_TIMES = 4.0, 3.0
 MIN_LEARNING_S = 5.0
 CALIBRATION_DRAWS, CALIBRATION_IMAGES = 16, 64
 KEPT_IMAGES = 240  # of those held out, for the check on an export
@@ -53,13 +56,14 @@ def train_model(
     with without_library_pools(), refusing_a_full_gpu(), whole_folder(out) as folder:
         on_progress("Preparing the CT", 0)
         ready = prepare(patient, room, device, began + PREPARING * allowed_s, partial(on_progress, "Preparing the CT"))
-        examples, warnings = {}, cautions(patient, ready.planned, ready.views)
+        warnings = cautions(patient, ready.planned, ready.views)
+        rendering = time.monotonic()
+        examples = {name: held_out(scenes, training.recipe, rng) for name, scenes in ready.scenes.items()}
+        finishing_s = FINISHING_S * len(room) + FINISHING_TIMES * (time.monotonic() - rendering)
         for name, view in ready.views.items():
-            examples[name] = held_out(ready.scenes[name], training.recipe, rng)
             files.view_folder(folder, name).mkdir(parents=True)
             np.save(files.view_folder(folder, name) / files.ANATOMY, whole_panels(patient, ready.planned, view))
 
-        finishing_s = sum(FINISHING_GANTRY_S if view.on_gantry else FINISHING_S for view in room.values())
         left_s = began + 0.97 * allowed_s - time.monotonic() - finishing_s
         learned = learn_views(ready.scenes, training, max(left_s, MIN_LEARNING_S), rng, on_progress)
 
@@ -70,7 +74,7 @@ def train_model(
             calibration = draw_all_round(recipe, scenes, CALIBRATION_DRAWS, count, view.area.shape, rng).images
             np.save(place / files.CALIBRATION_IMAGES, calibration.cpu().half().numpy())
             views[name] = _write_view(place, learned[name], examples[name], view, training)
-            on_progress("Checking on held-out images", len(views) / len(room))
+            on_progress("Judging", len(views) / (len(room) + 1))
 
         planned_mm, exhale = as_point(ready.path.planned_mm), as_point(patient.room_axes @ EXHALE_IN_PATIENT)
         path_mm = tuple(map(as_point, ready.path.phases_mm))
@@ -86,6 +90,13 @@ def train_model(
         }
         breath = patient.planned_breath
         tracking = Tracking(patient.identity, planned_mm, training.recipe, views, exhale, path_mm, breath)
+        networks = {name: each.network for name, each in learned.items()}
+        short = any(too_short(learned[name].effort.steps, view.on_gantry) for name, view in room.items())
+        tracking = replace(tracking, sessions=session_verdict(tracking, ready.scenes, networks, short, rng))
+        for name, view in views.items():
+            network = moved(networks[name], torch.device("cpu"), torch.contiguous_format)
+            write_onnx(network, view.area.shape, files.view_folder(folder, name) / files.SEGMENTER)
+        on_progress("Judging", 1)
         manifest = ModelManifest(tracking=tracking, training=record)
         seal(folder, manifest)
     return manifest
@@ -96,7 +107,6 @@ def _write_view(
 ) -> TrainedView:
     network, effort = learned
     answers, area = answer(network, examples.images, view, training.recipe), view.area
-    write_onnx(moved(network, torch.device("cpu"), torch.contiguous_format), area.shape, place / files.SEGMENTER)
     kept = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(examples.ordinary))[:KEPT_IMAGES])
     np.save(place / files.HELD_OUT_IMAGES, examples.images[kept])
     np.save(place / files.HELD_OUT_PIXELS, area.pixel_from_cell(answers.peaks[kept]))

@@ -6,20 +6,24 @@ from collections.abc import Iterator, Sequence
 from tidaltrack.protocol.decision import Hold
 from tidaltrack.protocol.manifest import Tracking
 from tidaltrack.workbench.assess.dry_runs import DryRun
-from tidaltrack.workbench.assess.treatment import PlannedBeam, blind_at, gated_s
+from tidaltrack.workbench.assess.treatment import PlannedBeam, blind_arcs, gated_s
 from tidaltrack.workbench.evaluate.findings import Finding
 from tidaltrack.workbench.evaluate.gating import FAR_OUTSIDE_MM
 from tidaltrack.workbench.pages.page import percent
 
 MIN_DUTY_CYCLE = 0.2
 MIN_WITHIN_2MM = 0.9
+FEW_WRONG = 0.01
+MAX_BLIND = 0.1  # of a beam's monitor units: one sector of a half arc is less
 LONG_TREATMENT_MIN = 20.0
 LITTLE_GAIN_MM = 1.0
 
 
 def of_training(tracking: Tracking, warnings: Sequence[str]) -> Iterator[Finding]:
     if reason := tracking.why_it_cannot_gate:
-        yield Finding("cannot_gate", "bad", f"This model cannot gate a beam: {reason}.")
+        yield Finding("cannot_gate", "bad", " ".join([f"This model cannot gate a beam: {reason}.", *tracking.advice]))
+    elif (sessions := tracking.sessions) and sessions.wrong > FEW_WRONG:
+        yield Finding("sessions", "warn", f"With the chest bent and the beam on, {sessions.words}.")
     for name, view in tracking.views.items():
         if not view.verdict.precise:
             yield Finding("view", "warn", f"View {name}: {view.verdict.words}.")
@@ -62,12 +66,16 @@ def _imprecise(run: DryRun) -> bool:
 
 
 def of_angles(beams: list[PlannedBeam], tracking: Tracking) -> Iterator[Finding]:
-    if blind := [f"{percent(each.blind)} of beam {each.name}" for each in beams if each.blind > 0]:
-        words = f"The plan has monitor units at gantry angles where the gate stays closed: {', '.join(blind)}."
-        yield Finding("blind_angles", "bad", f"{words} Plan around those angles.")
-    elif (not beams or any(math.isnan(each.blind) for each in beams)) and any(
-        blind_at(tracking, gantry_deg) for gantry_deg in range(360)
-    ):
+    if blind := [each for each in beams if each.blind > 0]:
+        units = ", ".join(
+            f"{each.blind * each.monitor_units:.0f} MU ({percent(each.blind)}) of beam {each.name}" for each in blind
+        )
+        words = f"The tumour is hidden for {units}. Plan to avoid {', '.join(blind_arcs(tracking))}."
+        if max(each.blind for each in blind) > MAX_BLIND:
+            yield Finding("blind_angles", "bad", words)
+        else:
+            yield Finding("blind_angles", "warn", f"{words} Markers bridge about 2 s there, and then the beam is held.")
+    elif (not beams or any(math.isnan(each.blind) for each in beams)) and blind_arcs(tracking):
         words = "The gate stays closed at some gantry angles, and the planning set does not say if a beam uses them."
         yield Finding("blind_angles", "warn", f"{words} Check that by hand.")
 

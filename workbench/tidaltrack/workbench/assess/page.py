@@ -9,7 +9,7 @@ from tidaltrack.protocol.verdict import Grade
 from tidaltrack.runtime.settings import Window, lead_words
 from tidaltrack.workbench.assess.assessment import Assessment
 from tidaltrack.workbench.assess.dry_runs import ARC_DEG_PER_S, HABITS, DryRun
-from tidaltrack.workbench.assess.findings import MIN_DUTY_CYCLE
+from tidaltrack.workbench.assess.findings import MAX_BLIND, MIN_DUTY_CYCLE
 from tidaltrack.workbench.assess.treatment import GANTRY_DEG_PER_S, gated_s
 from tidaltrack.workbench.evaluate.gating import FAR_OUTSIDE_MM, Delivery
 from tidaltrack.workbench.pages.charts import Chart, Colour, Series, Spans, lane_chart, line_chart
@@ -165,7 +165,8 @@ def _treatment(result: Assessment) -> Section:
     ]
     rate = "MU a minute, as given" if result.trial.mu_per_min else "MU a minute"
     header = ["Beam", "MU", rate, "Arc (°)", "With no gate (s)", "At blind angles"]
-    table = Table(header, rows, ["bad" if each.blind > 0 else "plain" for each in result.beams])
+    tones: list[Tone] = ["bad" if x.blind > MAX_BLIND else "warn" if x.blind > 0 else "plain" for x in result.beams]
+    table = Table(header, rows, tones)
     return Section("The plan's beams", [table if rows else Text("The planning set has no plan.")])
 
 
@@ -202,9 +203,9 @@ def _method(result: Assessment) -> Section:
         ],
         [
             "No-go",
-            "Any of these. The model cannot gate, or has the paper's recipe. The plan has monitor units at blind "
-            f"angles. Regular breathing has a duty cycle under {MIN_DUTY_CYCLE:.0%}. In any run, a decision lets the "
-            f"beam on over {FAR_OUTSIDE_MM:g} mm outside the window.",
+            f"Any of these. The model cannot gate, or has the paper's recipe. A beam has over {MAX_BLIND:.0%} of its "
+            f"monitor units at blind angles. Regular breathing has a duty cycle under {MIN_DUTY_CYCLE:.0%}. In any "
+            f"run, a decision lets the beam on over {FAR_OUTSIDE_MM:g} mm outside the window.",
             "Clinical judgement. A go is no evidence of accuracy on real fluoroscopy.",
         ],
     ]

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 
@@ -58,3 +59,8 @@ def _blind_share(segment: Segment, tracking: Tracking) -> float:
 def blind_at(tracking: Tracking, gantry_deg: float) -> bool:
     verdicts = (view.verdict_at(Pose(gantry_deg)) for view in tracking.views.values())
     return all(verdict is None or verdict.blind for verdict in verdicts)
+
+
+def blind_arcs(tracking: Tracking) -> list[str]:
+    runs = (list(run) for blind, run in groupby(range(360), lambda deg: blind_at(tracking, deg)) if blind)
+    return [f"{run[0]}° to {run[-1] + 1}°" for run in runs]

@@ -99,7 +99,7 @@ def _print_result(manifest: ModelManifest, out: Path) -> None:
         print(f"The time allowed {done} of the {record['steps']} training steps.")
     print(f"Planned position in the room: x {x:z.1f}, y {y:z.1f}, z {z:z.1f} mm.")
     print(f"Default window around it: {Settings().window.words}.")
-    print("On simulated images that it did not train on:")
+    print("Each view alone, on simulated images that it did not train on:")
     for name, view in manifest.tracking.views.items():
         verdict = view.verdict
         typer.secho(f"  View {name}: {verdict.words}.", fg="green" if verdict.trackable else "red", bold=True)
@@ -110,5 +110,10 @@ def _print_result(manifest: ModelManifest, out: Path) -> None:
         for sentence in verdict.details:
             print(f"    {sentence}")
         print(f"    Examples: {view_folder(out, name) / CONTACT_SHEET}")
+    if reason := manifest.tracking.why_it_cannot_gate:
+        typer.secho(f"NO-GO for gating: {reason}.", fg="red", bold=True)
+        print(*(f"  {sentence}" for sentence in manifest.tracking.advice), sep="\n")
+    elif sessions := manifest.tracking.sessions:
+        typer.secho(f"It can gate: {sessions.words}.", fg="green", bold=True)
     for warning in record["warnings"]:
         typer.secho(f"Warning: {warning}", fg="yellow")

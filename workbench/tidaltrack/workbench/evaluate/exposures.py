@@ -14,6 +14,8 @@ from tidaltrack.workbench.files.track import Track
 
 SECTOR_DEG = 30
 
+TOO_WEAK = "too_weak"  # an image with neither a sighting nor a fault
+
 
 @dataclass(frozen=True)
 class ViewUse:
@@ -47,7 +49,8 @@ def exposures(track: Track) -> Exposures:
     for view, pixels in track.pixels.items():
         seen, faults = np.isfinite(pixels).all(axis=1), Counter(filter(None, track.faults[view]))
         count, confidence = int(seen.sum()), spread(track.confidence[view][seen])
-        views[view] = ViewUse(count + faults.total(), count, dict(faults.most_common()), confidence)
+        faults[TOO_WEAK] = int(np.sum(np.isfinite(track.confidence[view]) & ~seen & np.equal(track.faults[view], "")))
+        views[view] = ViewUse(count + faults.total(), count, dict((+faults).most_common()), confidence)
     modes = Counter(track.mode[row] for row in np.flatnonzero(located) if track.mode[row])
     return Exposures(len(track.time_s), int(located.sum()), dict(modes.most_common()), views)
 

@@ -90,8 +90,10 @@ def picture(loaded: Loaded, preview: Preview, sighting: Sighting | None) -> Pict
 
 
 def _why_not(sighting: Sighting | None) -> str:
-    if sighting is None or sighting.fault is None:
+    if sighting is None:
         return "No result came for this image"
+    if sighting.fault is None:
+        return "This image is too faint to use"
     return f"{sighting.fault.words}: {sighting.hint}" if sighting.hint else sighting.fault.words
 
 
