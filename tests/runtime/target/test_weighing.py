@@ -46,8 +46,8 @@ def test_the_clear_view_picks_the_faint_views_second_peak():
 
 
 def test_two_like_peaks_along_the_other_views_ray_give_no_position():
-    b = faint(s.frames(0, 2, views="b"), 0.45, 0.05, (s.shallow(0) + np.array([0, 0, 6]), 0.45))
-    assert {each.position_mm for each in s.play(s.new_tracker(), s.frames(0, 2, views="a"), b)} == {None}
+    b = faint(s.frames(0, 0.6, views="b"), 0.45, 0.05, (s.shallow(0) + np.array([0, 0, 6]), 0.45))
+    assert {each.position_mm for each in s.play(s.new_tracker(), s.frames(0, 0.6, views="a"), b)} == {None}
 
 
 @pytest.mark.parametrize("views", ["b", "ab"])

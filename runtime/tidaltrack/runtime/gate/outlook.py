@@ -76,5 +76,6 @@ class Lookout:
             latest_s, latest_mm = recent[0]
             if (step_s := latest_s - earlier_s) >= TREND_S:
                 later_mm = self._window.clearance_mm(latest_mm + (latest_mm - earlier_mm) * self._straight_s / step_s)
-                return later_mm if later_mm < min(0, self._window.clearance_mm(latest_mm)) else math.inf
+                leaving = self._window.clearance_mm(latest_mm) < self._window.clearance_mm(earlier_mm)
+                return later_mm if leaving and later_mm < 0 else math.inf
         return math.inf

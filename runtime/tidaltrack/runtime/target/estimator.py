@@ -70,7 +70,8 @@ class Estimator:
         step_s, self._prediction = prediction.step_s or 0.0, None
         self.bank = prediction.bank.update(prediction.planes(rays.values()), step_s)
         self._time_s = prediction.time_s + max(-step_s, 0.0)
-        self._rays |= rays
+        for view, ray in rays.items():  # a stated error scatters from frame to frame, and what lasts of it does not
+            self._rays[view] = replace(ray, error_mm=(ray.error_mm + 3 * self._rays.get(view, ray).error_mm) / 4)
         return State.of(self._time_s, *self.bank.position, self._lasting_mm2(prediction.bank.noise_factor))
 
     def _lasting_mm2(self, noise_factor: float) -> Floats:

@@ -23,7 +23,7 @@ from tidaltrack.runtime.target.rays import Ray
 SEARCHED_MM2 = 1500.0  # about where training puts the tumour, and so where a network's odds are spread
 LEAST_DOUBT = 0.005  # no network is trusted further, and an image that is surer than this needs no weighing
 CONTINUITY = 2.5  # the odds that what was the tumour a moment ago still is, before this image is seen
-MEMORY_S = 0.25  # so that a tumour that has gone is noticed within 0.3 s
+MEMORY_S, MAX_LOG_RATIO = 0.25, 2.5  # so that a tumour that has gone is noticed within 0.3 s
 
 
 class Weighing:
@@ -41,7 +41,7 @@ class Weighing:
             if each.peaks or each.absent:
                 last_s, score = self._scores.get(name, (-math.inf, 0.0))
                 kept = math.exp(min(last_s - time_s, 0) / MEMORY_S)
-                self._scores[name] = time_s, kept * score + (1 - kept) * _log_ratio(each, own)
+                self._scores[name] = time_s, kept * score + (1 - kept) * min(_log_ratio(each, own), MAX_LOG_RATIO)
         total = sum(score * math.exp(-abs(time_s - at_s) / MEMORY_S) for at_s, score in self._scores.values())
         return {
             name: _verdict(each, own, self._scores.get(name, (0, 0))[1], total)

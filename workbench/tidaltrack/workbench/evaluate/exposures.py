@@ -14,8 +14,6 @@ from tidaltrack.workbench.files.track import Track
 
 SECTOR_DEG = 30
 
-TOO_WEAK = "too_weak"  # an image with neither a sighting nor a fault
-
 
 @dataclass(frozen=True)
 class ViewUse:
@@ -49,7 +47,8 @@ def exposures(track: Track) -> Exposures:
     for view, pixels in track.pixels.items():
         seen, faults = np.isfinite(pixels).all(axis=1), Counter(filter(None, track.faults[view]))
         count, confidence = int(seen.sum()), spread(track.confidence[view][seen])
-        faults[TOO_WEAK] = int(np.sum(np.isfinite(track.confidence[view]) & ~seen & np.equal(track.faults[view], "")))
+        weak = np.isfinite(track.confidence[view]) & ~seen & np.equal(track.faults[view], "")
+        faults[Hold.POOR_IMAGE] += int(weak.sum())  # too faint to use, though no fault
         views[view] = ViewUse(count + faults.total(), count, dict((+faults).most_common()), confidence)
     modes = Counter(track.mode[row] for row in np.flatnonzero(located) if track.mode[row])
     return Exposures(len(track.time_s), int(located.sum()), dict(modes.most_common()), views)
