@@ -23,6 +23,8 @@ def onnx_graph(network: nn.Module, example: Tensor, input_name: str, output_name
             opset_version=18,
             dynamo=False,
         )
-    graph = optimizer.optimize(onnx.load_from_string(file.getvalue()))
+    graph = onnx.load_from_string(file.getvalue())
+    optimizer.fold_constants(graph, onnx_shape_inference=True)
+    optimizer.remove_unused_nodes(graph)
     onnx.checker.check_model(graph, full_check=True)
     return bytes(graph.SerializeToString())

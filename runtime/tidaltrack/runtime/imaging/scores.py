@@ -19,7 +19,7 @@ from tidaltrack.runtime.backends import Image
 MIN_CONFIDENCE = 0.8  # of a peak that is believed
 MIN_PROBABILITY = 0.02  # of one that is worth weighing
 MAX_ERROR_CELLS = 0.85  # of an image that is judged alone; with the usual cells, this puts 95% of positions within 2 mm
-CANDIDATES = 3  # the most peaks that are read
+CANDIDATES = 2  # the most peaks that are read
 PEAK_RADIUS = 3  # cells
 PEAK_SIGMA_CELLS = 1.0  # of the peak that training asks for; the network widens it by its own doubt
 MIN_ERROR_CELLS = 0.22  # in version 1, what the width of a sharp peak does not show

@@ -48,8 +48,9 @@ class Segmenter(Finder):
         heads = self.heads(clear, blend)
         with torch.no_grad():
             cells, measures, log_odds = heads.around(_peaks(heads.peak[:, 0]))
-            log_total = heads.peak.flatten(1).logsumexp(dim=1, keepdim=True)
-            rest = 1 - (log_odds - log_total).exp().sum(dim=1, keepdim=True)
+            first = log_odds[:, :1]  # the other odds are shares of these, which cannot overflow
+            total = (heads.peak.flatten(1) - first).exp().sum(dim=1, keepdim=True)
+            rest = total - (log_odds - first).exp().sum(dim=1, keepdim=True)
             found = torch.cat([cells, measures, log_odds[..., None]], dim=2)
             if near is not None:
                 nearest = (cells - near[:, None]).square().sum(dim=2, keepdim=True).argmin(dim=1, keepdim=True)
@@ -57,7 +58,7 @@ class Segmenter(Finder):
             found = found.flatten(0, 1)
             guess = Guess(found[:, :2], found[:, 2], found[:, 3], found[:, 4])
         answer = self.refiner(clear, guess, angles, blend)
-        return heads, guess, answer, log_total + rest.clamp(min=LEAST_DOUBT).log()
+        return heads, guess, answer, first + rest.clamp(min=LEAST_DOUBT).log()
 
 
 def _peaks(logits: Tensor) -> Tensor:

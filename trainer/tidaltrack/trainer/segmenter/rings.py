@@ -33,6 +33,7 @@ class Rings(nn.Module):
     angles: Tensor  # [pose]
     spokes: Tensor  # [pose, spoke, (u, v)]: from the centroid to the outline
     shares: Tensor  # [ring] of a spoke's length
+    along: Tensor  # takes a spoke and its centre to its point on each ring
     round: Tensor  # the filters, as matrices
     outward: Tensor
     axes: Tensor  # [sector, outwards or round, (u, v)]
@@ -53,27 +54,33 @@ class Rings(nn.Module):
             "angles": torch.tensor([math.radians(scene.gantry_deg or 0) for scene in scenes]),
             "spokes": radii[:, :, None] * directions,
             "shares": shares,
+            "along": torch.kron(torch.stack([shares, torch.ones_like(shares)]), torch.eye(2)),
             "round": _round_filters(),
             "outward": _outward_filters(len(shares)),
             "axes": torch.stack([normals, normals.flip(1) * torch.tensor([-1, 1])], dim=1),
-            "bands": (torch.arange(rings)[:, None] * BANDS // rings == torch.arange(BANDS)).float(),
+            "bands": (torch.arange(rings)[:, None] * BANDS // rings == torch.arange(BANDS)).float().repeat(FILTERS, 1),
         }
         for name, tensor in fixed.items():
             self.register_buffer(name, tensor)
         self.register_buffer("planned", self._patterns(plans[:, 1:]))
-        self.register_buffer("strengths", self.planned.square().sum(dim=3) @ self.bands)
+        self.register_buffer("strengths", self.planned.square().flatten(3) @ self.bands)
         self.norm = nn.BatchNorm1d(FILTERS, affine=False)
         self.seen_width, self.compared_width = FILTERS * rings, 2 * self.strengths[0, 0].numel()
 
     def forward(self, images: Tensor, cells: Tensor, sizes: Tensor, angles: Tensor) -> tuple[Tensor, Tensor]:
         """For each sector around each of the cells: what the filters saw, and how that compares with the plan."""
         poses = torch.cos(angles[:, None] - self.angles).argmax(dim=1) if len(self.angles) > 1 else slice(1)
-        points = cells[:, None, None] + (sizes[:, None, None] * self.spokes[poses])[:, :, None] * self.shares[:, None]
-        samples = _sampled(images, points.view(images.shape[0], -1, *points.shape[2:]))
-        filtered = self._filtered(samples.view(-1, 1, *points.shape[1:3]))[:, 0]
+        # Products of matrices, because a runtime is slow to broadcast and to sum along axes as short as these.
+        half = _half(images)
+        spokes, centres = (sizes[:, None] / half)[:, None] * self.spokes[poses], (cells / half - 1)[:, None]
+        grid = torch.cat([spokes, centres.expand(spokes.shape)], dim=2) @ self.along
+        samples = nn.functional.grid_sample(
+            images, grid.view(images.shape[0], -1, len(self.shares), 2), align_corners=True
+        )
+        filtered = self._filtered(samples.view(-1, 1, SPOKES, len(self.shares)))[:, 0]
         # The limit keeps a wire or a rib from drowning the rest.
         seen = torch.tanh(self.norm(filtered.flatten(0, 1))).view(filtered.shape)
-        matches = (seen[:, :, None] * self.planned[poses]).sum(dim=3) @ self.bands
+        matches = (seen.flatten(2)[:, :, None] * self.planned[poses].flatten(3)) @ self.bands
         return seen.flatten(2), torch.cat([matches, self.strengths[poses].expand(matches.shape)], dim=2).flatten(2)
 
     def _filtered(self, samples: Tensor) -> Tensor:
@@ -114,9 +121,13 @@ def _directions(spokes: Tensor) -> Tensor:
 
 
 def _sampled(images: Tensor, points: Tensor) -> Tensor:
+    return nn.functional.grid_sample(images, points / _half(images) - 1, align_corners=True)
+
+
+def _half(images: Tensor) -> Tensor:
+    """The middle cell's (u, v), made without a copy from the host."""
     rows, columns = images.shape[2:]
-    half = (columns - 1 + (rows - columns) * torch.arange(2, device=images.device)) / 2  # made without a copy
-    return nn.functional.grid_sample(images, points / half - 1, align_corners=True)
+    return (columns - 1 + (rows - columns) * torch.arange(2, device=images.device)) / 2
 
 
 def _round_filters() -> Tensor:
