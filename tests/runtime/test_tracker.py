@@ -8,7 +8,7 @@ from tests.spot import GANTRY_ROOM, PLANNED_MM, ROOM, spot_frame, write_spot_bun
 from tidaltrack.protocol.decision import Hold, Mode
 from tidaltrack.protocol.geometry import Pose
 from tidaltrack.protocol.store import open_bundle
-from tidaltrack.protocol.verdict import Verdict
+from tidaltrack.protocol.verdict import SessionVerdict, Verdict
 from tidaltrack.runtime.forecast.forecaster import Forecast, Forecaster
 from tidaltrack.runtime.inputs.events import ClockOff, Frame, Tick
 from tidaltrack.runtime.settings import Settings, Window
@@ -75,9 +75,22 @@ def test_a_box_window(half_widths_mm, opens):
     assert s.play(tracker, s.frames(0, 8, lambda at_s: s.shallow(at_s) - [0, 5, 0]))[-1].gate == opens
 
 
-@pytest.mark.parametrize(("p95_mm", "false_sightings", "opens"), [(1.2, 0.1, True), (2.5, 0, False), (0.5, 0.3, False)])
-def test_a_view_that_gave_wrong_positions_in_training_holds_the_beam(p95_mm, false_sightings, opens):
-    last = s.play(s.new_tracker(verdict=Verdict(False, 0.7, 0.4, p95_mm, false_sightings)), s.frames(0, s.WARM_S))[-1]
+@pytest.mark.parametrize(
+    ("p95_mm", "false_sightings", "within_2mm", "opens"),
+    [
+        (1.2, 0.1, 0.95, True),
+        (2.5, 0, 0.95, False),
+        (0.5, 0.3, 0.95, False),
+        (1.2, 0.1, 0.5, False),
+        (1.2, 0.1, None, False),
+    ],
+)
+def test_a_model_that_cannot_gate_tracks_and_holds_the_beam(p95_mm, false_sightings, within_2mm, opens):
+    verdict, sessions = (
+        Verdict(False, 0.7, 0.4, p95_mm, false_sightings),
+        within_2mm and SessionVerdict(within_2mm, 0, {}),
+    )
+    last = s.play(s.new_tracker(verdict=verdict, sessions=sessions), s.frames(0, s.WARM_S))[-1]
     assert last.position_mm
     assert last.reasons == (() if opens else (Hold.MISLEADING_VIEW,))
 

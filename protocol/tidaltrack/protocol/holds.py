@@ -92,7 +92,7 @@ RULES = {
     #                            kind         scope          lifetime   recov. taints words
     Hold.NO_BUNDLE:         Rule(Kind.WAIT,   Scope.ROOM,    BRIEF_S,   False, False, "No patient is loaded"),
     Hold.REPLAY:            Rule(Kind.WAIT,   Scope.ROOM,    BRIEF_S,   False, False, "This is a replay, which never permits a beam"),
-    Hold.MISLEADING_VIEW:   Rule(Kind.FAULT,  Scope.ROOM,    LASTS_S,   True,  True,  "Training found that a view gives wrong positions"),
+    Hold.MISLEADING_VIEW:   Rule(Kind.FAULT,  Scope.ROOM,    LASTS_S,   True,  True,  "Training found that this model cannot gate a beam"),
     Hold.STALE_IMAGE:       Rule(Kind.FAULT,  Scope.VIEW,    BRIEF_S,   True,  False, "No recent image shows the tumour"),
     Hold.FROZEN_IMAGE:      Rule(Kind.FAULT,  Scope.IMAGING, BRIEF_S,   True,  False, "The imager is repeating an image"),
     Hold.BLANK_IMAGE:       Rule(Kind.FAULT,  Scope.BLOCKED, BRIEF_S,   True,  False, "The image is blank or the view is blocked"),

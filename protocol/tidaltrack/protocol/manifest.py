@@ -136,8 +136,10 @@ class Tracking(Record, frozen=True):
         """By training's verdicts. Empty if it can."""
         if misleading := [name for name, view in self.views.items() if view.verdict.misleading]:
             return f"view {' and '.join(misleading)} gives wrong positions"
-        if self.sessions:
-            return "" if self.sessions.go else self.sessions.words
+        if self.sessions and not self.sessions.go:
+            return self.sessions.words
+        if self.sessions and not any(view.geometry.on_gantry for view in self.views.values()):
+            return ""  # a gantry's sessions leave out its blind sectors, however many they are
         trackable = [view for view in self.views.values() if view.verdict.trackable]
         if len(trackable) >= 2 or any(view.geometry.on_gantry for view in trackable):
             return ""

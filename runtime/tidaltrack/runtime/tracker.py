@@ -1,6 +1,6 @@
 """The core: events in, decisions out. It does no I/O and reads no clock.
 
-    events ─ inputs ─▶ frames ─ imaging ─▶ sightings ─ target ─▶ fix, forecasts ─ gate ─▶ decision
+    events ─ inputs ─▶ frames ─ imaging ─▶ evidence ─ target ─▶ fix, forecasts ─ gate ─▶ decision
 
 Each stage returns a value and its faults, and only the tracker passes them on.
 """
@@ -61,8 +61,7 @@ class Tracker:
         self._target = Target(tracking, settings, prior(tracking, rehearsal), forecaster)
         self._ledger, self._lookout = Ledger(settings.limits.recovery_s), Lookout(tracking.planned_mm, settings)
         self._gate, self._beam = Gate(), BeamSchedule(settings)
-        misleading = any(view.verdict.misleading for view in tracking.views.values())
-        self._ledger.report(0.0, present({Hold.MISLEADING_VIEW: misleading}))
+        self._ledger.report(0.0, present({Hold.MISLEADING_VIEW: tracking.why_it_cannot_gate}))
 
     def handle(self, event: Event) -> list[Decision]:
         if isinstance(event, Beam):  # the next decision names any fault

@@ -1,4 +1,4 @@
-"""Choose which rays to believe. A ray that is refused never moves the filters."""
+"""Refuse rays that miss each other or the expected position. A ray that is refused never moves the filters."""
 
 import math
 from collections.abc import Mapping, Sequence

@@ -74,10 +74,12 @@ def _decision(result: Assessment) -> Section:
 
 def _views(result: Assessment) -> Section:
     parts: list[Part] = []
+    if sessions := result.tracking.sessions:
+        parts.append(Text(f"The whole tracker: {sessions.words}.", "good" if sessions.go else "bad"))
     for name, view in result.tracking.views.items():
         verdict = view.verdict
         tone: Tone = "good" if verdict.precise else "warn" if verdict.trackable else "bad"
-        parts += [Text(f"View {name}: {verdict.words}.", tone), Text(" ".join(verdict.details))]
+        parts += [Text(f"View {name} alone: {verdict.words}.", tone), Text(" ".join(verdict.details))]
         if view.sectors:
             edges_deg = np.linspace(0, 360, len(view.sectors) + 1)
             spans, grades = np.column_stack([edges_deg[:-1], edges_deg[1:]]), [Grade.of(at) for at in view.sectors]

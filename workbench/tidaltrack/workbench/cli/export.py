@@ -35,7 +35,10 @@ def export(
         str | None, typer.Option(metavar="X,Y,Z", help="Fit to this isocentre on the same CT, in DICOM patient mm.")
     ] = None,
     allow_untrackable: Annotated[
-        bool, typer.Option("--allow-untrackable", help="Export a model that cannot gate a beam, to study it.")
+        bool,
+        typer.Option(
+            "--allow-untrackable", help="Export a model that cannot gate a beam, to study it. It holds the beam."
+        ),
     ] = False,
 ) -> None:
     """Make the bundle that serve and track run, and check that it finds what the trained model found."""

@@ -105,6 +105,8 @@ def print_setup(bundle: Bundle, settings: "Settings") -> None:
     print(f"{manifest.precision} on the {manifest.backend} backend{cards}.")
     print(_gate_words(manifest.tracking.planned_mm, settings.window.words, lead), flush=True)
     _warn_of_verdicts(manifest.tracking.views)
+    if reason := manifest.tracking.why_it_cannot_gate:
+        print(f"Warning: this bundle never permits a beam: {reason}.", flush=True)
 
 
 def _warn_of_verdicts(views: dict[str, TrainedView]) -> None:
