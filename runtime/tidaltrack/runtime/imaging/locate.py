@@ -115,5 +115,5 @@ class _ViewLocator:
         reading = read_scores(scores, self._recipe)
         if reading.peaks and clipped_at(reading.peaks[0].cell, prepared.attenuation):
             return Sighting(fault=Hold.SATURATED_IMAGE)
-        outline = outline_cells(scores, self._recipe, reading.peaks[0].cell) if reading.peaks else None
+        outline = outline_cells(scores, self._recipe, reading.peaks[0].cell).tolist() if reading.peaks else []
         return evidence_of(reading, self._view, prepared.frame.pose, outline)

@@ -35,7 +35,7 @@ class Weighing:
     ) -> dict[str, Sighting]:
         """For each view: the peak that is the tumour, or a fault, or neither if the image is too weak to say."""
         time_s = prediction.time_s
-        evidence = {name: Evidence.of(sighting) for name, sighting in seen.items()}
+        evidence = {name: Evidence.in_sighting(sighting) for name, sighting in seen.items()}
         shares = _associated(prediction, [(views[name], each) for name, each in evidence.items()])
         for (name, each), own in zip(evidence.items(), shares, strict=True):
             if each.peaks or each.absent:

@@ -36,9 +36,7 @@ def export(
     ] = None,
     allow_untrackable: Annotated[
         bool,
-        typer.Option(
-            "--allow-untrackable", help="Export a model that cannot gate a beam, to study it. It holds the beam."
-        ),
+        typer.Option("--allow-untrackable", help="Export a model that cannot gate a beam, only to study it."),
     ] = False,
 ) -> None:
     """Make the bundle that serve and track run, and check that it finds what the trained model found."""
