@@ -86,10 +86,8 @@ def test_a_box_window(half_widths_mm, opens):
     ],
 )
 def test_a_model_that_cannot_gate_tracks_and_holds_the_beam(p95_mm, false_sightings, within_2mm, opens):
-    verdict, sessions = (
-        Verdict(False, 0.7, 0.4, p95_mm, false_sightings),
-        within_2mm and SessionVerdict(within_2mm, 0, {}),
-    )
+    verdict = Verdict(False, 0.7, 0.4, p95_mm, false_sightings)
+    sessions = within_2mm and SessionVerdict(within_2mm, 0, {})
     last = s.play(s.new_tracker(verdict=verdict, sessions=sessions), s.frames(0, s.WARM_S))[-1]
     assert last.position_mm
     assert last.reasons == (() if opens else (Hold.MISLEADING_VIEW,))

@@ -21,6 +21,7 @@ MIN_PROBABILITY = 0.02  # of one that is worth weighing
 MAX_ERROR_CELLS = 0.85  # of an image that is judged alone; with the usual cells, this puts 95% of positions within 2 mm
 CANDIDATES = 2  # the most peaks that are read
 PEAK_RADIUS = 3  # cells
+BROAD_CELLS = 2.3  # the error that the least likely peak has beyond what is foreseen
 PEAK_SIGMA_CELLS = 1.0  # of the peak that training asks for; the network widens it by its own doubt
 MIN_ERROR_CELLS = 0.22  # in version 1, what the width of a sharp peak does not show
 
@@ -32,7 +33,9 @@ class Peak(NamedTuple):
     size_ratio: float | None = None  # the diameter over the plan's
 
     def error_mm(self, view: TrainedView) -> float | None:
-        return self.error_cells and self.error_cells * view.area.binning * view.geometry.mm_per_px
+        """An unlikely peak is mostly a broad one, whose error is larger than the network foresees."""
+        error_cells = self.error_cells and math.hypot(self.error_cells, BROAD_CELLS * (1 - self.probability))
+        return error_cells and error_cells * view.area.binning * view.geometry.mm_per_px
 
     def fits(self, view: TrainedView) -> bool:
         """Whether its size is one that training covered."""

@@ -12,9 +12,12 @@ from tidaltrack.protocol.manifest import Tracking
 from tidaltrack.runtime.inputs.markers import MarkerSignal
 from tidaltrack.runtime.target.filter_bank import FilterBank, Planes
 from tidaltrack.runtime.target.rays import Ray, planes_of
+from tidaltrack.runtime.target.surrogate import Surrogate, terms_at
 
 LASTING_SHARE = 0.5  # of a sighting's variance: it comes from the anatomy behind the tumour, which is there all day
 LASTING_MM = 0.12  # beside that, what a network that learned from DRRs cannot foresee
+KEPT = 0.9  # of a view's running error at each frame; a stated error scatters, and what lasts of it does not
+CLEAR_MM = 0.45  # a view with a smaller error needs no help from the markers
 REHEARSED_S, REHEARSAL_STEP_S, REHEARSAL_ERROR_MM = 90.0, 0.19, 0.3
 
 
@@ -24,12 +27,21 @@ class State:
     position_mm: Floats
     bound95_mm: float  # the radius that should hold the tumour 95% of the time
     lasting95_mm: float  # the part of it that no later position will reveal: depth, and each view's lasting error
+    in_image_mm: float = 0.0  # the root mean square of the filters' error, as the best view sees it
 
     @classmethod
-    def of(cls, time_s: float, position_mm: Floats, filtered_mm2: Floats, lasting_mm2: Floats) -> Self:
+    def of(
+        cls, time_s: float, position_mm: Floats, filtered_mm2: Floats, lasting_mm2: Floats, in_image_mm: float
+    ) -> Self:
         whole, filtered, lasting = np.linalg.eigvalsh([filtered_mm2 + lasting_mm2, filtered_mm2, lasting_mm2]).tolist()
         depth_mm2 = filtered[2] - filtered[1]
-        return cls(time_s, position_mm, _radius95(*whole), _radius95(lasting[0], lasting[1], lasting[2] + depth_mm2))
+        return cls(
+            time_s,
+            position_mm,
+            _radius95(*whole),
+            _radius95(lasting[0], lasting[1], lasting[2] + depth_mm2),
+            in_image_mm,
+        )
 
 
 def _radius95(least: float, middle: float, most: float) -> float:
@@ -52,6 +64,7 @@ class Estimator:
         """Of `learned` it keeps how this patient breathes, and not where the tumour was."""
         self.bank, self._markers = learned.unplaced(np.array(planned_mm)), MarkerSignal()
         self._time_s: float | None = None
+        self._surrogate = Surrogate()
         self._rays: dict[str, Ray] = {}  # each view's latest
         self._prediction: Prediction | None = None
 
@@ -63,6 +76,7 @@ class Estimator:
         if not self._prediction or self._prediction.time_s != time_s:
             step_s = None if self._time_s is None else time_s - self._time_s
             bank = self.bank.predict(max(step_s or 0.0, 0.0), self._markers.chest_at(time_s))
+            bank = self._with_surrogate(bank, time_s)
             self._prediction, _ = Prediction(time_s, step_s, bank), bank.position
         return self._prediction
 
@@ -70,9 +84,23 @@ class Estimator:
         step_s, self._prediction = prediction.step_s or 0.0, None
         self.bank = prediction.bank.update(prediction.planes(rays.values()), step_s)
         self._time_s = prediction.time_s + max(-step_s, 0.0)
-        for view, ray in rays.items():  # a stated error scatters from frame to frame, and what lasts of it does not
-            self._rays[view] = replace(ray, error_mm=(ray.error_mm + 3 * self._rays.get(view, ray).error_mm) / 4)
-        return State.of(self._time_s, *self.bank.position, self._lasting_mm2(prediction.bank.noise_factor))
+        for view, ray in rays.items():  # the running mean of a view's weight, as the filters weigh it
+            weight = KEPT * self._rays.get(view, ray).error_mm ** -2 + (1 - KEPT) * ray.error_mm**-2
+            self._rays[view] = replace(ray, error_mm=weight**-0.5)
+        position_mm, covariance_mm2 = self.bank.position
+        if step_s > 0 and (terms := terms_at(self._markers, prediction.time_s)) is not None:
+            best = min(rays.values(), key=lambda ray: ray.error_mm)  # it must not learn from what it has moved
+            self._surrogate.learn(terms, (position_mm + best.offset_mm(position_mm))[1], best.error_mm, min(step_s, 1))
+        in_image_mm2 = min(np.trace(ray.across @ covariance_mm2 @ ray.across.T) for ray in rays.values())
+        lasting_mm2 = self._lasting_mm2(prediction.bank.noise_factor)
+        return State.of(self._time_s, position_mm, covariance_mm2, lasting_mm2, math.sqrt(in_image_mm2))
+
+    def _with_surrogate(self, bank: FilterBank, time_s: float) -> FilterBank:
+        """Clear images are left to speak alone, so that markers that slip cannot pull a position with them."""
+        if min((ray.error_mm for ray in self._rays.values()), default=0) <= CLEAR_MM:
+            return bank
+        terms = terms_at(self._markers, time_s)
+        return bank.given_breath(*breath) if terms is not None and (breath := self._surrogate.breath(terms)) else bank
 
     def _lasting_mm2(self, noise_factor: float) -> Floats:
         """What the views' lasting errors do to the point where their latest rays cross. No filter averages it away.

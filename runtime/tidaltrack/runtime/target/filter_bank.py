@@ -156,6 +156,16 @@ class FilterBank:
             noisiness=(self.noisiness * (1 + np.minimum(excess, 5) / NOISE_EXPOSURES)).clip(*NOISE_RANGE),
         )
 
+    def given_breath(self, y_mm: float, error_mm: float) -> Self:
+        """Updated with a measurement of y alone, unless that is far from what was expected. No filter gains by it."""
+        shared, misses_mm = self.covariances[:, BREATH], y_mm - self.mean_y_mm - self.means[:, BREATH]
+        expected_mm2 = shared[:, BREATH] + error_mm**2
+        if not self.weights @ (misses_mm**2 / expected_mm2) <= LURCH_SIGMAS**2:
+            return self
+        gains = shared / expected_mm2[:, None]
+        covariances = self.covariances - gains[:, :, None] * shared[:, None]
+        return replace(self, means=self.means + gains * misses_mm[:, None], covariances=covariances)
+
     def allows(self, planes: Planes, sigmas: float, reach_mm: float, allowed_mm: Floats | float) -> bool:
         """Whether the planes are near enough to the position, given its error, a move and their own allowance."""
         mean_mm, covariance_mm2 = self.position

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 SPAN_S = 0.12  # a cough's first thrust lasts about this long
 MAX_SPAN_S = 0.3
+NOISE_BENDS = 7.0  # noise alone bends a signal by up to so many times its own size
 LEARN_S = 3
 MEMORY_S = 30
 SETTLE_S = 1.0  # coughs come in bouts
@@ -27,12 +28,13 @@ class Jolts:
     def unsettled(self, time_s: float) -> bool:
         return time_s - self._jolt_s < SETTLE_S
 
-    def add(self, time_s: float, values: Sequence[float]) -> None:
+    def add(self, time_s: float, values: Sequence[float], error: float = 0.0) -> None:
+        """`error` is the standard deviation of each value."""
         bend = self._bend(time_s, values)
         self._samples.append((time_s, values))
         if bend is None:
             return
-        if bend > self._limit:
+        if bend > math.hypot(self._limit, NOISE_BENDS * error):
             self._jolt_s = time_s
         if time_s >= self._peak_until_s:
             self._start_second(time_s)
