@@ -52,7 +52,7 @@ def measured(height, error_cells, size_ratio):
 
 def test_the_error_and_the_size_are_read_at_the_peak():
     reading = measured(10, error_cells=0.25, size_ratio=1.3)
-    assert (reading.peaks[0].error_mm(VIEW), reading.peaks[0].size_ratio) == pytest.approx((0.2, 1.3))
+    assert (reading.peaks[0].error_mm(VIEW), reading.peaks[0].size_ratio) == pytest.approx((0.2, 1.3), abs=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -209,6 +209,6 @@ def test_a_session_from_gpus_runs_again_on_a_cpu_bundle(opening, bundle, tmp_pat
 
 
 def test_a_later_format_is_refused(opening, tmp_path):
-    Recorder(tmp_path / "s.mcap", replace(opening, version=3)).close()
+    Recorder(tmp_path / "s.mcap", replace(opening, version=4)).close()
     with pytest.raises(InputError, match="Upgrade"):
         read_recording(tmp_path / "s.mcap")

@@ -74,8 +74,8 @@ def test_rays_may_miss_by_more_where_the_images_state_a_large_error(error_mm, fa
 
 
 def test_a_poor_image_counts_for_less_and_widens_the_bound():
-    good = stating(0.1, s.frames(12, 13, views="a"))
-    poor = stating(0.8, s.frames(12, 13, shifted([0, 1.5, 0]), "b"))
+    good = stating(0.1, s.frames(12, 17, views="a"))
+    poor = stating(0.8, s.frames(12, 17, shifted([0, 1.5, 0]), "b"))
     last = s.play(s.warm_tracker(), good, poor)[-1]
     assert abs(last.position_mm[1] - s.shallow(s.seconds(last))[1]) < 0.25  # half way would be 0.75
     assert last.position_uncertainty_mm > 1.2

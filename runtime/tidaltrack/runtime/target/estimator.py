@@ -84,9 +84,9 @@ class Estimator:
         step_s, self._prediction = prediction.step_s or 0.0, None
         self.bank = prediction.bank.update(prediction.planes(rays.values()), step_s)
         self._time_s = prediction.time_s + max(-step_s, 0.0)
-        for view, ray in rays.items():  # the running mean of a view's weight, as the filters weigh it
+        for view, ray in rays.items():  # a running mean of its weight, which falls at once if it turns poor
             weight = KEPT * self._rays.get(view, ray).error_mm ** -2 + (1 - KEPT) * ray.error_mm**-2
-            self._rays[view] = replace(ray, error_mm=weight**-0.5)
+            self._rays[view] = replace(ray, error_mm=max(weight**-0.5, ray.error_mm / 2))
         position_mm, covariance_mm2 = self.bank.position
         if step_s > 0 and (terms := terms_at(self._markers, prediction.time_s)) is not None:
             best = min(rays.values(), key=lambda ray: ray.error_mm)  # it must not learn from what it has moved

@@ -34,7 +34,7 @@ class Jolts:
         self._samples.append((time_s, values))
         if bend is None:
             return
-        if bend > math.hypot(self._limit, NOISE_BENDS * error):
+        if bend > max(self._limit, NOISE_BENDS * error):
             self._jolt_s = time_s
         if time_s >= self._peak_until_s:
             self._start_second(time_s)
