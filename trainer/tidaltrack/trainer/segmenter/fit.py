@@ -44,7 +44,7 @@ def fit(
     """Take `steps` steps. On a machine too slow for that, fit the whole schedule into `seconds` instead."""
     device = scenes[0].device
     a_draw = min(BATCHES_A_DRAW[device.type], max(BATCHES_A_DRAW["cpu"], steps // (MIN_ROUNDS * DRAWS)))
-    take_step = Step(moved(network, device, torch.channels_last).train(), recipe)
+    take_step = Step(moved(network, device, torch.channels_last).train(), recipe, as_graphs=device.type == "cuda")
     began, rendering_s, step, images, progress, cut_short = time.monotonic(), 0.0, 0, 0, 0.0, False
 
     def render(progress: float) -> tuple[list[Batch], float]:

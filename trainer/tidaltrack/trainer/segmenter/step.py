@@ -7,19 +7,19 @@ import torch
 from tidaltrack.trainer.segmenter.finder import Finder
 from tidaltrack.trainer.segmenter.recipe import Batch, Recipe
 
-_CAPTURING = Lock()  # CUDA allows one capture at a time
+_GRAPHS = Lock()  # all graphs share torch's random state, so none may run or be captured beside a capture
 
 
 class Step:
-    def __init__(self, network: Finder, recipe: Recipe) -> None:
+    def __init__(self, network: Finder, recipe: Recipe, as_graphs: bool) -> None:
+        self._as_graphs = as_graphs
         self._network, self._recipe, self._optimisers = network, recipe, recipe.optimisers(network)
-        groups = [group for optimiser in self._optimisers for group in optimiser.param_groups]
+        self._groups = groups = [group for optimiser in self._optimisers for group in optimiser.param_groups]
         # A graph keeps a number as it was at the capture, but reads a tensor afresh.
         self._full_rates = torch.tensor([group["lr"] for group in groups], device=next(network.parameters()).device)
         self._rates = self._full_rates.clone()
         for group, rate in zip(groups, self._rates, strict=True):
             group["lr"] = rate
-            group["capturable"] = rate.is_cuda
         self._graphs: dict[tuple[torch.Size, bool], tuple[torch.cuda.CUDAGraph, Batch]] = {}
 
     def __call__(self, batch: Batch, rate: float) -> None:
@@ -29,10 +29,11 @@ class Step:
             graph, inputs = captured
             for kept, new in zip(inputs, batch, strict=True):
                 kept.copy_(new)
-            graph.replay()
+            with _GRAPHS:
+                graph.replay()
             return
         self._learn(batch)  # which also lets the libraries set themselves up for this shape
-        if batch.images.is_cuda:
+        if self._as_graphs:
             self._graphs[kind] = self._captured(Batch(*(each.clone() for each in batch)))
 
     def _learn(self, batch: Batch) -> None:
@@ -44,10 +45,17 @@ class Step:
     def _captured(self, inputs: Batch) -> tuple[torch.cuda.CUDAGraph, Batch]:
         """Not by `torch.cuda.graph`, which stops the whole GPU, and with it the other views."""
         graph = torch.cuda.CUDAGraph()
-        with _CAPTURING:
+        with _GRAPHS:
+            self._set_capturable(True)
             graph.capture_begin(capture_error_mode="thread_local")
             try:
                 self._learn(inputs)
             finally:
                 graph.capture_end()
+                self._set_capturable(False)
         return graph, inputs
+
+    def _set_capturable(self, capturable: bool) -> None:
+        """An optimiser refuses a capture without this, and warns of an ordinary step with it."""
+        for group in self._groups:
+            group["capturable"] = capturable
