@@ -134,3 +134,10 @@ def test_an_error_that_lasts_all_day_is_within_the_bound_and_widens_the_margin()
     good, poor = last(0.1), last(0.9)
     assert 0.9 < s.worst_error_mm([poor], s.shallow) < poor.position_uncertainty_mm
     assert poor.margin_mm > good.margin_mm + 0.15
+
+
+def test_views_that_are_both_poor_all_day_give_no_position_however_well_they_agree():
+    frames = [replace(each, pixels=structs.replace(each.pixels, error_mm=1.4)) for each in s.frames(0, 8)]
+    decisions = s.play(s.new_tracker(), frames, s.markers(0, 8))
+    assert {each.position_mm for each in decisions} == {None}
+    assert s.held_for(Hold.POOR_IMAGE, [each for each in decisions if each.exposure_ns])

@@ -17,6 +17,8 @@ from tidaltrack.runtime.target.surrogate import Surrogate, terms_at
 LASTING_SHARE = 0.5  # of a sighting's variance: it comes from the anatomy behind the tumour, which is there all day
 LASTING_MM = 0.12  # beside that, what a network that learned from DRRs cannot foresee
 KEPT = 0.9  # of a view's running error at each frame; a stated error scatters, and what lasts of it does not
+# Past either, too many positions are over 2 mm off: the filters' error in the best view, and the views' own bound.
+MAX_IN_IMAGE_MM, MAX_LASTING_MM = 0.8, 2.35
 CLEAR_MM = 0.45  # a view with a smaller error needs no help from the markers
 REHEARSED_S, REHEARSAL_STEP_S, REHEARSAL_ERROR_MM = 90.0, 0.19, 0.3
 
@@ -27,21 +29,16 @@ class State:
     position_mm: Floats
     bound95_mm: float  # the radius that should hold the tumour 95% of the time
     lasting95_mm: float  # the part of it that no later position will reveal: depth, and each view's lasting error
-    in_image_mm: float = 0.0  # the root mean square of the filters' error, as the best view sees it
+    poor: bool = False  # whether the images are too poor to place the tumour, even with its depth known
 
     @classmethod
     def of(
         cls, time_s: float, position_mm: Floats, filtered_mm2: Floats, lasting_mm2: Floats, in_image_mm: float
     ) -> Self:
         whole, filtered, lasting = np.linalg.eigvalsh([filtered_mm2 + lasting_mm2, filtered_mm2, lasting_mm2]).tolist()
-        depth_mm2 = filtered[2] - filtered[1]
-        return cls(
-            time_s,
-            position_mm,
-            _radius95(*whole),
-            _radius95(lasting[0], lasting[1], lasting[2] + depth_mm2),
-            in_image_mm,
-        )
+        poor = not (in_image_mm <= MAX_IN_IMAGE_MM and _radius95(*lasting) <= MAX_LASTING_MM)
+        lasting[2] += filtered[2] - filtered[1]
+        return cls(time_s, position_mm, _radius95(*whole), _radius95(*lasting), poor)
 
 
 def _radius95(least: float, middle: float, most: float) -> float:

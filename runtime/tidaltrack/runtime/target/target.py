@@ -26,7 +26,6 @@ from tidaltrack.runtime.target.rays import Ray, cross
 from tidaltrack.runtime.target.weighing import Weighing
 
 MAX_BOUND_MM = 4.0  # a position that is less certain than this is a guess
-MAX_IN_IMAGE_MM = 0.8  # likewise. An error across the ray is real, where that along it is only possible
 SIZES, FEWEST_SIZES = 64, 5  # a size is the median of a breath or more, since ribs pass over the tumour's edge
 COUGH_TIMES_USUAL, MIN_COUGH_MM = 2.0, 2.0
 FIRST_COUGH_MM = 3.0  # until the usual is known; a breath of 20 mm in 3 s bends half as sharply
@@ -36,7 +35,7 @@ FIRST_COUGH_MM = 3.0  # until the usual is known; a breath of 20 mm in 3 s bends
 class Fix:
     state: State
     mode: Mode
-    doubt: Hold | None  # why its depth is a guess, which is neither published nor learned from
+    doubt: Hold | None  # why its position is a guess, which is neither published nor learned from
     delay_s: float  # how late its exposure arrived
     anchored_s: float  # when two views last agreed on the tumour, or a view on the gantry saw it
     turned: tuple[float, Ray]  # the last ray that renewed depth: it crossed another, or the gantry's earlier ones
@@ -201,7 +200,7 @@ class Target:
         if mode is Mode.STEREO or cross([turned[1], *rays]):
             turned = max(turned[0], time_s), rays[0]
         doubt = None if state.bound95_mm <= MAX_BOUND_MM else Hold.DEPTH_UNKNOWN
-        doubt = doubt if state.in_image_mm <= MAX_IN_IMAGE_MM else Hold.POOR_IMAGE
+        doubt = Hold.POOR_IMAGE if state.poor else doubt
         has_depth = time_s - anchored_s <= self._limits.one_view_s and time_s - turned[0] <= self._unwatched_s
         return Fix(state, mode, doubt if has_depth else Hold.MODE_EXPIRED, delay_s, anchored_s, turned)
 
