@@ -7,7 +7,7 @@ from tidaltrack.protocol.record import Record
 
 MIN_WITHIN_1MM = 0.9
 MIN_WITHIN_ERROR = 0.8
-MIN_WITHIN_2MM, MAX_WRONG = 0.8, 0.1  # of the exposures of simulated sessions
+MIN_WITHIN_2MM, MAX_WRONG = 0.85, 0.05  # of the exposures of simulated sessions
 
 
 class HardDay(Record, frozen=True):
