@@ -81,7 +81,8 @@ def test_a_box_window(half_widths_mm, opens):
         (1.2, 0.1, 0.95, True),
         (2.5, 0, 0.95, False),
         (0.5, 0.3, 0.95, False),
-        (1.2, 0.1, 0.5, False),
+        (1.2, 0.1, 0.5, True),
+        (1.2, 0.1, 0.2, False),
         (1.2, 0.1, None, False),
     ],
 )

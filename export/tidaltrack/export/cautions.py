@@ -12,7 +12,7 @@ def cautions(manifest: BundleManifest, agreements: dict[str, Agreement]) -> list
         if not view.verdict.precise
     ]
     found += [f"View {name}. {sentence}" for name, view in views.items() for sentence in view.poor_sectors]
-    if reason := manifest.tracking.why_it_cannot_gate:
+    if reason := manifest.tracking.why_no_go:
         found.append(f"Do not gate a beam with this bundle: {reason}.")
     found += [
         f"View {name} finds the tumour in no held-out image, so its positions could not be checked."

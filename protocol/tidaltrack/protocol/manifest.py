@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from tidaltrack.protocol.geometry import Floats, Point, Pose, View
 from tidaltrack.protocol.record import Record
-from tidaltrack.protocol.verdict import Grade, SessionVerdict, Verdict
+from tidaltrack.protocol.verdict import FOR_A_GO, TO_GATE_AT_ALL, Grade, SessionVerdict, Verdict
 
 FORMAT_VERSION = 3
 
@@ -128,6 +128,12 @@ class Tracking(Record, frozen=True):
     sessions: SessionVerdict | None = None  # from version 3 on
 
     @property
+    def why_no_go(self) -> str:
+        """Why gating should not be planned for this patient. Empty for a go."""
+        sessions = self.sessions
+        return self.why_it_cannot_gate or (sessions.words if sessions and not sessions.meets(FOR_A_GO) else "")
+
+    @property
     def advice(self) -> list[str]:
         return self.sessions.advice({name: view.verdict for name, view in self.views.items()}) if self.sessions else []
 
@@ -136,7 +142,7 @@ class Tracking(Record, frozen=True):
         """By training's verdicts. Empty if it can."""
         if misleading := [name for name, view in self.views.items() if view.verdict.misleading]:
             return f"view {' and '.join(misleading)} gives wrong positions"
-        if self.sessions and not self.sessions.go:
+        if self.sessions and not self.sessions.meets(TO_GATE_AT_ALL):
             return self.sessions.words
         if self.sessions and not any(view.geometry.on_gantry for view in self.views.values()):
             return ""  # a gantry's sessions leave out its blind sectors, however many they are

@@ -7,7 +7,9 @@ from tidaltrack.protocol.record import Record
 
 MIN_WITHIN_1MM = 0.9
 MIN_WITHIN_ERROR = 0.8
-MIN_WITHIN_2MM, MAX_WRONG = 0.85, 0.05  # of the exposures of simulated sessions
+# The least share of the sessions' exposures within 2 mm, and the most that may be wrong. A room may be better than the
+# simulated ones, and the tracker holds the beam where it is not. So a no-go alone does not bar a model.
+FOR_A_GO, TO_GATE_AT_ALL = (0.85, 0.05), (0.3, 0.1)
 
 
 class HardDay(Record, frozen=True):
@@ -96,9 +98,8 @@ class SessionVerdict(Record, frozen=True):
     used: dict[str, float]  # by view: those in which its image was used
     short: bool = False  # whether training had under half of its usual steps
 
-    @property
-    def go(self) -> bool:
-        return self.within_2mm >= MIN_WITHIN_2MM and self.wrong <= MAX_WRONG
+    def meets(self, limits: tuple[float, float]) -> bool:
+        return self.within_2mm >= limits[0] and self.wrong <= limits[1]
 
     @property
     def words(self) -> str:
@@ -107,7 +108,7 @@ class SessionVerdict(Record, frozen=True):
 
     def advice(self, views: Mapping[str, Verdict]) -> list[str]:
         """What would help, if it is a no-go."""
-        if self.go:
+        if self.meets(FOR_A_GO):
             return []
         name = min(views, key=lambda name: (self.used[name] * views[name].within_1mm, views[name].within_1mm))
         lines = ["Train for longer, since this had under half of the usual steps."] * self.short

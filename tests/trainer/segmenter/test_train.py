@@ -294,7 +294,8 @@ def test_the_sessions_decide_whether_a_model_can_gate_and_say_what_would_help(wi
     views = {name: files.TrainedView(SPOT_ROOM[name], area, each) for name, each in verdicts.items()}
     sessions = SessionVerdict(within_2mm, wrong, {"a": 1.0, "b": 0.6})
     tracking = files.Tracking(files.Identity("", "", ""), (0, 0, 0), "default", views, sessions=sessions)
-    assert bool(tracking.why_it_cannot_gate) == bool(advice)
+    assert bool(tracking.why_no_go) == bool(advice)
+    assert bool(tracking.why_it_cannot_gate) == (wrong > 0.1)
     assert advice in tracking.advice[0] if advice else not tracking.advice
 
 

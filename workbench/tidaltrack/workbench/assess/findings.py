@@ -20,8 +20,10 @@ LITTLE_GAIN_MM = 1.0
 
 
 def of_training(tracking: Tracking, warnings: Sequence[str]) -> Iterator[Finding]:
-    if reason := tracking.why_it_cannot_gate:
-        yield Finding("cannot_gate", "bad", " ".join([f"This model cannot gate a beam: {reason}.", *tracking.advice]))
+    if reason := tracking.why_no_go:
+        yield Finding(
+            "cannot_gate", "bad", " ".join([f"This model should not gate a beam: {reason}.", *tracking.advice])
+        )
     elif (sessions := tracking.sessions) and sessions.wrong > FEW_WRONG:
         yield Finding("sessions", "warn", f"With the chest bent and the beam on, {sessions.words}.")
     for name, view in tracking.views.items():

@@ -75,7 +75,7 @@ def _decision(result: Assessment) -> Section:
 def _views(result: Assessment) -> Section:
     parts: list[Part] = []
     if sessions := result.tracking.sessions:
-        parts.append(Text(f"The whole tracker: {sessions.words}.", "good" if sessions.go else "bad"))
+        parts.append(Text(f"The whole tracker: {sessions.words}.", "bad" if result.tracking.why_no_go else "good"))
     for name, view in result.tracking.views.items():
         verdict = view.verdict
         tone: Tone = "good" if verdict.precise else "warn" if verdict.trackable else "bad"
@@ -205,7 +205,7 @@ def _method(result: Assessment) -> Section:
         ],
         [
             "No-go",
-            f"Any of these. The model cannot gate, or has the paper's recipe. A beam has over {MAX_BLIND:.0%} of its "
+            f"Any of these. Training gave a no-go, or used the paper's recipe. A beam has over {MAX_BLIND:.0%} of its "
             f"monitor units at blind angles. Regular breathing has a duty cycle under {MIN_DUTY_CYCLE:.0%}. In any "
             f"run, a decision lets the beam on over {FAR_OUTSIDE_MM:g} mm outside the window.",
             "Clinical judgement. A go is no evidence of accuracy on real fluoroscopy.",

@@ -110,10 +110,10 @@ def _print_result(manifest: ModelManifest, out: Path) -> None:
         for sentence in verdict.details:
             print(f"    {sentence}")
         print(f"    Examples: {view_folder(out, name) / CONTACT_SHEET}")
-    if reason := manifest.tracking.why_it_cannot_gate:
+    if reason := manifest.tracking.why_no_go:
         typer.secho(f"NO-GO for gating: {reason}.", fg="red", bold=True)
         print(*(f"  {sentence}" for sentence in manifest.tracking.advice), sep="\n")
     elif sessions := manifest.tracking.sessions:
-        typer.secho(f"It can gate: {sessions.words}.", fg="green", bold=True)
+        typer.secho(f"Go for gating: {sessions.words}.", fg="green", bold=True)
     for warning in record["warnings"]:
         typer.secho(f"Warning: {warning}", fg="yellow")
