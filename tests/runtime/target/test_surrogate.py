@@ -17,20 +17,21 @@ def stated(start_s, end_s, error_mm, path=s.breathing):
 
 
 @cache
-def poor_sector(with_markers):
-    frames, markers = (stated(0, 40, 0.2), stated(40, 48, 1.3)), s.markers(0, 48, lambda at_s: s.depth(at_s - 0.1))
+def poor_sector(with_markers, error_mm=1.1):
+    frames, markers = (stated(0, 40, 0.2), stated(40, 48, error_mm)), s.markers(0, 48, lambda at_s: s.depth(at_s - 0.1))
     return s.between(s.play(s.new_tracker(room=GANTRY_ROOM), *frames, markers * with_markers), 41, 48)
 
 
 def test_with_markers_poor_images_still_give_positions_and_their_noise_is_no_cough():
-    assert s.worst_error_mm(poor_sector(True), s.breathing) < 1.5
+    alone = [each for each in poor_sector(False) if each.position_mm]
+    assert s.worst_error_mm(poor_sector(True), s.breathing) < 1.5 < s.worst_error_mm(alone, s.breathing)
     assert not any(Hold.COUGH in each.reasons for each in poor_sector(True))
 
 
-def test_without_markers_they_give_few_and_no_beam():
-    assert np.mean([each.position_mm is not None for each in poor_sector(False)]) < 0.2
-    assert not any(each.gate for each in poor_sector(False))
-    assert s.held_for(Hold.POOR_IMAGE, s.between(poor_sector(False), 45, 47))
+def test_without_markers_poorer_ones_give_few_and_no_beam():
+    assert np.mean([each.position_mm is not None for each in poor_sector(False, 1.3)]) < 0.2
+    assert not any(each.gate for each in poor_sector(False, 1.3))
+    assert s.held_for(Hold.POOR_IMAGE, s.between(poor_sector(False, 1.3), 45, 47))
 
 
 def test_markers_that_slip_do_not_move_a_position_from_clear_images():

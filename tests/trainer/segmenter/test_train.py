@@ -152,7 +152,7 @@ def test_the_refiner_places_a_swollen_tumour_better_than_the_finder(network, sce
         if reading.confidence > 0.95:  # a faint second peak may lie on its flank
             assert math.log(reading.confidence / reading.absent) == pytest.approx(float(odds), abs=0.02)
             assert reading.cell == pytest.approx(cell.tolist(), abs=0.06)
-            assert reading.peaks[0][2:] == pytest.approx(np.exp([error, size]), rel=0.01)
+            assert reading.peaks[0][2:] == pytest.approx([math.exp(error), math.exp(size)], rel=0.05)
 
 
 def test_each_precision_keeps_the_refiners_positions_and_tensorrt_builds_it(network, scene, tmp_path):

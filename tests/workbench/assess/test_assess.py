@@ -66,8 +66,8 @@ def test_a_few_monitor_units_in_a_blind_sector_are_counted_and_the_sector_is_nam
     beam = planned_beam(BeamDose("Half", (Segment(1200, 600, 270, 180),)), blind_to_15_deg, None)
     [finding] = of_angles([beam], blind_to_15_deg)
     assert finding.level == "warn"
-    assert "hidden for 100 MU (8" in finding.words
-    assert "avoid 0° to 15°." in finding.words
+    assert "hidden for 100 MU (8" in finding.text
+    assert "avoid 0° to 15°." in finding.text
 
 
 def test_many_monitor_units_at_blind_angles_are_a_no_go(blind_to_15_deg):
@@ -144,7 +144,7 @@ def test_a_model_that_cannot_be_exported_gets_a_no_go_page(page, tmp_path):
     page.goto((tmp_path / "page.html").as_uri())
     assert page.locator("p.bad", has_text="NO-GO").bounding_box()["y"] < 720
     text = page.inner_text("body")
-    for words in ("cannot gate a beam", "View b: INCONCLUSIVE", "The CT has metal.", "--dose-rate", "<b>1"):
+    for words in ("should not gate a beam", "View b alone: INCONCLUSIVE", "The CT has metal.", "--dose-rate", "<b>1"):
         assert words in text
 
 

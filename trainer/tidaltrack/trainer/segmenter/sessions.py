@@ -1,4 +1,4 @@
-"""Judge all the views together: run the whole tracker through simulated sessions, with the treatment beam on."""
+"""Judge all the views together: run the whole tracker through simulated sessions, with markers and the beam on."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from tidaltrack.runtime.forecast.forecaster import Forecaster
 from tidaltrack.runtime.imaging.evidence import evidence_of
 from tidaltrack.runtime.imaging.pose import unseen
 from tidaltrack.runtime.imaging.scores import read_scores
-from tidaltrack.runtime.inputs.events import Frame
+from tidaltrack.runtime.inputs.events import Frame, MarkerSample
 from tidaltrack.runtime.settings import Settings
 from tidaltrack.runtime.tracker import Tracker
 from tidaltrack.trainer.segmenter.area import GANTRY_POSES, Path
@@ -26,6 +26,7 @@ from tidaltrack.trainer.segmenter.scene import Scene
 from tidaltrack.trainer.segmenter.verdict import WRONG_MM, scores_of
 
 BEAM_SCATTER = 0.3
+MARKERS_AN_EXPOSURE, CHEST_LAG_S, CHEST_WANDER_MM = 3, 0.15, 0.5
 BREATH_S, LEAST_STROKE_MM = 4.0, 12.0
 
 
@@ -91,6 +92,8 @@ def _session(
         )
         for index, (time_s, true_mm) in enumerate(zip(at_s, days.tumours.centroids_mm, strict=True)):
             seen |= {name: each[index] for name, each in sightings.items()}
+            for sample_s in time_s - np.arange(MARKERS_AN_EXPOSURE)[::-1] / (MARKERS_AN_EXPOSURE * plan.rate_hz):
+                tracker.handle(_marker(path, float(sample_s), breathing_s, rng))
             frames = (Frame(round(time_s * 1e9), name, np.empty((0, 0), np.uint16), pose) for name in seen)
             [decision] = [decision for frame in frames for decision in tracker.handle(frame)]
             if scored:
@@ -103,3 +106,10 @@ def _breaths_mm(path: Path, times_s: Floats) -> Floats:
     along_mm = (path.phases_mm - path.planned_mm) @ path.inhale
     inhaled = np.sin(np.pi * times_s / BREATH_S) ** 4
     return np.outer(along_mm.min() + inhaled * max(np.ptp(along_mm), LEAST_STROKE_MM), path.inhale)
+
+
+def _marker(path: Path, time_s: float, breathing_s: float, rng: np.random.Generator) -> MarkerSample:
+    """A chest trails the tumour, and wanders from it."""
+    inhaled_mm = _breaths_mm(path, np.array([time_s + breathing_s - CHEST_LAG_S]))[0] @ path.inhale
+    wander_mm = CHEST_WANDER_MM * (np.sin(time_s / 1.3) + np.sin(time_s / 4.7) + rng.normal(0, 0.1))
+    return MarkerSample(round(time_s * 1e9), {"chest": float(inhaled_mm + wander_mm)})
