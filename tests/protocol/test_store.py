@@ -35,8 +35,8 @@ def test_an_edited_planned_position_is_refused(bundle):
 
 
 def test_a_later_format_asks_for_an_upgrade(bundle):
-    edit_manifest(bundle, lambda manifest: manifest.update(version=3, novelty=True))
-    with pytest.raises(InputError, match=r"version 3.*Upgrade"):
+    edit_manifest(bundle, lambda manifest: manifest.update(version=4, novelty=True))
+    with pytest.raises(InputError, match=r"version 4.*Upgrade"):
         open_bundle(bundle)
 
 
