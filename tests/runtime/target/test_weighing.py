@@ -7,9 +7,12 @@ import pytest
 from msgspec import structs
 
 from tests.runtime import scene as s
+from tests.runtime.imaging.test_scores import VIEW, peaks
 from tests.spot import GANTRY_ROOM, ROOM
 from tidaltrack.protocol.decision import Hold, Mode, Sighting
-from tidaltrack.runtime.imaging.evidence import Evidence
+from tidaltrack.protocol.geometry import AS_DESCRIBED
+from tidaltrack.runtime.imaging.evidence import Evidence, evidence_of
+from tidaltrack.runtime.imaging.scores import read_scores
 
 
 def faint(frames, here, absent, *rivals, room=ROOM):
@@ -17,11 +20,11 @@ def faint(frames, here, absent, *rivals, room=ROOM):
 
     def evidence(frame):
         view = room[frame.view].posed(frame.pose)
-        peaks = [Sighting(pixel=tuple(view.pixel_from_room(mm)), confidence=share) for mm, share in rivals]
-        peaks += [structs.replace(frame.pixels, confidence=here)] * bool(here)
-        peaks.sort(key=lambda peak: -peak.confidence)
-        alone = peaks[0] if peaks and peaks[0].confidence >= 0.8 else Sighting(fault=Hold.LOW_CONFIDENCE)
-        return Evidence.of(alone, peaks=tuple(peaks), absent=absent)
+        found = [Sighting(pixel=tuple(view.pixel_from_room(mm)), confidence=share) for mm, share in rivals]
+        found += [structs.replace(frame.pixels, confidence=here)] * bool(here)
+        found.sort(key=lambda peak: -peak.confidence)
+        alone = found[0] if found and found[0].confidence >= 0.8 else Sighting(fault=Hold.LOW_CONFIDENCE)
+        return Evidence.of(alone, peaks=tuple(found), absent=absent)
 
     return [replace(frame, pixels=evidence(frame)) for frame in frames]
 
@@ -141,3 +144,17 @@ def test_views_that_are_both_poor_all_day_give_no_position_however_well_they_agr
     decisions = s.play(s.new_tracker(), frames, s.markers(0, 8))
     assert {each.position_mm for each in decisions} == {None}
     assert s.held_for(Hold.POOR_IMAGE, [each for each in decisions if each.exposure_ns])
+
+
+@pytest.mark.parametrize(
+    ("u", "log_error", "reason"),
+    [(30, np.nan, Hold.NOT_A_NUMBER), (30, np.inf, Hold.NOT_A_NUMBER), (1, -1, Hold.LOW_CONFIDENCE)],
+    ids=["NaN", "infinite", "at the edge"],
+)
+def test_a_strong_peak_that_cannot_be_read_is_not_bridged_as_a_weak_image(u, log_error, reason):
+    scores = np.concatenate([peaks((u, 12, 10)), np.full((1, 40, 48), log_error), np.zeros((1, 40, 48))], dtype="f4")
+    seen = evidence_of(read_scores(scores, "default"), VIEW, AS_DESCRIBED)
+    frames = s.arc(0, 43.4), [replace(frame, pixels=seen) for frame in s.arc(43.5, 45)]
+    decisions = s.play(s.new_tracker(room=GANTRY_ROOM), *frames, s.markers(0, 45))
+    assert s.between(decisions, 43, 43.4)[-1].gate
+    assert s.held_for(reason, s.between(decisions, 43.5, 45))

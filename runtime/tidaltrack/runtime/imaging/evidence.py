@@ -42,11 +42,13 @@ def evidence_of(
     area, fault, peaks = view.area_at(pose), reading.fault(view), []
     if fault is Hold.TUMOUR_CHANGED:
         return Sighting(confidence=reading.confidence, size_ratio=reading.peaks[0].size_ratio, fault=fault)
+    if not all(math.isfinite((peak.error_cells or 0) + (peak.size_ratio or 0)) for peak in reading.peaks):
+        return Sighting(fault=Hold.NOT_A_NUMBER)
     for peak in reading.peaks:
         cells = [peak.cell, *(outline_cells if peak is reading.peaks[0] else ())]
         pixel, *outline = map(tuple, area.pixel_from_cell(cells).tolist())
-        if peak.fits(view) and math.isfinite(error_mm := peak.error_mm(view) or 0):
-            placed = Sighting(pixel=pixel, confidence=peak.probability, error_mm=error_mm or None)
+        if peak.fits(view):
+            placed = Sighting(pixel=pixel, confidence=peak.probability, error_mm=peak.error_mm(view))
             peaks.append(replace(placed, size_ratio=peak.size_ratio, outline_px=tuple(outline)))
     alone = Sighting(confidence=reading.confidence, fault=fault) if fault else peaks[0]
     return Evidence.of(alone, peaks=tuple(peaks), absent=max(reading.absent, math.ulp(0)))

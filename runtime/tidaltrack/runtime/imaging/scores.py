@@ -104,8 +104,9 @@ def _read_peaks(scores: Image) -> Reading:
         window = np.s_[..., top : row + PEAK_RADIUS + 1, left : column + PEAK_RADIUS + 1]
         peak, odds[window] = odds[window].copy(), 0
         unread -= (mass := float(peak.sum()))
-        # A peak that the edge cuts off would give a position pulled inwards.
-        if peak.size == (2 * PEAK_RADIUS + 1) ** 2 and mass >= MIN_PROBABILITY * total:
+        if peak.size < (2 * PEAK_RADIUS + 1) ** 2:  # the edge cuts it off, so the tumour is leaving the image
+            absent += mass
+        elif mass >= MIN_PROBABILITY * total:
             u, v = _centroid(peak)
             if len(scores) > 2:
                 measures = np.exp((scores[2:][window] * peak).sum(axis=(1, 2)) / mass).tolist()
