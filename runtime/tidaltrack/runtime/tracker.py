@@ -129,9 +129,8 @@ class Tracker:
         # Inputs. A partner that comes after its exposure was answered is evidence, but gets no second answer.
         imagers, markers, answered_ns = self._imagers, self._markers.signal, exposure.answered_ns
         time_s = time_s if answered_ns is None else self._time.seconds(answered_ns)
-        paused = (
-            self._target.stale(time_s, markers, self._life_s(time_s)) and not self._ledger.faulty
-        )  # and no tick came
+        # A pause in which no tick came.
+        paused = self._target.stale(time_s, markers, self._life_s(time_s)) and not self._ledger.faulty
         frames = imagers.add(time_s, max(self._time.now_s, time_s + exposure.late_ns / 1e9), exposure.frames.values())
         backwards = len(frames) < len(exposure.frames)
         self._report(*present({Hold.TIME_BACKWARDS: backwards, Hold.STALE_IMAGE: frames and paused}))

@@ -73,23 +73,22 @@ def _session(
     times_s = np.arange(plan.poses * plan.a_pose).reshape(plan.poses, -1) / plan.rate_hz
     amounts = ordinary(plan.a_pose) | {GLOW: np.full(plan.a_pose, BEAM_SCATTER)}
     day, breathing_s, seen = draw_session(path, rng), rng.uniform(0, BREATH_S), dict[str, Sighting]()
-    tracker = Tracker(
-        tracking, lambda frames: {each.view: seen[each.view] for each in frames}, Forecaster(0.4), Settings()
-    )
+    settings = Settings()
+    forecaster = Forecaster(settings.lead_ms / 1000)
+    tracker = Tracker(tracking, lambda frames: {each.view: seen[each.view] for each in frames}, forecaster, settings)
     for step, at_s in enumerate(times_s):
         pose = Pose(360 * ((first + step) % plan.poses) / plan.poses if plan is GANTRY else None)
         days, sightings = day(_breaths_mm(path, at_s + breathing_s)), {}
+        hidden = {name: unseen(view, pose, tracking.planned_mm) for name, view in tracking.views.items()}
         for name, view in tracking.views.items():
             scene = next((each for each in scenes[name] if each.gantry_deg in (None, pose.gantry_deg)), None)
-            if (fault := unseen(view, pose, tracking.planned_mm)) or not scene:
-                sightings[name] = [Sighting(fault=fault)] * len(at_s)
+            if hidden[name] or not scene:
+                sightings[name] = [Sighting(fault=hidden[name])] * len(at_s)
                 continue
             attenuations = radiographs(scene, days, amounts, np.ones(len(at_s), bool), rng, one_imager=True)
             scores = scores_of(networks[name], prepared(attenuations.cpu().numpy(), scene.gantry_deg, tracking.recipe))
             sightings[name] = [evidence_of(read_scores(each, tracking.recipe), view, pose) for each in scores]
-        scored = step >= plan.learning and not all(
-            unseen(v, pose, tracking.planned_mm) for v in tracking.views.values()
-        )
+        scored = step >= plan.learning and not all(hidden.values())
         for index, (time_s, true_mm) in enumerate(zip(at_s, days.tumours.centroids_mm, strict=True)):
             seen |= {name: each[index] for name, each in sightings.items()}
             for sample_s in time_s - np.arange(MARKERS_AN_EXPOSURE)[::-1] / (MARKERS_AN_EXPOSURE * plan.rate_hz):
