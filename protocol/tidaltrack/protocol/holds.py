@@ -50,6 +50,7 @@ class Hold(StrEnum):
     RECOVERING = auto()
     OFF_PLAN = auto()
     BREATH_NOT_HELD = auto()
+    WRONG_BREATH = auto()
     OUTSIDE_WINDOW = auto()
 
     @property
@@ -126,6 +127,7 @@ RULES = {
     Hold.RECOVERING:        Rule(Kind.WAIT,   Scope.ROOM,    BRIEF_S,   False, False, "Waiting for good images after a fault"),
     Hold.OFF_PLAN:          Rule(Kind.WAIT,   Scope.PATIENT, BRIEF_S,   False, False, "The patient is off the plan: the planned part of the breath lies outside the window"),
     Hold.BREATH_NOT_HELD:   Rule(Kind.WAIT,   Scope.PATIENT, BRIEF_S,   False, False, "Waiting for the patient to hold their breath"),
+    Hold.WRONG_BREATH:      Rule(Kind.WAIT,   Scope.PATIENT, BRIEF_S,   False, False, "The breath is held, and is not the planned one"),
     Hold.OUTSIDE_WINDOW:    Rule(Kind.WAIT,   Scope.WINDOW,  BRIEF_S,   False, False, "The tumour is forecast outside the window"),
 }
 # fmt: on

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from msgspec.structs import replace as changed
+from numpy.random import default_rng
 
 from tests.runtime import scene as s
 from tests.spot import IDENTITY, PLANNED_MM
@@ -37,7 +38,7 @@ def any_open(decisions):
 
 @pytest.mark.parametrize(
     ("inhale_mm", "exhale_direction"),
-    [((1, -12, 2), HEAD_FIRST), ((1, 12, 2), FEET_FIRST), ((0, 0, 6), HEAD_FIRST), ((0, 0, 0), HEAD_FIRST)],
+    [((1, -12, 2), HEAD_FIRST), ((1, 12, 2), FEET_FIRST), ((0, 0, 6), HEAD_FIRST), ((0, 0, 0), FEET_FIRST)],
     ids=["head first", "feet first", "moves with the chest wall", "still"],
 )
 def test_it_moves_exhalation_onto_the_planned_position(inhale_mm, exhale_direction):
@@ -72,6 +73,49 @@ def test_a_plan_on_a_phase_in_mid_breath_is_matched_to_that_part_of_the_breath(b
     )
     assert couch.move_mm(12) == pytest.approx((-2, 0, 1), abs=0.1)
     assert couch.hold is None
+
+
+def advice(path, seconds, **tracking):
+    """Each tenth of a second, the correction and the hold of a patient who is planned at (1, 2, 3)."""
+    couch, rng = CouchCorrection(Tracking(IDENTITY, (1, 2, 3), "default", {}, **tracking), Window()), default_rng(0)
+    for time_s in np.arange(0, seconds, 0.1):
+        couch.add(time_s, tuple(np.add((1, 2, 3), path(time_s)) + rng.normal(0, 0.15, 3)), 0.0)
+        yield time_s, couch.move_mm(time_s), couch.hold
+
+
+@pytest.mark.parametrize("start_s", [-5, -1, 0.3, 3, 14])
+@pytest.mark.parametrize(
+    ("breath", "held_at", "sag"),
+    [("exhalation", 1.2, 0), ("exhalation", 0.6, 0), ("exhalation", 1.5, 0.5), ("inhalation", 0, 0)],
+)
+def test_a_long_breath_hold_that_is_not_the_planned_one_gives_no_advice(breath, held_at, sag, start_s):
+    def path(time_s):
+        held = np.interp(time_s - start_s, [0, 1.5, 75, 76.5], [0, 1, 1, 0])
+        sagged = sag * np.clip(time_s - start_s - 8, 0, 12) / 12
+        return STROKE_MM * ((1 - held) * s.depth(time_s) + held * (held_at - sagged) - (breath == "inhalation"))
+
+    ct_mm = tuple(tuple((1, 2, 3) + (depth - (breath == "inhalation")) * STROKE_MM) for depth in (0, 0.5, 1))
+    said = list(advice(path, start_s + 92, planned_breath=breath, path_mm=ct_mm if start_s < 14 else ()))
+    assert max(np.linalg.norm(move_mm) for _, move_mm, _ in said if move_mm) < 2
+    during = {(move_mm, hold) for time_s, move_mm, hold in said if max(start_s, 0) + 9 < time_s < start_s + 75}
+    assert during == {(None, Hold.WRONG_BREATH)}
+    assert said[-1][1:] == (pytest.approx((0, 0, 0), abs=0.5), None)
+
+
+def test_a_tumour_that_was_never_seen_to_move_gets_advice_once_no_breath_can_be_held_so_long():
+    said = list(advice(lambda _: STROKE_MM, 70))
+    assert {move_mm for time_s, move_mm, _ in said if time_s < 60} == {None}
+    assert said[-1][1:] == (pytest.approx(-STROKE_MM, abs=0.1), Hold.OFF_PLAN)
+
+
+@pytest.mark.parametrize("start_s", [0, 1.5, 3, 5])
+@pytest.mark.parametrize("depth", [0.4, 1])
+def test_a_slow_breathers_rest_is_no_breath_hold(depth, start_s):
+    def path(time_s):
+        return np.add((2, -7, 1), depth * STROKE_MM * s.depth(min((time_s + start_s) % 7 * 4 / 3, 4)))
+
+    for time_s, move_mm, hold in advice(path, 40):
+        assert time_s < 20 or (move_mm, hold) == (pytest.approx((-2, 7, -1), abs=0.5), Hold.OFF_PLAN)
 
 
 def holding(time_s):

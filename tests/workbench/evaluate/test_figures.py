@@ -9,6 +9,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from tests.live import until
+from tests.runtime import scene
 from tests.workbench.evaluate.made import LEAD_S, Made
 from tests.workbench.evaluate.test_report import report, save_track
 from tidaltrack.protocol.decision import Hold
@@ -18,7 +19,7 @@ from tidaltrack.runtime.recording.reader import read_recording
 from tidaltrack.runtime.recording.recorder import Recorder
 from tidaltrack.runtime.settings import Settings
 from tidaltrack.workbench.evaluate.report import make_report
-from tidaltrack.workbench.files.track import read_track
+from tidaltrack.workbench.files.track import Setup, read_track, write_track
 
 
 def session(path, *truth):
@@ -163,6 +164,18 @@ def test_a_damaged_recording_gives_what_came_before_and_says_what_is_lost(tmp_pa
     found = session(path)
     assert found.figures.exposures.count == 76
     assert "The recording is damaged" in said(found)["note"]
+
+
+def test_a_breath_that_is_not_the_planned_one_is_named_and_is_no_set_up_error(tmp_path):
+    def held(time_s):
+        return scene.breathing(min(time_s, 14))
+
+    with write_track(tmp_path / "track.csv", ["a", "b"], None, Setup.of(Made().opening().loaded())) as track:
+        for decision in scene.play(scene.new_tracker(), scene.frames(0, 40, held, rate_hz=8)):
+            track.add(decision)
+    found = said(session(tmp_path / "track.csv"))
+    assert "not the planned one" in found["wrong_breath"]
+    assert "off_plan" not in found
 
 
 def test_a_replay_shows_what_the_gate_would_have_said_and_is_marked(tmp_path):

@@ -194,6 +194,14 @@ def test_a_patient_who_is_off_the_plan_gets_more_than_the_routine_hold(off_mm, s
     assert ("6 mm off" in news["banner"].words) == (state == "off-plan")
 
 
+def test_a_breath_that_is_not_the_planned_one_is_why_there_is_no_couch_correction():
+    watch = Watch("here")
+    for message in published(), status(), published(reasons=(Hold.WRONG_BREATH,)):
+        watch.add(message)
+    shown = watch.news(0)["couch"]
+    assert (shown.moves, shown.note) == ([], "No advice. The breath is held, and is not the planned one.")
+
+
 def test_a_replay_shows_what_the_gate_would_have_said():
     shown = [banner(published(time_ns=0, reasons=(Hold.REPLAY, *why)), 0, 0) for why in ([], [Hold.LEARNING])]
     assert [(each.state, each.replay) for each in shown] == [("open", True), ("held", True)]

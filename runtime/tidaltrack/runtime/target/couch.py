@@ -25,6 +25,8 @@ EXHALED_SHARE = 0.25
 STILL_MM = 0.6  # the standard deviation of a tumour that is not moving
 HELD_S, SURELY_HELD_S = 3.0, 5.0  # a slow breather rests after exhaling, but not for the longer of these
 MIN_STROKE_MM = 3.0  # a shorter path through the 4D-CT does not say where in the breath a phase is
+LONGEST_HOLD_S = 60.0  # what stands still for longer, and was never seen to breathe, is a tumour that hardly moves
+NOTABLE_MM = 2.0  # a smaller breath, or a hold this near the plan, may be noise
 CLEARLY_MM = 1.0  # outside the window; exhalations wander by this much
 
 
@@ -51,6 +53,7 @@ class PlannedPhase:
     depth: float  # 0 is exhaled and 1 inhaled
     position_mm: Floats  # on the straight line between the two
     exhale_direction: Floats
+    moves: bool = False  # whether the 4D-CT shows that breathing moves the tumour
 
     @classmethod
     def of(cls, tracking: Tracking) -> Self:
@@ -60,14 +63,44 @@ class PlannedPhase:
             exhaled_mm, inhaled_mm = path_mm[exhaled.argmax()], path_mm[exhaled.argmin()]
             if math.hypot(*(stroke_mm := inhaled_mm - exhaled_mm)) >= MIN_STROKE_MM:
                 depth = float(np.clip((planned_mm - exhaled_mm) @ stroke_mm / (stroke_mm @ stroke_mm), 0, 1))
-                return cls(depth, exhaled_mm + depth * stroke_mm, -stroke_mm)
+                return cls(depth, exhaled_mm + depth * stroke_mm, -stroke_mm, moves=True)
         return cls(float(tracking.planned_breath != "exhalation"), planned_mm, direction)
+
+
+class BreathHold:
+    """Notices a breath that is held under a plan for free breathing. It says nothing of how the patient lies."""
+
+    def __init__(self, planned: PlannedPhase) -> None:
+        self._planned, self._breathes = planned, planned.moves
+        self._exhaling = planned.exhale_direction / np.linalg.norm(planned.exhale_direction)
+        self.at_mm: Floats | None = None
+        self._began_s = math.inf
+
+    def update(self, time_s: float, path_mm: Floats, watched_s: Floats) -> None:
+        exhaled_mm, held_mm = path_mm @ self._exhaling, _held_mm(path_mm, watched_s, HELD_S)
+        breath_mm = _turned_back_mm(exhaled_mm)
+        self._breathes |= breath_mm >= MIN_STROKE_MM
+        if self.at_mm is not None:
+            # It ends with the next breath. Meanwhile, the tumour may sag or quiver.
+            at_mm = self.at_mm if held_mm is None else held_mm
+            possible = self._breathes or time_s - self._began_s < LONGEST_HOLD_S
+            self.at_mm = at_mm if possible and math.dist(path_mm[-1], at_mm) < MIN_STROKE_MM else None
+        elif held_mm is not None and math.hypot(*(off_mm := held_mm - self._planned.position_mm)) > NOTABLE_MM:
+            self._began_s = min(self._began_s, time_s - HELD_S)
+            inhaled = exhaled_mm.max() - held_mm @ self._exhaling >= MIN_STROKE_MM
+            # A long rest after a breath is the exhalation, so it suits a plan on that.
+            resting = breath_mm >= NOTABLE_MM and not self._planned.depth
+            lasting = not resting and _held_mm(path_mm, watched_s, BREATH_S) is not None
+            # Of a tumour that has yet to move, only an offset towards inhalation can be a held breath.
+            possible = time_s - self._began_s < LONGEST_HOLD_S and float(off_mm @ self._exhaling) < -NOTABLE_MM
+            self.at_mm = held_mm if (inhaled or lasting) and (self._breathes or possible) else None
 
 
 class CouchCorrection:
     def __init__(self, tracking: Tracking, window: Window) -> None:
         self._window, self._breath_hold = window, tracking.planned_breath == "breath-hold"
         self._planned = PlannedPhase.of(tracking)
+        self._unplanned = BreathHold(self._planned)
         self.hold: Hold | None = Hold.LEARNING
         self._move_mm: Point | None = None
         self._positions: deque[tuple[float, float, float, float]] = deque()  # time, x, y and z
@@ -90,15 +123,26 @@ class CouchCorrection:
             self.hold = judge(rows[:-1, 1:], watched_s, math.hypot(CLEARLY_MM, lasting95_mm))
 
     def _judge_free(self, path_mm: Floats, watched_s: Floats, slack_mm: float) -> Hold | None:
-        self._move_mm = None
-        if watched_s[0] < (EXHALED_S if self._planned.depth < EXHALED_SHARE else BREATH_S):
+        self._move_mm, was_held = None, self._unplanned.at_mm is not None
+        self._unplanned.update(self._updated_s, path_mm, watched_s)
+        if (held_mm := self._unplanned.at_mm) is not None:
+            return None if self._fits(as_point(self._planned.position_mm - held_mm), 0) else Hold.WRONG_BREATH
+        if was_held:
+            self._positions = deque([self._positions[-1]])
+        if was_held or watched_s[0] < (EXHALED_S if self._planned.depth < EXHALED_SHARE else BREATH_S):
             return Hold.LEARNING
         move_mm = as_point(self._planned.position_mm - self._phase_mm(path_mm, watched_s[0]))
-        if watched_s[0] >= BREATH_S and len(path_mm) >= MIN_POSITIONS:
+        if watched_s[0] >= BREATH_S and len(path_mm) >= MIN_POSITIONS and not self._half_a_breath(path_mm, watched_s):
             self._move_mm = move_mm
         if self._fits(move_mm, slack_mm):
             return None
         return Hold.OFF_PLAN if self._move_mm else Hold.LEARNING
+
+    def _half_a_breath(self, path_mm: Floats, watched_s: Floats) -> bool:
+        """Whether the tumour has only gone one way and stopped, perhaps for a breath-hold."""
+        if _held_mm(path_mm, watched_s, HELD_S) is None or (spread := Spread.of(path_mm)).still:
+            return False
+        return _turned_back_mm(along_mm := path_mm @ spread.axis) < min(MIN_STROKE_MM, float(np.ptp(along_mm)) / 2)
 
     def _phase_mm(self, path_mm: Floats, watched_s: float) -> Floats:
         if (spread := Spread.of(path_mm)).still:
@@ -116,17 +160,24 @@ class CouchCorrection:
 
     def _judge_held(self, path_mm: Floats, watched_s: Floats, slack_mm: float) -> Hold | None:
         """The correction is that of the latest hold, and stands through the free breathing after it."""
-
-        def held_mm(seconds: float) -> Floats | None:
-            if not len(earlier := np.flatnonzero(watched_s >= seconds)):
-                return None
-            return since_mm.mean(axis=0) if Spread.of(since_mm := path_mm[earlier[-1] :]).still else None
-
-        if (surely_mm := held_mm(SURELY_HELD_S)) is not None:
+        if (surely_mm := _held_mm(path_mm, watched_s, SURELY_HELD_S)) is not None:
             self._move_mm = as_point(self._planned.position_mm - surely_mm)
         if self._move_mm and not self._fits(self._move_mm, slack_mm):
             return Hold.OFF_PLAN
-        return Hold.BREATH_NOT_HELD if held_mm(HELD_S) is None else None
+        return Hold.BREATH_NOT_HELD if _held_mm(path_mm, watched_s, HELD_S) is None else None
 
     def _fits(self, move_mm: Point, slack_mm: float) -> bool:
         return self._window.clearance_mm(move_mm) >= -slack_mm
+
+
+def _held_mm(path_mm: Floats, watched_s: Floats, seconds: float) -> Floats | None:
+    """Where the tumour is, if it has stood still for so long."""
+    if not len(earlier := np.flatnonzero(watched_s >= seconds)):
+        return None
+    return since_mm.mean(axis=0) if Spread.of(since_mm := path_mm[earlier[-1] :]).still else None
+
+
+def _turned_back_mm(along_mm: Floats) -> float:
+    """How far it has gone both ways. A breath does, and a shift of the patient does not."""
+    rises_mm, falls_mm = along_mm - np.minimum.accumulate(along_mm), np.maximum.accumulate(along_mm) - along_mm
+    return float(min(rises_mm.max(), falls_mm.max()))

@@ -161,6 +161,12 @@ def _patient(figures: Figures) -> Iterator[Finding]:
             f"{figure(motion.last_correction_s, 's', 1)}. The last couch correction was {by_axis(move_mm)} mm."
         )
         yield Finding("off_plan", "warn", words)
+    if held := figures.holds.get(Hold.WRONG_BREATH):
+        words = (
+            f"For {duration(held.total_s)} the patient held a breath that is not the planned one. That says nothing "
+            "of the set-up, so there was no couch correction. If breath-holds are planned, train with --breath."
+        )
+        yield Finding("wrong_breath", "warn", words)
     if motion.drift and math.hypot(*motion.drift.change_mm) > NOTABLE_SHIFT_MM:
         couch = ", which includes the moves of the couch" if Hold.COUCH_MOVED in figures.holds else ""
         yield Finding("drift", "warn", f"The baseline moved by {by_axis(motion.drift.change_mm)} mm{couch}.")

@@ -1,10 +1,12 @@
 """The couch correction, in the words that a therapist uses at the couch."""
 
 import math
+from collections.abc import Collection
 
 import msgspec
 import numpy as np
 
+from tidaltrack.protocol.decision import Hold
 from tidaltrack.protocol.geometry import Point
 from tidaltrack.protocol.messages import Loaded
 from tidaltrack.workbench.evaluate.findings import NOTABLE_SHIFT_MM
@@ -19,7 +21,9 @@ class Correction(msgspec.Struct, frozen=True):
     warn: bool = False
 
 
-def correction(move_mm: Point | None, loaded: Loaded | None) -> Correction:
+def correction(move_mm: Point | None, loaded: Loaded | None, reasons: Collection[Hold] = ()) -> Correction:
+    if Hold.WRONG_BREATH in reasons:
+        return Correction([], f"No advice. {Hold.WRONG_BREATH.words}.", warn=True)
     if move_mm is None or loaded is None:
         return Correction([], "Not known. It needs a few breaths of recent images.")
     moves = [

@@ -120,7 +120,7 @@ class Watch:
                 "waited_ms": (steady_ns - asked_ns) / 1e6,
                 "patience_ms": PATIENCE_NS / 1e6,
                 "banner": shown,
-                "couch": correction(move_mm, loaded),
+                "couch": correction(move_mm, loaded, latest.decision.reasons if latest else ()),
                 "session": session.name,
                 "identity": latest and latest.identity,
                 "bundle": latest and latest.bundle,
