@@ -67,11 +67,12 @@ def his(intensity):
     return header.ljust(100, b"\0") + (65535 - intensity).astype("<u2").tobytes()
 
 
-def frames_xml(frames, patient_id=""):
+def frames_xml(frames, patient_id="", image=""):
     """Each frame is a dict of its tags."""
     items = ("".join(f"<{tag}>{value}</{tag}>" for tag, value in frame.items()) for frame in frames)
     listed = "".join(f"<Frame>{item}</Frame>\n" for item in items)
-    return f"<ProjectionSet><Patient><ID>{patient_id}</ID></Patient><Frames>{listed}</Frames></ProjectionSet>"
+    scan = f"<Patient><ID>{patient_id}</ID></Patient><Image>{image}</Image>"
+    return f"<ProjectionSet>{scan}<Frames>{listed}</Frames></ProjectionSet>"
 
 
 def rtk_xml(projections, **shared):

@@ -19,6 +19,8 @@ from tests.spot import GANTRY_ROOM, ROOM, spot_frame, write_spot_bundle
 from tidaltrack.protocol.connection import Feed
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Pose
+from tidaltrack.runtime.inputs.events import CouchMoved
+from tidaltrack.runtime.recording.reader import read_recording
 from tidaltrack.workbench import live
 from tidaltrack.workbench.files.arm import Angles, Declared
 from tidaltrack.workbench.watch import folder as folder_module
@@ -75,6 +77,10 @@ def watching(daemon, tmp_path, monkeypatch):
     return start
 
 
+def now(form):
+    return datetime.now().strftime(form)
+
+
 def write(name, data, mode="wb"):
     with open(name, mode) as file:  # noqa: PTH123
         file.write(data)
@@ -124,6 +130,78 @@ def test_a_file_renamed_into_place_is_sent_once_its_writer_is_done(watching, tmp
         assert len(step()[0]) == 1
 
 
+def staged(data):
+    write(name := f"../{time.time_ns()}.part", data)
+    return name
+
+
+def unnamed_until_whole(data):
+    descriptor, folder = os.open(".", os.O_TMPFILE | os.O_WRONLY), os.open(".", os.O_RDONLY)
+    os.write(descriptor, data)
+    os.link(f"/proc/self/fd/{descriptor}", "1.tif", dst_dir_fd=folder)
+    os.close(descriptor)
+    os.close(folder)
+
+
+@pytest.mark.parametrize(
+    "put",
+    [
+        lambda data: (write("1.part", data), os.link("1.part", "1.tif"), os.unlink("1.part")),  # noqa: PTH108
+        lambda data: (os.link(staged(data), ".1"), shutil.move(".1", "1.tif")),
+        lambda data: os.symlink(staged(data), "1.tif"),  # noqa: PTH211
+        lambda data: (os.utime(name := staged(data), (int(time.time()),) * 2), shutil.move(name, "1.tif")),
+        lambda data: write("0.tif", data),
+        lambda data: write("0.tif", data, "r+b"),
+        unnamed_until_whole,
+    ],
+    ids=["linked", "linked and renamed", "symlinked", "timed in seconds", "written again", "overwritten", "unnamed"],
+)
+def test_a_new_frame_is_sent_however_it_is_put_in_place(watching, put):
+    with watching() as step:
+        write("0.tif", tiff(image()))
+        assert len(step()[0]) == 1
+        data, began_ns = tiff(pixels := image()), time.time_ns()
+        put(data)
+        done_ns = time.time_ns()
+        (frame,), said = step()
+    assert np.array_equal(frame.pixels, pixels)
+    assert began_ns - 10**7 <= frame.time_ns + 50_000_000 <= done_ns
+    assert "passed over" not in said
+
+
+@pytest.mark.parametrize(
+    ("put", "sent"),
+    [
+        (lambda: write("1.tif", tiff(image())), 0),
+        (lambda: write_rt_image("1.dcm", image(), ContentDate=now("%Y%m%d"), ContentTime=now("%H%M%S.%f")), 0),
+        (lambda: write_rt_image("1.dcm", image(), AcquisitionDateTime=now("%Y%m%d%H%M%S.%f")), 1),
+        (lambda: write("1.xim", xim(image(), **truebeam(0, time.time_ns()))), 1),
+    ],
+)
+def test_a_file_off_the_imagers_pace_needs_the_time_of_its_exposure(watching, put, sent):
+    with watching(frame_rate=10) as step:
+        put()
+        frames, said = step()
+    assert (len(frames), "backlog" in said) == (sent, not sent)
+
+
+def test_the_couch_and_the_beam_in_the_files_reach_the_daemon(watching, daemon):
+    session = daemon.restart().loaded.session
+    states = [{"MVBeamOn": 1}, {"CouchLng": 15.6}, {"CouchRtn": 170.0}, {}]
+    with watching() as step:
+        for number, state in enumerate(states):
+            data = xim(image(), **truebeam(0, time.time_ns(), **{"CouchLng": 15.5, "CouchRtn": 180.0} | state))
+            write(f"{number}.xim", data)
+            assert len(step()[0]) == 1
+    daemon.restart()
+    recording = until(lambda: not (each := read_recording(daemon.recordings / f"{session}.mcap")).loss() and each)
+    items = list(recording.items(["couch_moved", "beam", "clock_off"]))
+    assert [item.couch_deg for item in items if isinstance(item, CouchMoved)] == [0, 10, 0]
+    # A busy machine can make a message late, and the daemon then records it as such.
+    switches = [getattr(item, "on", getattr(item, "beam_on", None)) for item in items]
+    assert [on for on in switches if on is not None] == [True, False]
+
+
 @pytest.mark.parametrize(
     ("act", "words"),
     [
@@ -131,8 +209,14 @@ def test_a_file_renamed_into_place_is_sent_once_its_writer_is_done(watching, tmp
         (lambda: shutil.move("../old.tif", "2.tif"), "not a new file"),
         (lambda: (os.utime("../old.tif"), shutil.move("../old.tif", "2.tif")), "not a new file"),
         (lambda: shutil.copy2("../old.tif", "2.tif"), "s old"),
-        (lambda: os.link("../old.tif", "2.tif"), "did not close"),
-        (lambda: write("0.tif", tiff(image())), "not a new file"),
+        (lambda: os.link("../old.tif", "2.tif"), "not a new file"),
+        (lambda: os.symlink("../old.tif", "2.tif"), "not a new file"),  # noqa: PTH211
+        (lambda: (os.utime("0.tif"), write("0.tif", b"", "ab")), "not a new file"),
+        (lambda: os.symlink("../absent.tif", "2.tif"), "links to no file"),  # noqa: PTH211
+        (lambda: write("Smith.hnd", b"frame"), "not of a kind that is read"),
+        (lambda: os.mkdir("Smith"), "It is a folder"),  # noqa: PTH102
+        (lambda: write("2.xim", xim(image(), KVKiloVolts=6000.0)), "taken at 6000 kV"),
+        (lambda: write("2.xim", xim(image(), **truebeam(0, time.time_ns(), PixelWidth=0.03))), "pixels of 0.200"),
         (lambda: write("1.tif", b"", "ab"), "not a new file"),
         (lambda: shutil.copy("1.tif", "2.tif"), "repeats a frame"),
         (lambda: write("2.xim", xim(image(), **truebeam(0))), "By the time inside it"),
@@ -238,6 +322,17 @@ def test_a_folder_that_goes_away_or_is_on_a_share_is_an_error(watching, tmp_path
     (tmp_path / "mounts").write_text(f"9 1 {os.major(device)}:{os.minor(device)} / /mnt rw shared:1 - cifs //g/kv rw")
     with pytest.raises(InputError, match="network share"):
         check_local(tmp_path, tmp_path / "mounts")
+
+
+@pytest.mark.parametrize("lose", [lambda top: top.rename(top.with_name("other")), shutil.rmtree])
+def test_a_folder_is_lost_with_the_one_above_it_even_while_it_is_in_use(tmp_path, monkeypatch, lose):
+    (path := tmp_path / "top/kv").mkdir(parents=True)
+    monkeypatch.chdir(path)
+    folder = folder_module.Folder(path, "*", print)
+    lose(path.parent)
+    path.mkdir(parents=True)
+    with folder.events, pytest.raises(InputError, match="removed or moved"):
+        folder.next_file()
 
 
 def test_the_command_feeds_a_daemon_until_its_session_ends(daemon, tmp_path, request):

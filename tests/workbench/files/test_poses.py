@@ -71,6 +71,10 @@ def test_a_constant_offset_stands_once_and_given_angles_keep_rtks_offsets(tmp_pa
         from_rtk(tmp_path, rtk_xml(TWO), [15.0, 5.0])
 
 
+def test_the_older_tag_for_the_angle_is_read(tmp_path):
+    assert [pose.gantry_deg for pose in from_rtk(tmp_path, rtk_xml([{"Angle": 0}, {"Angle": 10}]))] == [90, 100]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -105,6 +109,11 @@ def test_a_real_rt_image_gives_its_angle_once_the_convention_is_declared(shared,
         ([{"GantryAngle": angle} for angle in (1, 2, 3)], [1, 2, 3]),
         ([{"GantryAngle": 10 * n, "ReferencedFrameNumber": n} for n in (3, 1)], [10, None, 30]),
         ([{"GantryAngle": 1}, {"GantryAngle": 2}], [None] * 3),
+        ([{"GantryAngle": 7, "ReferencedFrameNumber": 1}], [7, 7, 7]),
+        ([{"GantryAngle": 7}, {"GantryAngle": 367}], [7, 7, 7]),
+        ([{"GantryAngle": None}], [7, 7, 7]),
+        ([{"GantryAngle": 6 + n, "ReferencedFrameNumber": n} for n in (1, 2)], [7, 8, None]),
+        ([{"GantryAngle": angle, "ReferencedFrameNumber": 1} for angle in (7, 9)], [None] * 3),
     ],
 )
 def test_each_frame_of_an_rt_image_takes_the_angle_of_its_exposure(tmp_path, exposures, expected):

@@ -164,6 +164,10 @@ def test_frames_without_kv_are_left_out_and_a_table_may_have_their_rows_or_not(t
     assert [each.time_s for each in open_session([f"a={tmp_path}"], [tmp_path / "t.csv"]).exposures(0)] == ["1", "3"]
 
 
+def test_the_older_tag_for_the_angle_is_read(tmp_path):
+    assert write_scan(tmp_path, listing().replace("GantryAngle", "Angle")).arm.angle_deg.tolist() == [10, 20, 30]
+
+
 def test_a_lost_file_shifts_no_angle(tmp_path):
     write_scan(tmp_path, listing())
     next(tmp_path.glob("00002*")).unlink()

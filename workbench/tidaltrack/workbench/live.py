@@ -15,7 +15,7 @@ from pathlib import Path
 from tidaltrack.protocol.connection import Daemon, Feed, Sender
 from tidaltrack.protocol.decision import Decision
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.protocol.messages import Loaded, Published
+from tidaltrack.protocol.messages import Beam, Loaded, Published
 from tidaltrack.runtime.inputs.events import CouchMoved, MarkerSample
 from tidaltrack.runtime.inputs.pairing import SAME_EXPOSURE_NS
 from tidaltrack.workbench.files.session import Session, WholeFrame
@@ -27,7 +27,7 @@ SILENCE_S = 10.0
 LEAD_IN_NS = 300_000_000  # time to read the first frames
 LAST_ANSWER_NS = 1_000_000_000
 
-Sent = WholeFrame | MarkerSample | CouchMoved
+Sent = WholeFrame | MarkerSample | CouchMoved | Beam
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,7 +104,7 @@ def play(events: Iterable[Sent], daemon: Daemon, loaded: Loaded) -> Iterator[tup
             while (wait_ns := time_ns - time.time_ns()) > 0:
                 yield from listener.hear(max(wait_ns / 1e9, 0.001))
             for event in together:
-                _send(sender, event)
+                send(sender, event)
                 last_frame_ns = time_ns if isinstance(event, WholeFrame) else last_frame_ns
             while heard := listener.hear(0):
                 yield from heard
@@ -130,14 +130,16 @@ def replay(
             raise InputError(f"The daemon at {daemon} answered no exposure. {problem}")
 
 
-def _send(sender: Sender, event: Sent) -> None:
+def send(sender: Sender, event: Sent) -> bool:
+    """Whether it was taken."""
     match event:
-        case WholeFrame():
-            sender.send_frame(event.view, event.pixels, event.time_ns, event.pose.gantry_deg, event.pose.isocentre_px)
+        case WholeFrame(time_ns, view, pixels, pose):
+            return sender.send_frame(view, pixels, time_ns, pose.gantry_deg, pose.isocentre_px, event.couch_deg)
         case MarkerSample():
-            sender.send_markers(event.values, event.time_ns)
+            return sender.send_markers(event.values, event.time_ns)
         case CouchMoved():
-            sender.send_couch_moved(event.time_ns, event.moving, event.couch_deg)
+            return sender.send_couch_moved(event.time_ns, event.moving, event.couch_deg)
+    return sender.send_beam(event.on, event.time_ns)
 
 
 class Listener:

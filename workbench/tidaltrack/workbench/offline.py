@@ -45,7 +45,7 @@ def track_files(
             for event in session.events(0):
                 if isinstance(event, WholeFrame):
                     pixels = event.pixels[views[event.view].area_at(event.pose).window]
-                    yield from tracker.handle(Frame(event.time_ns, event.view, pixels, event.pose))
+                    yield from tracker.handle(Frame(event.time_ns, event.view, pixels, event.pose, event.couch_deg))
                 else:
                     yield from tracker.handle(event)
             yield from tracker.finish()

@@ -20,6 +20,9 @@ def watch(
         float, typer.Option(help="The longest time from the middle of an exposure to the creation of its file.")
     ],
     pattern: Annotated[str, typer.Option(metavar="GLOB", help="Take only such names, as in 'Ch0_*'.")] = "*",
+    frame_rate: Annotated[
+        float | None, typer.Option(help="The imager's frames a second. Without it, the first files set the pace.")
+    ] = None,
     angles: AnglesOption = None,
     angle_in_name: Annotated[
         int | None, typer.Option(metavar="N", min=0, help="The angle follows this many underscores in a file's name.")
@@ -40,7 +43,8 @@ def watch(
 
     logging.disable()  # the image libraries name a damaged file, and a name may be a patient's
     paths, daemon, log = paths_by_view("--frames", frames), Daemon(address, keys), Log(partial(print, flush=True))
-    grabber = Grabber(delay_ms, pattern, Declared(angles, offsets), angle_in_name, gantry_deg, file_times, allow_zeros)
+    declared = Declared(angles, offsets)
+    grabber = Grabber(delay_ms, pattern, declared, angle_in_name, gantry_deg, file_times, allow_zeros, frame_rate)
     try:
         with suppress(KeyboardInterrupt):
             for _ in feed(paths, grabber, daemon, await_loaded(daemon), log):

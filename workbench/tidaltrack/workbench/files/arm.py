@@ -51,7 +51,8 @@ class Arm:
     angle_deg: Floats
     isocentre_mm: Floats  # from the centre of the image, along u and v
     convention: Angles | None = None  # None where the format leaves it open
-    pixel_mm: Floats | None = None
+    pixel_rad: Floats | None = None  # a pixel's width and height, over the panel's distance from the source
+    source_mm: Floats | None = None  # the source's distance from the isocentre
     source_deg: float | None = None  # the kV source's angle when the gantry is at 0°
     doubt: str = ""  # why the offsets' direction is not known
 

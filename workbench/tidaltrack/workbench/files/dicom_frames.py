@@ -14,12 +14,12 @@ from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.utils import as_pixel_options, iter_pixels
 
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.protocol.geometry import Floats
 from tidaltrack.trainer.planning.codecs import add_codecs
 from tidaltrack.workbench.files.arm import Arm
-from tidaltrack.workbench.files.dicom_arm import arm_rows
+from tidaltrack.workbench.files.dicom_machine import read_arm, read_machine, why_no_kv_frame
 from tidaltrack.workbench.files.dicom_times import TimedFile, copy_key, in_order, timed_file
-from tidaltrack.workbench.files.frames import NOISE_BELOW_ZERO, Frames, Stored, check_count, reading
+from tidaltrack.workbench.files.frames import NOISE_BELOW_ZERO, Frames, Stored, check_count, left_out, reading
+from tidaltrack.workbench.files.machine import Machine
 
 SCALES: dict[str, Literal["raw", "log"]] = {"LIN": "raw", "LOG": "log"}
 
@@ -40,20 +40,27 @@ def open_dicom(source: Path, paths: Sequence[Path]) -> Frames:
     """`paths` come in the order of their names, which counts only where times and instance numbers do not."""
     files: dict[str, TimedFile] = {}
     kinds: dict[_Kind, Path] = {}
-    arms: dict[Path, Floats] = {}
+    arms: dict[Path, Arm] = {}
+    machines: dict[Path, list[Machine]] = {}
+    reasons: dict[Path, str] = {}
     notes: tuple[str, ...] = ()
     zero_is_dark = True
     for path in paths:
         with reading(path), path.open("rb") as file, warnings.catch_warnings(action="ignore"):
             header = _header(file)
-            if "Rows" in header and header.get("Modality") not in ("CT", "MR", "PT", "RTDOSE"):
-                if not files:
-                    zero_is_dark = _zero_is_dark(file, header)
-                    notes = tuple(f"{source} {remark}." for remark in _remarks(header, zero_is_dark))
-                kinds.setdefault(_kind(header, zero_is_dark), path)
-                timed = timed_file(path, header)
-                files.setdefault(str(header.get("SOPInstanceUID") or path) + copy_key(header), timed)
-                arms[path] = arm_rows(header, timed.count)
+            if "Rows" not in header or header.get("Modality") in ("CT", "MR", "PT", "RTDOSE"):
+                continue
+            if reason := why_no_kv_frame(header):
+                reasons[path] = reason
+                continue
+            if not files:
+                zero_is_dark = _zero_is_dark(file, header)
+                notes = tuple(f"{source} {remark}." for remark in _remarks(header, zero_is_dark))
+            kinds.setdefault(_kind(header, zero_is_dark), path)
+            timed = timed_file(path, header)
+            files.setdefault(str(header.get("SOPInstanceUID") or path) + copy_key(header), timed)
+            arms[path], machines[path] = read_arm(header, timed.count), read_machine(header, timed.count)
+    notes += tuple(left_out(source, reasons, bool(kinds)))
     if not kinds:
         raise InputError(f"{source} has DICOM, but no X-ray frames. Name the RT Image or XA files of one view.")
     (kind, first), *others = kinds.items()
@@ -64,8 +71,12 @@ def open_dicom(source: Path, paths: Sequence[Path]) -> Frames:
             "Keep one view of one patient's session in a folder."
         )
     ordered, times_ns = in_order(list(files.values()))
+    by_content_time = all(start is None for start in ordered[0].starts_ns[:-1])
     check_count(source, count := sum(file.count for file in ordered))
-    rows = np.concatenate([arms[file.path] for file in ordered])
+
+    def joined(name: str) -> Any:
+        return np.concatenate([getattr(arms[file.path], name) for file in ordered])
+
     return Frames(
         source,
         count,
@@ -73,11 +84,13 @@ def open_dicom(source: Path, paths: Sequence[Path]) -> Frames:
         partial(_pixels, [file.path for file in ordered], zero_is_dark),
         times_ns,
         clock="local" if any(start is not None for start in ordered[0].starts_ns) else None,
+        stamped_when_written=by_content_time,
         patient_id=kind.patient_id,
         scale=SCALES.get(kind.relationship),
         bright=None if not kind.sign else "air" if kind.sign > 0 else "dense",
         full_scale=kind.full_scale,
-        arm=Arm(rows[:, 0], rows[:, 1:3], pixel_mm=rows[:, 3]),
+        arm=Arm(joined("angle_deg"), joined("isocentre_mm"), None, joined("pixel_rad"), joined("source_mm")),
+        machine=[each for file in ordered for each in machines[file.path]],
         notes=(*notes, *[file.note for file in ordered if file.note][:1]),
     )
 

@@ -13,22 +13,24 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.geometry import Point, as_point
 from tidaltrack.workbench.files.arm import Arm
-from tidaltrack.workbench.files.frames import Frames, Stored, check_shape
+from tidaltrack.workbench.files.frames import Frames, Stored, check_shape, why_not_kv
+from tidaltrack.workbench.files.machine import Machine
 from tidaltrack.workbench.files.xml_file import number, read_xml
 
 LIST = "_Frames.xml"
 MAGNIFICATION = 1.536  # of every XVI; its files do not give the distances
 MAX_DELTA_MS = 1e9
 _HEADER = struct.Struct("<4s6x6H10xH34x")
-_TAGS = ["Seq", "DeltaMs", "GantryAngle", "UCentre", "VCentre", "Exposed", "Inactive"]
+_TAGS = ["Seq", "DeltaMs", "GantryAngle", "UCentre", "VCentre", "Exposed", "Inactive", "MVOn"]
 # Anonymisers cut a patient's initials out of the tags too. "Centre" could be either of two.
 _SPELLINGS = {
     spelling: tag
     for tag in _TAGS
     for spelling in [tag, *(tag[:cut] + tag[cut + 1 :] for cut in range(len(tag)))]
     if spelling != "Centre"
-}
+} | {"Angle": "GantryAngle"}  # its name in older lists
 
 
 class _Entry(NamedTuple):
@@ -37,6 +39,7 @@ class _Entry(NamedTuple):
     angle_deg: float
     u_mm: float
     v_mm: float
+    beam_on: float  # 1, 0 or NaN
 
 
 def open_his(source: Path, paths: Sequence[Path]) -> Frames:
@@ -51,7 +54,7 @@ def open_his(source: Path, paths: Sequence[Path]) -> Frames:
     frames = Frames(source, count, shape, partial(_intensities, paths), scale="raw", bright="air", as_acquired=True)
     if not (listed := paths[0].with_name(LIST)).exists():
         return frames
-    patient_id, entries = _read_list(listed, listed.stat().st_ctime_ns)
+    patient_id, couch_mm, entries = _read_list(listed, listed.stat().st_ctime_ns)
     numbers = [int(digits[0]) if (digits := re.search(r"\d{1,9}", path.name)) else -1 for path in paths]
     if count > len(paths) or len(set(numbers)) < len(paths) or not entries.keys() >= set(numbers):
         raise InputError(
@@ -73,7 +76,8 @@ def open_his(source: Path, paths: Sequence[Path]) -> Frames:
         stored=partial(_intensities, [path for path, wanted in zip(paths, kept, strict=True) if wanted]),
         times_ns=np.rint(delta_ms * 1e6).astype(np.int64) if timed else None,
         patient_id=patient_id,
-        arm=Arm(table[kept, 2], table[kept, 3:] / MAGNIFICATION),
+        arm=Arm(table[kept, 2], table[kept, 3:5] / MAGNIFICATION),
+        machine=[Machine(couch_mm, beam_on=None if math.isnan(on) else on == 1) for on in table[kept, 5].tolist()],
         kept=kept,
         notes=tuple(notes),
     )
@@ -107,8 +111,8 @@ def _intensities(paths: Sequence[Path]) -> Iterator[Stored]:
 
 
 @lru_cache(maxsize=1)  # a watched folder's list is needed for every frame
-def _read_list(path: Path, _changed_ns: int) -> tuple[str, dict[int, _Entry]]:
-    """The patient's ID, and the frames by their numbers."""
+def _read_list(path: Path, _changed_ns: int) -> tuple[str, Point, dict[int, _Entry]]:
+    """The patient's ID, the couch's position, and the frames by their numbers."""
     root, entries = read_xml(path), {}
     if not (frames := root.findall("Frames/Frame")):
         raise InputError(f"{path} lists no frames. Give the {LIST} that XVI wrote.")
@@ -117,7 +121,15 @@ def _read_list(path: Path, _changed_ns: int) -> tuple[str, dict[int, _Entry]]:
         if sequence in entries:
             raise InputError(f"{path} lists frame {sequence} twice. Give the file as XVI wrote it.")
         entries[sequence] = entry
-    return (root.findtext("Patient/ID") or "").strip(), entries
+
+    def of_scan(tag: str) -> float:
+        text = (root.findtext(f"Image/{tag}") or "").strip()
+        return number(text, f"{path}: {tag}") if text else math.nan
+
+    if reason := why_not_kv(of_scan("kV")):
+        raise InputError(f"{path} says that its scan {reason}. Give the kV imager's frames.")
+    couch_mm = as_point([of_scan(f"AbsoluteTable{axis}PosIEC1217_MM") for axis in ("Lat", "Long", "Vert")])
+    return (root.findtext("Patient/ID") or "").strip(), couch_mm, entries
 
 
 def _entry(frame: Element, where: str) -> tuple[int, _Entry]:
@@ -126,5 +138,6 @@ def _entry(frame: Element, where: str) -> tuple[int, _Entry]:
     if not {exposed, inactive} <= {"true", "false"}:
         raise InputError(f"{where}: Exposed and Inactive must be True or False. Give the file as XVI wrote it.")
     sequence = number(texts.get("Seq", ""), f"{where}: Seq")
-    values = (number(texts[tag], f"{where}: {tag}") if texts.get(tag) else math.nan for tag in _TAGS[1:5])
+    values = [number(texts[tag], f"{where}: {tag}") if texts.get(tag) else math.nan for tag in _TAGS[1:5]]
+    values.append({"true": 1.0, "false": 0.0}.get(texts.get("MVOn", "").lower(), math.nan))
     return round(sequence), _Entry(exposed == "true" and inactive == "false", *values)

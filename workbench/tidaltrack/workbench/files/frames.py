@@ -1,7 +1,8 @@
 """One view's frames in a file or a folder, read from disk one at a time."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
@@ -16,8 +17,10 @@ from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.messages import MAX_SIDE_PX
 from tidaltrack.runtime.inputs.events import Pixels
 from tidaltrack.workbench.files.arm import Arm
+from tidaltrack.workbench.files.machine import UNSTATED, Machine
 
 MAX_FRAMES = 500_000
+MIN_KV, MAX_KV = 40, 150  # the range of diagnostic tubes
 NOISE_BELOW_ZERO = 256  # a dark-corrected panel's noise; anything lower is on another scale
 
 Stored = NDArray[Any]
@@ -32,11 +35,13 @@ class Frames:
     # The rest is what the files say about themselves, where they do.
     times_ns: NDArray[np.int64] | None = None
     clock: Literal["unix", "local"] | None = None  # what the times count from, if they hold a date
+    stamped_when_written: bool = False  # whether the times may be those of the files, not of the exposures
     patient_id: str = ""
     scale: Literal["raw", "log"] | None = None
     bright: Literal["air", "dense"] | None = None
     full_scale: int = 65535
     arm: Arm | None = None
+    machine: Sequence[Machine] = ()  # for each frame
     as_acquired: bool = False  # in the machine's own format, so not mirrored since
     divisor: int = 1  # of the stored values, to fit them into 16 bits
     kept: NDArray[np.bool_] | None = None  # which of the files are frames, if some may be empty or unexposed
@@ -54,6 +59,9 @@ class Frames:
             if frame is None:
                 raise InputError(f"{self.path} ends after {number - 1} of its {self.count} frames. Copy it again.")
             yield self._as_pixels(frame, f"Frame {number} of {self.path}")
+
+    def machine_at(self, index: int) -> Machine:
+        return self.machine[index] if self.machine else UNSTATED
 
     def rows_of(self, table: Path | str, count: int, what: str, cure: str) -> NDArray[np.intp]:
         """Each frame's row in a table, which may also have rows for the files that were left out."""
@@ -88,6 +96,22 @@ def check_shape(path: Path, shape: tuple[int, ...]) -> None:
         raise InputError(
             f"{path} has frames of {'×'.join(map(str, shape))} pixels. The limit is {MAX_SIDE_PX} a side: bin them."
         )
+
+
+def why_not_kv(kv: float) -> str:
+    """Empty for a voltage that suits a bundle, or that is not stated."""
+    if kv > MAX_KV or 0 < kv < MIN_KV:
+        return f"was taken at {kv:g} kV, and a bundle is trained for {MIN_KV} to {MAX_KV} kV"
+    return ""
+
+
+def left_out(source: Path, reasons: Mapping[Path, str], any_left: bool) -> list[str]:
+    """A note for each reason why files are no kV frames. Without any that are, it is an error."""
+    if reasons and not any_left:
+        path, reason = next(iter(reasons.items()))
+        raise InputError(f"{path} {reason}. Give the kV imager's frames.")
+    counts = Counter(reasons.values())
+    return [f"{source}: left out {count} of its files, because each {reason}." for reason, count in counts.items()]
 
 
 def check_numbering(folder: Path, images: list[Path]) -> None:

@@ -8,14 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.protocol.geometry import MAX_ANGLE_DEG, Floats, Pose, View, turn_deg
+from tidaltrack.protocol.geometry import MAX_ANGLE_DEG, Floats, Pose, View
 from tidaltrack.workbench.files.arm import ANGLE_WORDS, Angles, Arm, Declared, Offsets, signed_deg
+from tidaltrack.workbench.files.as_trained import MAX_DISAGREEMENT_DEG, check_imager
 from tidaltrack.workbench.files.frames import Frames
 from tidaltrack.workbench.files.options import paths_for_views
 from tidaltrack.workbench.files.rtk import read_rtk
 
-MAX_DISAGREEMENT_DEG = 1.0
-MAX_SCALE_ERROR = 0.02
 SIGNS = {Offsets.REVERSE_U: (-1, 1), Offsets.REVERSE_V: (1, -1), Offsets.REVERSE_BOTH: (-1, -1)}
 ANGLE_CHOICES = ", ".join(f"{name} ({words})" for name, words in ANGLE_WORDS.items())
 
@@ -36,7 +35,7 @@ def read_poses(
 ) -> tuple[list[Pose], list[str]]:
     """For a view on the gantry, with notes for the user. Given angles come first, then RTK's, then the files'."""
     arm, origin = frames.arm or Arm(np.full(frames.count, np.nan), np.full((frames.count, 2), np.nan)), frames.path
-    _check_imager(view, arm, origin)
+    check_imager(view, frames)
     if geometry:
         arm, origin = read_rtk(geometry, view, frames.as_acquired), geometry
         rows = frames.rows_of(geometry, len(arm.angle_deg), "projections", "give the geometry of these frames")
@@ -86,19 +85,6 @@ def _gantry_deg(view: View, angle_deg: Floats, convention: Angles) -> Floats:
     if convention in (Angles.SOURCE, Angles.VARIAN_SOURCE):
         angle_deg = angle_deg - view.source_deg
     return (-angle_deg if convention is Angles.REVERSED else angle_deg) % 360
-
-
-def _check_imager(view: View, arm: Arm, path: Path) -> None:
-    if arm.source_deg is not None and abs(turn_deg(arm.source_deg, view.source_deg)) > MAX_DISAGREEMENT_DEG:
-        raise InputError(
-            f"{path} is from a linac whose kV source is at {arm.source_deg:g}° when the gantry is at 0°, but room.toml "
-            f"has it at {view.source_deg:.0f}°. Correct room.toml, then train again or `export --room`."
-        )
-    if arm.pixel_mm is not None and (wrong := abs(arm.pixel_mm / view.mm_per_px - 1) > MAX_SCALE_ERROR).any():
-        raise InputError(
-            f"{path} has pixels of {arm.pixel_mm[wrong][0]:.3f} mm at the isocentre, but room.toml has "
-            f"{view.mm_per_px:.3f} mm. Take the frames with the panel's distance and binning that room.toml describes."
-        )
 
 
 def _isocentre_px(view: View, arm: Arm, offsets: Offsets | None, origin: Path) -> Floats:

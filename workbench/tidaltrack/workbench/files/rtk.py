@@ -14,6 +14,7 @@ from tidaltrack.workbench.files.xml_file import number, read_xml
 NEGLIGIBLE_DEG = {"InPlaneAngle": 0.2, "OutOfPlaneAngle": 0.2}
 NEGLIGIBLE_MM = {"SourceOffsetX": 0.3, "SourceOffsetY": 0.3, "RadiusCylindricalDetector": 0}
 NEEDED = ["GantryAngle", "SourceToIsocenterDistance", "SourceToDetectorDistance"]
+OLDER = {"Angle": "GantryAngle"}
 OPTIONAL = ["ProjectionOffsetX", "ProjectionOffsetY", *NEGLIGIBLE_DEG, *NEGLIGIBLE_MM]
 
 
@@ -36,8 +37,8 @@ def read_rtk(path: Path, view: View, as_acquired: bool) -> Arm:
 
 
 def _parameters(element: Element, where: str) -> dict[str, float]:
-    wanted = [child for child in element if child.tag in NEEDED + OPTIONAL]
-    return {child.tag: number(child.text or "", f"{where}: {child.tag}") for child in wanted}
+    wanted = [(name, child) for child in element if (name := OLDER.get(child.tag, child.tag)) in NEEDED + OPTIONAL]
+    return {name: number(child.text or "", f"{where}: {child.tag}") for name, child in wanted}
 
 
 def _projection(element: Element, shared: dict[str, float], view: View, where: str) -> tuple[float, float, float]:

@@ -12,13 +12,14 @@ from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import AS_DESCRIBED, Pose, View
 from tidaltrack.protocol.manifest import Tracking
 from tidaltrack.protocol.messages import Loaded
-from tidaltrack.runtime.inputs.events import MarkerSample, Pixels
+from tidaltrack.runtime.inputs.events import CouchMoved, MarkerSample, Pixels
 from tidaltrack.runtime.inputs.pairing import SAME_EXPOSURE_NS
 from tidaltrack.workbench.files.arm import UNDECLARED, Declared
 from tidaltrack.workbench.files.as_trained import as_trained
 from tidaltrack.workbench.files.dicom_times import over_midnight
 from tidaltrack.workbench.files.frame_times import FrameTimes, read_frame_times
 from tidaltrack.workbench.files.frames import Frames
+from tidaltrack.workbench.files.machine import UNSTATED, CouchMoves, Machine
 from tidaltrack.workbench.files.options import paths_by_view, paths_for_views
 from tidaltrack.workbench.files.poses import geometry_files, read_poses
 from tidaltrack.workbench.files.sources import open_frames
@@ -35,11 +36,17 @@ class WholeFrame:
     view: str
     pixels: Pixels
     pose: Pose = AS_DESCRIBED
+    machine: Machine = UNSTATED
+
+    @property
+    def couch_deg(self) -> float | None:
+        return self.machine.couch_deg
 
 
 class Exposure(NamedTuple):
     time_ns: int  # of its first frame
     time_s: str  # as the input gave it
+    beam_on: bool | None = None  # by its file
 
 
 @dataclass(frozen=True)
@@ -58,18 +65,25 @@ class Session:
     def count(self) -> int:
         return sum(1 for _ in self.exposures(0))
 
-    def events(self, start_ns: int) -> Iterator[WholeFrame | MarkerSample]:
-        """Everything in time order, shifted so that the first is at `start_ns`. At one time, markers come first."""
+    def events(self, start_ns: int) -> Iterator[WholeFrame | MarkerSample | CouchMoved]:
+        """Everything in time order, shifted so that the first is at `start_ns`. At one time, markers come first.
+
+        The beam in the files followed another gate than this run's, so it is in `exposures`, and is not judged.
+        """
         shift_ns = start_ns - self._first_ns
         streams: list[Iterator[WholeFrame | MarkerSample]] = [self._marker_samples(shift_ns)]
         streams += [self._whole_frames(view, shift_ns) for view in self.views]
-        return heapq.merge(*streams, key=lambda event: event.time_ns)
+        moves = CouchMoves()
+        for event in heapq.merge(*streams, key=lambda event: event.time_ns):
+            if isinstance(event, WholeFrame):
+                yield from moves.before(event.view, event.time_ns, event.machine)
+            yield event
 
     def exposures(self, start_ns: int) -> Iterator[Exposure]:
         """The rows of the track, on the clock of `events(start_ns)`."""
         shift_ns = start_ns - self._first_ns
         last = None
-        for each in heapq.merge(*(_exposures(times, shift_ns) for times in self.times.values())):
+        for each in heapq.merge(*(self._exposures(view, shift_ns) for view in self.views), key=lambda each: each[:2]):
             if last is None or each.time_ns - last.time_ns > SAME_EXPOSURE_NS:
                 yield (last := each)
 
@@ -79,8 +93,14 @@ class Session:
         return min(firsts + ([_nanoseconds(self.markers.time_s[0])] if self.markers else []))
 
     def _whole_frames(self, view: str, shift_ns: int) -> Iterator[WholeFrame]:
-        for time_ns, pose, pixels in zip(self.times[view].time_ns, self.poses[view], self.frames[view], strict=True):
-            yield WholeFrame(int(time_ns) + shift_ns, view, pixels, pose)
+        frames = self.frames[view]
+        for index, (time_ns, pixels) in enumerate(zip(self.times[view].time_ns, frames, strict=True)):
+            yield WholeFrame(int(time_ns) + shift_ns, view, pixels, self.poses[view][index], frames.machine_at(index))
+
+    def _exposures(self, view: str, shift_ns: int) -> Iterator[Exposure]:
+        times, frames = self.times[view], self.frames[view]
+        for index, time_ns in enumerate(times.time_ns):
+            yield Exposure(int(time_ns) + shift_ns, times.text(index), frames.machine_at(index).beam_on)
 
     def _marker_samples(self, shift_ns: int) -> Iterator[MarkerSample]:
         if markers := self.markers:
@@ -162,10 +182,6 @@ def _poses(
 def _nanoseconds(time_s: float) -> int:
     """To the microsecond, which a float holds even in Unix time, so a sample at a frame's time stays at it."""
     return round(time_s * 1e6) * 1000
-
-
-def _exposures(times: FrameTimes, shift_ns: int) -> Iterator[Exposure]:
-    return (Exposure(int(time_ns) + shift_ns, times.text(index)) for index, time_ns in enumerate(times.time_ns))
 
 
 def _given_times(options: Sequence[str | Path], sources: dict[str, Frames], with_angles: bool) -> dict[str, FrameTimes]:

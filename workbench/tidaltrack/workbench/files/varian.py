@@ -1,4 +1,4 @@
-"""Varian's XIM frames, with their times, angles and panel offsets."""
+"""Varian's XIM frames, with what they say of the imager, the couch and the treatment beam."""
 
 import math
 import struct
@@ -13,7 +13,16 @@ from ximreader import ximReader
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.workbench.files.arm import Angles, Arm, signed_deg
-from tidaltrack.workbench.files.frames import Frames, Stored, check_numbering, check_shape, reading
+from tidaltrack.workbench.files.frames import (
+    Frames,
+    Stored,
+    check_numbering,
+    check_shape,
+    left_out,
+    reading,
+    why_not_kv,
+)
+from tidaltrack.workbench.files.machine import Machine
 
 MAX_BYTES = 96 * 2**20  # the largest frame, uncompressed
 SCALED_TOP = 60_000  # short of what would look saturated
@@ -33,15 +42,18 @@ class _Xim:
     gantry_deg: float  # on Varian's scale, like the next
     source_deg: float
     isocentre_mm: tuple[float, float]
-    pixel_mm: float
+    pixel_rad: tuple[float, float]
+    source_mm: float
     flipped: float
+    machine: Machine
 
 
 def open_xim(source: Path, paths: Sequence[Path], least_divisor: int = 1) -> Frames:
     """Every file is decoded once now, because one scale must suit them all."""
     described = [_describe(path) for path in paths]
-    if not (files := [each for each in described if each]):
-        raise InputError(f"{source} has only the empty frame that ends a series. Give the frames before it.")
+    files = [each for each in described if isinstance(each, _Xim)]
+    reasons = {path: each for path, each in zip(paths, described, strict=True) if isinstance(each, str)}
+    notes = left_out(source, reasons, bool(files))
     if odd := next((each for each in files if each.shape != files[0].shape), None):
         raise InputError(f"{odd.path} and {files[0].path} differ in size. Name the folder of one acquisition.")
     timed = len({each.time_ns for each in files} - {None}) == len(files)
@@ -53,7 +65,6 @@ def open_xim(source: Path, paths: Sequence[Path], least_divisor: int = 1) -> Fra
     divisor = max(least_divisor, math.ceil(top / SCALED_TOP) if top > 65535 else 1)
     arm, remarks = _arm(files)
     remarks += [f"has values beyond 16 bits, so all are divided by {divisor}"] * (divisor > 1)
-    remarks += [f"has {len(paths) - len(files)} empty frames, which are left out"] * (len(files) < len(paths))
     return Frames(
         source,
         len(files),
@@ -64,10 +75,11 @@ def open_xim(source: Path, paths: Sequence[Path], least_divisor: int = 1) -> Fra
         scale="raw",
         bright="air",
         arm=arm,
+        machine=[each.machine for each in files],
         as_acquired=True,
         divisor=divisor,
-        kept=np.array([each is not None for each in described]),
-        notes=tuple(f"{source} {remark}." for remark in remarks),
+        kept=np.array([path not in reasons for path in paths]),
+        notes=(*(f"{source} {remark}." for remark in remarks), *notes),
     )
 
 
@@ -86,25 +98,32 @@ def _arm(files: list[_Xim]) -> tuple[Arm, list[str]]:
         doubt = "the direction of KVDetectorLng is not documented"
     if any(each.flipped == 0 and abs(each.isocentre_mm[0]) > NEGLIGIBLE_MM for each in files):
         doubt = "the direction of KVDetectorLat is not documented where ImageFlipped is 0"
-    pixel_mm = np.array([each.pixel_mm for each in files])
-    return Arm(angle_deg, isocentre_mm, Angles.VARIAN, pixel_mm, SOURCE_DEG, doubt), remarks
+    pixel_rad, source_mm = np.array([each.pixel_rad for each in files]), np.array([each.source_mm for each in files])
+    return Arm(angle_deg, isocentre_mm, Angles.VARIAN, pixel_rad, source_mm, SOURCE_DEG, doubt), remarks
 
 
-def _describe(path: Path) -> _Xim | None:
+def _describe(path: Path) -> _Xim | str:
+    """Or why it is no kV frame."""
     if not (decoded := _decode(path)):
-        return None
+        return "is the empty frame that ends a series"
     pixels, properties = decoded
     if str(properties.get("ImageSourceId", "")).startswith("MV"):
-        raise InputError(f"{path} is an image of the treatment beam. Give the kV imager's frames.")
+        return "is an image of the treatment beam"
 
     def value(name: str) -> float:
         found = properties.get(name)
         return float(found) if isinstance(found, int | float) and abs(found) < _UNDEFINED else math.nan
 
+    if value("KVBeamOn") == 0:
+        return "was not exposed with kV"
+    if reason := why_not_kv(value("KVKiloVolts")):
+        return reason
     instants = [(value(name), value(f"{name}Remainder")) for name in ("StartTime", "StopTime")]
     times_ns = [int(whole) * 10**9 + int(part) for whole, part in instants if 0 < whole < 2**31 and 0 <= part < 1e9]
     source_cm, panel_cm = value("KVSourceVrt"), abs(value("KVDetectorVrt"))
-    mm_per_cm = 10 * source_cm / (source_cm + panel_cm) if source_cm > 0 else math.nan  # panel to isocentre
+    apart_cm = source_cm + panel_cm if source_cm > 0 else math.nan
+    mm_per_cm = 10 * source_cm / apart_cm  # panel to isocentre
+    held = value("MVBeamHold") > 0 or value("MotionCompensationHold") > 0
     return _Xim(
         path,
         pixels.shape,
@@ -113,8 +132,14 @@ def _describe(path: Path) -> _Xim | None:
         value("GantryRtn"),
         value("KVSourceRtn"),
         (-value("KVDetectorLat") * mm_per_cm, -value("KVDetectorLng") * mm_per_cm),
-        value("PixelWidth") * mm_per_cm,
+        (value("PixelWidth") / apart_cm, value("PixelHeight") / apart_cm),
+        10 * source_cm,
         value("ImageFlipped"),
+        Machine(
+            (10 * value("CouchLat"), 10 * value("CouchLng"), 10 * value("CouchVrt")),
+            (180 - value("CouchRtn"), value("CouchPit"), value("CouchRol")),
+            None if math.isnan(value("MVBeamOn")) else value("MVBeamOn") > 0 and not held,
+        ),
     )
 
 

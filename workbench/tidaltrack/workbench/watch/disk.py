@@ -10,14 +10,14 @@ from tidaltrack.protocol.errors import InputError
 
 UNWRITTEN_BYTES = 4096
 _REMOTE = re.compile(r"nfs\d?|cifs|smb\w*|9p|virtiofs|vboxsf|ceph|lustre|afs|fuse(\..*)?")
-_AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME = -100, 0x100, 0x800
+_AT_FDCWD, _STATX_BTIME = -100, 0x800
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def born_ns(path: Path) -> int:
     """When the file was created. No program can set this, and a rename or a rewrite keeps it. Python has no statx."""
     found = ctypes.create_string_buffer(256)
-    if _libc.statx(_AT_FDCWD, os.fsencode(path), _AT_SYMLINK_NOFOLLOW, _STATX_BTIME, found):
+    if _libc.statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, found):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     known, seconds, nanoseconds = struct.unpack_from("=I76xqI", found)
     if not known & _STATX_BTIME:

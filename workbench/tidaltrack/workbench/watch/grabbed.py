@@ -12,6 +12,7 @@ import numpy as np
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import AS_DESCRIBED, Floats
 from tidaltrack.protocol.messages import MAX_AGE_NS, Loaded
+from tidaltrack.runtime.inputs.events import Pixels
 from tidaltrack.runtime.inputs.pairing import SAME_EXPOSURE_NS
 from tidaltrack.workbench.files.arm import UNDECLARED, Declared
 from tidaltrack.workbench.files.as_trained import as_trained, of_another_patient
@@ -25,6 +26,7 @@ from tidaltrack.workbench.watch.folder import Arrival
 
 MAX_FILE_BYTES = 96 * 2**20
 MAX_CLOCK_AHEAD_NS = 100_000_000
+MAX_LATE_NS = 150_000_000  # beyond this a wrong guess of the cause, a stall or a pause, would misplace the tumour
 REMEMBERED = 100_000
 _ANGLE = re.compile(r"[-+]?\d{1,4}([.,]\d+)?", re.ASCII)
 
@@ -40,6 +42,11 @@ class Grabber:
     gantry_deg: float | None = None  # of a gantry that stands still
     file_times: bool = True
     allow_zeros: bool = False
+    frame_rate: float | None = None
+
+
+class UnreadableError(InputError):
+    """The file's writer may yet come back to it."""
 
 
 class Reader:
@@ -53,8 +60,12 @@ class Reader:
     def read(self, arrival: Arrival) -> tuple[WholeFrame, list[str]]:
         """With notes for the user. Raises InputError for a file that must not be sent."""
         try:
-            frame, notes = self._read(arrival)
+            frames, pixels = self._open(arrival.path)
         except (InputError, OSError) as error:
+            raise UnreadableError(_complaint(error, arrival.path)) from None
+        try:
+            frame, notes = self._frame(arrival, frames, pixels)
+        except InputError as error:
             raise InputError(_complaint(error, arrival.path)) from None
         return frame, [_without_names(note, arrival.path) for note in notes]
 
@@ -63,31 +74,40 @@ class Reader:
         if len(self._seen) > REMEMBERED:
             del self._seen[next(iter(self._seen))]
 
-    def _read(self, arrival: Arrival) -> tuple[WholeFrame, list[str]]:
-        path, grabber = arrival.path, self._grabber
-        time_ns = min(arrival.born_ns, arrival.modified_ns) - round(grabber.delay_ms * 1e6)
-        check_fresh(time_ns)
-        frames = self._open(path)
-        if grabber.file_times and (own_ns := _own_time_ns(frames)) is not None:
-            if not -MAX_CLOCK_AHEAD_NS <= (age_ns := arrival.born_ns - own_ns) <= MAX_AGE_NS:
-                raise InputError(
-                    f"By the time inside it, it was exposed {abs(age_ns) / 1e9:.1f} s "
-                    f"{'before' if age_ns > 0 else 'after'} its file was made. If it is no old frame, synchronise "
-                    "this machine's clock with the imager's, or give --no-file-times."
-                )
-            time_ns = min(time_ns, own_ns)
-        (pixels,) = frames
+    def _frame(self, arrival: Arrival, frames: Frames, pixels: Pixels) -> tuple[WholeFrame, list[str]]:
+        time_ns, machine = self._time_ns(arrival, frames), frames.machine_at(0)
         if time_ns <= self._last_ns + SAME_EXPOSURE_NS or zlib.crc32(pixels.data) in self._seen:
             raise InputError("It repeats a frame that was sent, or is older than one.")
         if complaint := self._loaded.complaint(self._view, frames.shape):
             # Passed over, it would look like a view that is merely off. Sent, it holds the beam by name.
-            return WholeFrame(time_ns, self._view, pixels, AS_DESCRIBED), [complaint]
+            return WholeFrame(time_ns, self._view, pixels, AS_DESCRIBED, machine), [complaint]
         poses, notes = [AS_DESCRIBED], list[str]()
         if (view := self._loaded.views[self._view].geometry).on_gantry:
-            poses, notes = read_poses(view, frames, grabber.declared, self._given_deg(path))
-        return WholeFrame(time_ns, self._view, pixels, poses[0]), [*frames.notes, *notes]
+            poses, notes = read_poses(view, frames, self._grabber.declared, self._given_deg(arrival.path))
+        return WholeFrame(time_ns, self._view, pixels, poses[0], machine), [*frames.notes, *notes]
 
-    def _open(self, path: Path) -> Frames:
+    def _time_ns(self, arrival: Arrival, frames: Frames) -> int:
+        time_ns = min(arrival.begun_ns, arrival.modified_ns) - round(self._grabber.delay_ms * 1e6)
+        check_fresh(time_ns)
+        own_ns = _own_time_ns(frames) if self._grabber.file_times else None
+        if own_ns is None or frames.stamped_when_written:
+            if not arrival.late_s * 1e9 <= MAX_LATE_NS:
+                raise InputError(
+                    "It is not on the imager's pace, so it may be from a backlog. Files are sent once they keep that "
+                    "pace. If the imager's rate has changed, start watching again."
+                )
+            time_ns -= round(arrival.late_s * 1e9)
+        if own_ns is None:
+            return time_ns
+        if not -MAX_CLOCK_AHEAD_NS <= (age_ns := arrival.begun_ns - own_ns) <= MAX_AGE_NS:
+            raise InputError(
+                f"By the time inside it, it was exposed {abs(age_ns) / 1e9:.1f} s "
+                f"{'before' if age_ns > 0 else 'after'} its file was made. If it is no old frame, synchronise "
+                "this machine's clock with the imager's, or give --no-file-times."
+            )
+        return min(time_ns, own_ns)
+
+    def _open(self, path: Path) -> tuple[Frames, Pixels]:
         if not 0 < path.stat().st_size <= MAX_FILE_BYTES:
             raise InputError(f"It is empty, or over the limit of {MAX_FILE_BYTES >> 20} MB for a frame.")
         if not self._grabber.allow_zeros and has_unwritten_part(path):
@@ -100,7 +120,8 @@ class Reader:
         if not self._loaded.complaint(self._view, frames.shape):
             frames = as_trained(self._view, frames, self._loaded)
         self._divisor = max(self._divisor, frames.divisor)
-        return frames
+        (pixels,) = frames
+        return frames, pixels
 
     def _given_deg(self, path: Path) -> Floats | None:
         if (field := self._grabber.angle_in_name) is None:

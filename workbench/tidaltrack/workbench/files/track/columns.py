@@ -55,7 +55,7 @@ def row_cells(views: Sequence[str], time_s: str, decision: Decision, latency_ms:
         ["gantry_deg", "position_uncertainty_mm", "size_ratio"],
         [decision.gantry_deg, decision.position_uncertainty_mm, decision.size_ratio],
     )
-    return row | {"closed_after_s": "", "clock_added_s": ""}
+    return row | {"closed_after_s": "", "clock_added_s": "", "beam_on": ""}
 
 
 def cells(names: Sequence[str], values: Sequence[float | None] | None) -> dict[str, str]:

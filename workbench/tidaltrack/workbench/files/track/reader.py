@@ -17,7 +17,7 @@ from tidaltrack.workbench.files.table import Table, column_name, open_table
 from tidaltrack.workbench.files.track.columns import VERSION, Setup, axes
 
 _NUMERIC = re.compile(
-    r"time_s|gate|version|size_ratio|closed_after_s|clock_added_s|replay|.*_(px|mm|ms|deg|confidence)"
+    r"time_s|gate|version|size_ratio|closed_after_s|clock_added_s|beam_on|replay|.*_(px|mm|ms|deg|confidence)"
 )
 
 
@@ -40,6 +40,7 @@ class Track:
     latency_ms: Floats
     closed_after_s: Floats  # where a decision between exposures closed the gate
     clock_added_s: Floats  # to the daemon's time, since its clock was set back
+    beam_on: Floats  # 1 or 0, where a frame's file says whether the treatment beam was on
     pixels: dict[str, Floats]  # by view, like the next two
     confidence: dict[str, Floats]
     faults: dict[str, list[str]]
@@ -72,6 +73,7 @@ def track_from_table(table: Table) -> Track:
         latency_ms=columns.floats("latency_ms")[:, 0],
         closed_after_s=columns.floats("closed_after_s")[:, 0],
         clock_added_s=columns.floats("clock_added_s")[:, 0],
+        beam_on=columns.floats("beam_on")[:, 0],
         pixels={view: columns.floats(f"{view}_u_px", f"{view}_v_px") for view in views},
         confidence={view: columns.floats(f"{view}_confidence")[:, 0] for view in views},
         faults={view: columns.words(f"{view}_fault") for view in views},

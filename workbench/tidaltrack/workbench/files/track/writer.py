@@ -43,8 +43,7 @@ class TrackWriter:
         else:
             self._pass_over(time_ns - SAME_EXPOSURE_NS)
             if self._due and self._due.time_ns <= time_ns:
-                self._keep(self._due.time_ns, self._row(self._due.time_s, decision, latency_ms), decision, latency_ms)
-                self._due = self._next_exposure()
+                self._answer(self._due, decision, latency_ms, {})
 
     def add_in_time(self, decision: Decision, time_ns: int, latency_ms: float | None) -> None:
         """`time_ns` is its exposure's, on `clock`. The row waits a while, as one view may overtake another."""
@@ -70,11 +69,12 @@ class TrackWriter:
     def _pass_over(self, before_ns: float) -> None:
         """Write a held row for each exposure before this time that has no decision."""
         while self._due and self._due.time_ns < before_ns:
-            held = Decision(time_ns=0)
-            self._keep(
-                self._due.time_ns, self._row(self._due.time_s, held, None) | {"reasons": NO_DECISION}, held, None
-            )
-            self._due = self._next_exposure()
+            self._answer(self._due, Decision(time_ns=0), None, {"reasons": NO_DECISION})
+
+    def _answer(self, due: Exposure, decision: Decision, latency_ms: float | None, more: dict[str, str]) -> None:
+        beam = {} if due.beam_on is None else {"beam_on": str(int(due.beam_on))}
+        self._keep(due.time_ns, self._row(due.time_s, decision, latency_ms) | beam | more, decision, latency_ms)
+        self._due = self._next_exposure()
 
     def _next_exposure(self) -> Exposure | None:
         return next(self._exposures, None) if self._exposures else None
