@@ -25,7 +25,7 @@ def session(request):
     kind = IMAGING.index(imaging)
     mishaps = np.random.default_rng([kind, seed // 2]).permutation(list(MISHAPS))[seed % 2 :: 2]
     world = World([kind, seed], imaging, mishaps, "inhalation" if (seed + kind) % 4 == 3 else "exhalation")
-    return world, world.play()
+    return world, [(sent_s, decision) for sent_s, decision in world.play() if not world.unnoticeable(sent_s)]
 
 
 def opened(session):
@@ -74,6 +74,7 @@ def test_the_gate_is_never_open_on_a_wrong_couch_or_a_failing_imager(session):
     world = session[0]
     # For how long each may go unnoticed after its first sign: a frame waits for its partner, or becomes overdue.
     unnoticed_s = {"couch moves": 0, "off plan": 0, "wrong size": 0, "couch turned": 0.03, "look-alike": 0.08}
+    unnoticed_s |= {"held picture": 0}
     unnoticed_s |= {} if world.imaging == "sparse" else {"stutter": 0.5, "pause": 0.35}
     for sent_s, _ in opened(session):
         assert not [each for each, after_s in unnoticed_s.items() if world.shows(each, sent_s, after_s)], sent_s

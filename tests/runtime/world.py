@@ -25,6 +25,8 @@ MISHAPS = {
     "couch turned": 4,
 }
 MISHAPS |= {"pause": 2, "blocked": 5, "poor": 5, "slower": 5, "off plan": 14}
+MISHAPS |= {"held picture": 9, "one view steps": 7, "still look-alike": 11, "slides on": 8}
+HELD_UNNOTICED_S = 3.2  # a picture that is held in an exhalation looks right until the chest has moved on
 CALM_S = 4.0  # at least, between mishaps
 LATENCY_S = Settings().latency_ms / 1000
 
@@ -44,6 +46,7 @@ class World:
         self.spells, self.end_s = [], 24.0 if imaging == "gantry" else 12.0
         self._settled_s, self._exposed_s = self.end_s, []
         for mishap in mishaps:
+            self.end_s += 10 * (mishap == "one view steps")  # from a track that is established
             # Each begins while the gate would be open, so that it is the mishap that has to close it.
             breaths = math.ceil(self.end_s / self._period_s) + 0.5 * (breath == "inhalation")
             start_s = breaths * self._period_s - rng.uniform(0.4, 0.8)
@@ -52,6 +55,7 @@ class World:
         self.stroke_mm = np.array([rng.uniform(-2, 2), -rng.uniform(8, 11), rng.uniform(0, 3)])
         self._pace, self._deepness, self._drift = self._wander(6), self._wander(6), self._wander(25, 3)
         self._bias = {name: self._wander(2, 2) for name in self.room}
+        self._all_day = {name: 0.5 * rng.standard_normal(2).clip(-2, 2) for name in self.room}
 
     def shows(self, mishap, time_s, for_s):
         """Whether it is going on, and its first sign came at least so long ago."""
@@ -60,6 +64,9 @@ class World:
             return time_s >= min(at_s for at_s in self._exposed_s if at_s >= spell.start_s) + LATENCY_S + for_s
         return spell and time_s >= spell.start_s + for_s
 
+    def unnoticeable(self, time_s):
+        return self.during("held picture", time_s) and not self.shows("held picture", time_s, HELD_UNNOTICED_S)
+
     def during(self, mishap, time_s):
         return next((x for x in self.spells if x.mishap == mishap and x.start_s <= time_s < x.end_s), None)
 
@@ -67,6 +74,9 @@ class World:
         """How far the patient is from where the plan has them."""
         if spell := self.during("couch moves", time_s):  # out and back
             return np.array([2.0, 0, 0]) * math.sin(math.pi * (time_s - spell.start_s) / MISHAPS["couch moves"])
+        if spell := self.during("slides on", time_s):  # its end is reported as it turns back
+            turn, at_s = math.radians(s.turning(spell.start_s + 5)), time_s - spell.start_s
+            return np.array([math.sin(turn), 0, math.cos(turn)]) * np.interp(at_s, (0, 2, 8), (0, 7, 0))
         along = 0.9 if self.breath == "inhalation" else -0.9
         return along * self.stroke_mm * bool(self.during("off plan", time_s))
 
@@ -112,10 +122,21 @@ class World:
             return Unusable(s.ns(time_s + late_s), Hold.WRONG_FRAME)
         if self.during("look-alike", time_s):
             seen_mm = seen_mm + np.array([0, 20, 0])
+        if spell := self.during("held picture", time_s):
+            seen_mm = self.tumour_mm(spell.start_s)
+        if self.during("one view steps", time_s) and first and not view.on_gantry:
+            seen_mm = seen_mm + np.array([9, 0, 0])
+        if spell := self.during(
+            "still look-alike", time_s
+        ):  # which comes up after a gap, in the other half of a breath
+            if time_s < spell.start_s + 2.5:
+                return Frame(s.ns(time_s), name, Sighting(fault=Hold.LOW_CONFIDENCE), pose, 0.0, round(late_s * 1e9))
+            seen_mm = self.tumour_mm(spell.start_s)
         if self.during("glitches", time_s) and first and time_s % 1 < 0.1:
             seen_mm = seen_mm + np.array([8, 0, 0] if self.imaging == "turns" else [0, 12, 0])
-        # Half of a sighting's variance lasts for seconds, as an error from the anatomy behind the tumour does.
-        noise_mm = error_mm * (self._bias[name](time_s) + self._rng.standard_normal(2)) / math.sqrt(2)
+        # Over half of a sighting's variance lasts, as an error from the anatomy behind the tumour does.
+        lasting = self._all_day[name] + self._bias[name](time_s)
+        noise_mm = error_mm * (lasting + self._rng.standard_normal(2)) / math.sqrt(2)
         u, v = (view.posed(pose).pixel_from_room(seen_mm) + noise_mm / view.mm_per_px).tolist()
         sighting = Sighting(pixel=(u, v), confidence=0.99, error_mm=error_mm)
         if self.during("blocked", time_s) and first:
@@ -130,6 +151,9 @@ class World:
             yield at_s, MarkerSample(s.ns(at_s), {"chest": 40 + 6 * self._depth(at_s) + self._rng.normal(0, 0.02)})
         for spell in self.spells:
             says_which = spell.mishap == "off plan" or self._rng.random() < 0.5
+            if spell.mishap == "slides on":
+                for at_s, moving in ((spell.start_s, True), (spell.start_s + 2, False)):
+                    yield at_s, CouchMoved(s.ns(at_s), moving if says_which else None)
             if spell.mishap in ("couch moves", "off plan"):
                 for at_s, moving in ((spell.start_s, spell.mishap == "couch moves"), (spell.end_s, False)):
                     yield at_s, CouchMoved(s.ns(at_s), moving if says_which else None)

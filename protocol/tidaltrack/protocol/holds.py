@@ -33,6 +33,7 @@ class Hold(StrEnum):
     LOW_CONFIDENCE = auto()
     VIEWS_DISAGREE = auto()
     JUMP = auto()
+    UNCONFIRMED = auto()
     MARKERS_LOST = auto()
     MARKERS_FROZEN = auto()
     MARKERS_DISAGREE = auto()
@@ -110,6 +111,7 @@ RULES = {
     Hold.LOW_CONFIDENCE:    Rule(Kind.FAULT,  Scope.VIEW,    BRIEF_S,   True,  False, "The tumour cannot be made out"),
     Hold.VIEWS_DISAGREE:    Rule(Kind.FAULT,  Scope.IMAGING, LASTS_S,   True,  True,  "The views do not point at the same place"),
     Hold.JUMP:              Rule(Kind.FAULT,  Scope.IMAGING, LASTS_S,   True,  True,  "The sighting is further from the tumour's course than it can have moved"),
+    Hold.UNCONFIRMED:       Rule(Kind.WAIT,   Scope.IMAGING, BRIEF_S,   True,  False, "Waiting for what was found to move as the tumour did"),
     Hold.MARKERS_LOST:      Rule(Kind.FAULT,  Scope.PATIENT, BRIEF_S,   True,  False, "The breathing markers have stopped arriving"),
     Hold.MARKERS_FROZEN:    Rule(Kind.FAULT,  Scope.PATIENT, BRIEF_S,   True,  True,  "The breathing markers are repeating a value"),
     Hold.MARKERS_DISAGREE:  Rule(Kind.FAULT,  Scope.PATIENT, BRIEF_S,   True,  True,  "The breathing markers no longer agree with the images"),

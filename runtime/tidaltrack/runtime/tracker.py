@@ -35,7 +35,7 @@ from tidaltrack.runtime.inputs.room import RoomState
 from tidaltrack.runtime.inputs.timeline import Timeline
 from tidaltrack.runtime.settings import Settings
 from tidaltrack.runtime.target.estimator import prior
-from tidaltrack.runtime.target.target import Fix, Target
+from tidaltrack.runtime.target.target import Fix, Learned, Target
 
 Locate = Callable[[Sequence[Frame]], dict[str, Sighting]]
 
@@ -58,7 +58,7 @@ class Tracker:
         self._pairing, self._time, self._room = Pairing(tracking.views), Timeline(), room or RoomState()
         self._imagers, self._markers = Imagers(tracking.views, settings), MarkerCleaner(settings.limits.marker_age_s)
         self._new_markers = False  # since the last decision
-        self._target = Target(tracking, settings, prior(tracking, rehearsal), forecaster)
+        self._target = Target(tracking, settings, Learned(prior(tracking, rehearsal)), forecaster)
         self._ledger, self._lookout = Ledger(settings.limits.recovery_s), Lookout(tracking.planned_mm, settings)
         self._gate, self._beam = Gate(), BeamSchedule(settings)
         self._ledger.report(0.0, present({Hold.MISLEADING_VIEW: tracking.why_it_cannot_gate}))
@@ -81,6 +81,7 @@ class Tracker:
     def use_spare_time(self) -> None:
         """Do now what the next event would have to wait for. It changes no decision."""
         self._forecaster.catch_up()
+        self._target.catch_up()
         if isinstance(self._locate, Locator):
             self._locate.anticipate()
 

@@ -144,9 +144,9 @@ def test_a_breath_hold_plan_gets_no_beam_where_free_breathing_crosses_the_window
 def test_a_patient_who_is_off_along_the_breath_gets_no_beam_in_another_phase(breath, exhaled_at, start_s):
     tracker = s.new_tracker(planned_breath=breath)
     s.play(tracker, s.frames(start_s - 8, start_s, s.breathing), [CouchMoved(s.ns(start_s), moving=False)])
-    decisions = s.play(tracker, s.frames(start_s + 0.01, 13, shifted(exhaled_at * STROKE_MM)))
+    decisions = s.play(tracker, s.frames(start_s + 0.01, 15, shifted(exhaled_at * STROKE_MM)))
     assert not any_open(decisions)
-    assert s.held_for(Hold.OFF_PLAN, s.between(decisions, 10, 13))
+    assert s.held_for(Hold.OFF_PLAN, s.between(decisions, 12, 15))
     planned_at = exhaled_at + (breath == "inhalation")
     assert decisions[-1].couch_correction_mm == pytest.approx(-planned_at * STROKE_MM, abs=0.3)
 

@@ -153,25 +153,25 @@ def test_what_was_known_before_the_day_gives_the_slope_of_the_path(known):
 
 
 @pytest.mark.parametrize("fault", [Hold.BLIND_SECTOR, Hold.OUT_OF_VIEW])
-def test_a_blind_sector_holds_there_and_the_depth_is_kept(fault):
-    decisions = s.play(s.set_up_tracker(), spoiled(s.arc(32, 38.5), fault), s.arc(38.5, 41))
-    assert s.held_for(fault, s.between(decisions, 32, 39))
-    assert s.worst_error_mm(s.between(decisions, 38.5, 41), s.breathing) < 1
+def test_a_short_blind_sector_holds_there_and_the_depth_is_kept(fault):
+    decisions = s.play(s.set_up_tracker(), s.arc(32, 34), spoiled(s.arc(34, 37), fault), s.arc(37, 41))
+    assert s.held_for(fault, s.between(decisions, 34, 37))
+    assert s.worst_error_mm(s.between(decisions, 38, 41), s.breathing) < 1
     assert s.all_open(s.between(decisions, 39.5, 40))
 
 
-@pytest.mark.parametrize(("off_mm", "until_s"), [(6, 35.6), (15, 37), (44, 46)])
-def test_a_look_alike_is_refused_and_costs_no_depth(off_mm, until_s):
+@pytest.mark.parametrize(("off_mm", "until_s", "back_s"), [(6, 35.6, 35.6), (15, 37, 38), (44, 46, 60)])
+def test_a_look_alike_is_refused_and_a_brief_one_costs_no_depth(off_mm, until_s, back_s):
     def look_alike(time_s):  # across the ray
         turn = np.radians(s.turning(time_s))
         return s.breathing(time_s) + off_mm * np.array([np.sin(turn), 0, np.cos(turn)])
 
-    decisions = s.play(s.set_up_tracker(), s.arc(32, 35.5), s.arc(35.5, until_s, look_alike), s.arc(until_s, 49))
+    decisions = s.play(s.set_up_tracker(), s.arc(32, 35.5), s.arc(35.5, until_s, look_alike), s.arc(until_s, 65))
     refused = s.between(decisions, 35.5, until_s)
-    assert s.held_for(Hold.JUMP, refused)
+    assert all(not each.gate and {Hold.JUMP, Hold.UNCONFIRMED} & set(each.reasons) for each in refused)
     assert {(decision.position_mm, decision.sightings["kv"].pixel) for decision in refused} == {(None, None)}
-    assert s.worst_error_mm(s.between(decisions, until_s, 49), s.breathing) < 1
-    assert s.all_open(s.between(decisions, 47.4, 48))
+    assert s.worst_error_mm(s.between(decisions, back_s, 65), s.breathing) < 1
+    assert s.all_open(s.between(decisions, 63.4, 64))
 
 
 @pytest.mark.parametrize("until_s", [0.1, 10])
@@ -227,3 +227,27 @@ def test_markers_fill_the_gaps_between_sparse_images_on_a_gantry():
     assert {decision.mode for decision in decisions} == {Mode.GANTRY, Mode.MARKERS}
     assert s.worst_error_mm(decisions, s.breathing) < 1.5
     assert s.all_open(s.between(decisions, 43.4, 44))
+
+
+def along_the_ray(gantry_deg, by_mm, from_s, to_s):
+    ray = PLANNED_MM - GANTRY_ROOM["kv"].posed(Pose(gantry_deg)).source_mm
+    return lambda time_s: (
+        s.breathing(time_s) + ray / np.linalg.norm(ray) * np.interp(time_s, (from_s, to_s), (0, by_mm))
+    )
+
+
+@pytest.mark.parametrize("begins", [True, None])
+def test_a_couch_that_slides_on_after_its_last_message_is_not_taken_for_depth(begins):
+    path, couch = along_the_ray(306, 8, 36, 42), [CouchMoved(s.ns(35), begins), CouchMoved(s.ns(36), begins and False)]
+    decisions = placed(s.between(s.play(s.set_up_tracker(), s.arc(32, 55, path), couch), 36, 55))
+    assert s.seconds(decisions[0]) > 36 + 70 / 6
+    assert s.worst_error_mm(decisions, path) < 3
+    assert not any(decision.gate for decision in decisions)
+
+
+@pytest.mark.parametrize("unseen_s", [4, 10])
+def test_a_shift_behind_a_blind_sector_gives_no_false_depth(unseen_s):
+    path, blind = along_the_ray(6 * (40 + unseen_s), 8, 41, 43), spoiled(s.arc(40, 40 + unseen_s), Hold.BLIND_SECTOR)
+    decisions = s.between(s.play(s.set_up_tracker(), s.arc(32, 40), blind, s.arc(40 + unseen_s, 68, path)), 41, 68)
+    assert s.worst_error_mm(placed(decisions), path) < 1
+    assert not any(decision.gate for decision in decisions)

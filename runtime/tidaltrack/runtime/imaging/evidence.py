@@ -10,6 +10,7 @@ from tidaltrack.protocol.decision import Sighting
 from tidaltrack.protocol.geometry import Pose
 from tidaltrack.protocol.holds import Hold
 from tidaltrack.protocol.manifest import TrainedView
+from tidaltrack.runtime.backends import Image
 from tidaltrack.runtime.imaging.scores import Reading
 
 
@@ -18,10 +19,11 @@ class Evidence(Sighting, frozen=True, kw_only=True):
 
     peaks: tuple[Sighting, ...] = ()  # the likeliest first; a confidence is the probability that it is the tumour
     absent: float = 0.0  # the probability that the tumour is not in the image. What is left over is spread thinly
+    image: Image | None = None  # the search area's attenuation
 
     @classmethod
-    def of(cls, alone: Sighting, peaks: tuple[Sighting, ...], absent: float) -> Self:
-        return cls(**_fields(alone), peaks=peaks, absent=absent)
+    def of(cls, alone: Sighting, peaks: tuple[Sighting, ...], absent: float, image: Image | None = None) -> Self:
+        return cls(**_fields(alone), peaks=peaks, absent=absent, image=image)
 
     @classmethod
     def in_sighting(cls, sighting: Sighting) -> "Evidence":
@@ -36,7 +38,11 @@ class Evidence(Sighting, frozen=True, kw_only=True):
 
 
 def evidence_of(
-    reading: Reading, view: TrainedView, pose: Pose, outline_cells: Sequence[Sequence[float]] = ()
+    reading: Reading,
+    view: TrainedView,
+    pose: Pose,
+    outline_cells: Sequence[Sequence[float]] = (),
+    image: Image | None = None,
 ) -> Sighting:
     """The outline is that of the likeliest peak."""
     area, fault, peaks = view.area_at(pose), reading.fault(view), []
@@ -51,7 +57,7 @@ def evidence_of(
             placed = Sighting(pixel=pixel, confidence=peak.probability, error_mm=peak.error_mm(view))
             peaks.append(replace(placed, size_ratio=peak.size_ratio, outline_px=tuple(outline)))
     alone = Sighting(confidence=reading.confidence, fault=fault) if fault else peaks[0]
-    return Evidence.of(alone, peaks=tuple(peaks), absent=max(reading.absent, math.ulp(0)))
+    return Evidence.of(alone, peaks=tuple(peaks), absent=max(reading.absent, math.ulp(0)), image=image)
 
 
 def _fields(sighting: Sighting) -> dict[str, Any]:

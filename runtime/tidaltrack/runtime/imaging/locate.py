@@ -116,4 +116,4 @@ class _ViewLocator:
         if reading.peaks and clipped_at(reading.peaks[0].cell, prepared.attenuation):
             return Sighting(fault=Hold.SATURATED_IMAGE)
         outline = outline_cells(scores, self._recipe, reading.peaks[0].cell).tolist() if reading.peaks else []
-        return evidence_of(reading, self._view, prepared.frame.pose, outline)
+        return evidence_of(reading, self._view, prepared.frame.pose, outline, prepared.attenuation)

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from tidaltrack.protocol.holds import Hold, present
 from tidaltrack.protocol.messages import MAX_CHANNELS
 from tidaltrack.runtime.inputs.chest import Chest
@@ -34,6 +36,12 @@ class MarkerSignal(NamedTuple):
         """In standard deviations from its recent mean, and from no later sample."""
         at_s, value = next((each for each in self.chest if each[0] <= time_s), (-math.inf, 0.0))
         return value if time_s - at_s <= CHEST_AGE_S else None
+
+    @property
+    def smooth(self) -> bool:
+        """Whether the chest's signal lasts from one sample to the next, as a breath does and noise does not."""
+        values = np.array([value for _, value in self.chest])
+        return len(values) > 2 and bool(np.diff(values).std() < values.std())
 
 
 @dataclass

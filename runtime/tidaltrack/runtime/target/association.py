@@ -1,7 +1,7 @@
 """Refuse rays that miss each other or the expected position. A ray that is refused never moves the filters."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from tidaltrack.protocol.geometry import Floats, Point
 from tidaltrack.protocol.holds import LINGERS_S, Hold
 from tidaltrack.runtime.settings import Limits
 from tidaltrack.runtime.target.estimator import Prediction
+from tidaltrack.runtime.target.filter_bank import Planes
 from tidaltrack.runtime.target.rays import LATE_ERROR_MM_PER_S, Ray, cross, planes_of
 
 TOGETHER_S = 0.15  # views that take turns this quickly show depth as if they were simultaneous
@@ -38,6 +39,14 @@ class Refusals(NamedTuple):
         return self.run_s >= INSISTS_S and math.hypot(*ray.offset_mm(self.last_mm)) < SAME_THING_MM
 
 
+class Step(NamedTuple):
+    """A view's sudden step away from the track, which another view did not see. It stands until the view is back."""
+
+    view: str
+    size_mm: float
+    reason: Hold
+
+
 def together(time_s: float, views: Mapping[str, LastFrame]) -> dict[str, tuple[float, Ray]]:
     """The rays of the views that take turns with an exposure, each with its age."""
     aged = {name: (time_s - each.time_s, each.ray) for name, each in views.items() if each.ray}
@@ -48,46 +57,89 @@ class Association:
     def __init__(self, planned_mm: Point, limits: Limits) -> None:
         self._planned_mm, self._limits = np.array(planned_mm), limits
         self._refusals: dict[str, Refusals] = {}
+        self._believed_s: dict[str, float] = {}  # each view's latest
+        self.step: Step | None = None
 
     def refusal(
-        self, prediction: Prediction, rays: Mapping[str, Ray], views: Mapping[str, LastFrame], overdue: bool
+        self, prediction: Prediction, rays: Mapping[str, Ray], views: Mapping[str, LastFrame], life_s: float
     ) -> Hold | None:
-        """Why one exposure's rays are not believed. `overdue` says that the tumour was seen, but not lately."""
+        """Why one exposure's rays are not believed. An image counts for `life_s`."""
         time_s = prediction.time_s
         if not -(prediction.step_s or 0.0) <= self._limits.image_age_s:
             return Hold.STALE_IMAGE
         # One view may keep hold of the tumour, but may not find it anew while another clear image shows none.
         unseen = any(each.fault is Hold.LOW_CONFIDENCE and time_s - each.time_s <= LINGERS_S for each in views.values())
-        if overdue and unseen and not cross(rays.values()):
+        if (prediction.step_s or 0.0) > life_s and unseen and not cross(rays.values()):
             return Hold.LOW_CONFIDENCE
-        if not (refusal := self._miss(prediction, rays, [*together(time_s, views).values()])):
-            self._refusals = {view: run for view, run in self._refusals.items() if view not in rays}
-        return refusal
+        aged, standing = together(time_s, views), self.step
+        latest = {view: ray for view, (_, ray) in aged.items()} | dict(rays)
+        # Two rays that pass `ray_gap_mm` apart use up all that they are allowed, unless their own errors are larger.
+        noise_mm = NOISE_SIGMAS * math.hypot(*(ray.error_mm for ray in latest.values())) / math.sqrt(len(latest))
+        allowed_mm = max(self._limits.ray_gap_mm / math.sqrt(2), noise_mm)
+        if standing and standing.view in rays:
+            if not _miss_mm(prediction, standing.view, latest) <= standing.size_mm / 2:
+                return standing.reason
+            self.step = None
+        if refusal := self._miss(prediction, rays, latest, allowed_mm, life_s):
+            return refusal
+        allowed_mm += math.sqrt(2) * LATE_ERROR_MM_PER_S * max((abs(age_s) for age_s, _ in aged.values()), default=0)
+        everyone, bank = [*((0.0, ray) for ray in rays.values()), *aged.values()], prediction.bank
+        if aged and not bank.allows(planes_of(everyone, bank), GATE_SIGMAS, ANY_REACH_MM, allowed_mm):
+            return Hold.VIEWS_DISAGREE
+        self._refusals = {view: run for view, run in self._refusals.items() if view not in rays}
+        self._believed_s |= dict.fromkeys(rays, time_s)
+        return None
 
     def mistaken(self, watched_s: float) -> bool:
         """Whether a view has been refused for so long that the target may be the wrong thing."""
         return any(run.run_s > min(PATIENCE_S, watched_s) for run in self._refusals.values())
 
-    def _miss(self, prediction: Prediction, rays: Mapping[str, Ray], aged: Sequence[tuple[float, Ray]]) -> Hold | None:
+    def _miss(
+        self,
+        prediction: Prediction,
+        rays: Mapping[str, Ray],
+        latest: Mapping[str, Ray],
+        allowed_mm: float,
+        life_s: float,
+    ) -> Hold | None:
+        """`latest` also has the rays of the views that take turns with these."""
         bank, time_s, step_s, at_mm = prediction.bank, prediction.time_s, prediction.step_s, prediction.bank.position[0]
-        planes, everyone = prediction.planes(rays.values()), [*((0.0, ray) for ray in rays.values()), *aged]
-        # Two rays that pass `ray_gap_mm` apart use up all that they are allowed, unless their own errors are larger.
-        noise_mm = NOISE_SIGMAS * math.hypot(*(ray.error_mm for _, ray in everyone)) / math.sqrt(len(everyone))
-        allowed_mm = max(self._limits.ray_gap_mm / math.sqrt(2), noise_mm)
+        planes, lone = prediction.planes(rays.values()), not cross(rays.values())
         reach_mm = self._limits.speed_mm_per_s * (1.0 if step_s is None else min(abs(step_s), 1.0))
-        lone = not cross(rays.values())
         insists = lone and any(run.include(rays[view]) for view, run in self._refusals.items() if view in rays)
-        reach_mm = min(reach_mm, LONE_REACH_MM) if lone else reach_mm
-        if insists or not bank.allows(planes, GATE_SIGMAS, reach_mm, allowed_mm):
-            if len(rays) > 1 and not bank.allows(planes, GATE_SIGMAS, ANY_REACH_MM, allowed_mm):
-                return Hold.VIEWS_DISAGREE
-            # A look-alike so far from the plan that a new target would refuse it too is no reason for one.
-            if bank.unplaced(self._planned_mm).allows(planes, GATE_SIGMAS, LONE_REACH_MM, allowed_mm):
-                for view, ray in rays.items():
-                    first_s = self._refusals[view].first_s if view in self._refusals else time_s
-                    self._refusals[view] = Refusals(first_s, at_mm + ray.offset_mm(at_mm), time_s - first_s)
-            return Hold.JUMP
-        allowed_mm += math.sqrt(2) * LATE_ERROR_MM_PER_S * max(abs(age_s) for age_s, _ in everyone)
-        if aged and not bank.allows(planes_of(everyone, bank), GATE_SIGMAS, ANY_REACH_MM, allowed_mm):
+        if not insists and bank.allows(planes, GATE_SIGMAS, min(reach_mm, LONE_REACH_MM), allowed_mm):
+            return None
+        apart = len(rays) > 1 and not bank.allows(planes, GATE_SIGMAS, ANY_REACH_MM, allowed_mm)
+        for view in rays:
+            followed = bank.watched_s > PATIENCE_S and time_s - self._believed_s.get(view, -math.inf) <= life_s
+            if followed and _stepped_alone(prediction, view, latest, allowed_mm):
+                self.step = Step(view, _miss_mm(prediction, view, latest), Hold.VIEWS_DISAGREE if apart else Hold.JUMP)
+        if apart:
             return Hold.VIEWS_DISAGREE
-        return None
+        if not (lone or self.step) and bank.allows(planes, GATE_SIGMAS, reach_mm, allowed_mm):
+            return None
+        # A look-alike so far from the plan that a new target would refuse it too is no reason for one.
+        if bank.unplaced(self._planned_mm).allows(planes, GATE_SIGMAS, LONE_REACH_MM, allowed_mm):
+            for view, ray in rays.items():
+                first_s = self._refusals[view].first_s if view in self._refusals else time_s
+                self._refusals[view] = Refusals(first_s, at_mm + ray.offset_mm(at_mm), time_s - first_s)
+        return Hold.JUMP
+
+
+def _others(prediction: Prediction, view: str, rays: Mapping[str, Ray]) -> Planes | None:
+    """The other views' rays, if they cross this view's."""
+    return prediction.planes(ray for name, ray in rays.items() if name != view) if cross(rays.values()) else None
+
+
+def _stepped_alone(prediction: Prediction, view: str, rays: Mapping[str, Ray], allowed_mm: float) -> bool:
+    others = _others(prediction, view, rays)
+    if not others or not prediction.bank.allows(others, GATE_SIGMAS, 0.0, allowed_mm):
+        return False
+    bank = prediction.bank.update(others, 0.0)
+    return not bank.allows(prediction.planes([rays[view]]), GATE_SIGMAS, LONE_REACH_MM, allowed_mm)
+
+
+def _miss_mm(prediction: Prediction, view: str, rays: Mapping[str, Ray]) -> float:
+    """How far a view's ray is from where the track and the other views put the tumour; NaN without them."""
+    others = _others(prediction, view, rays)
+    return math.hypot(*rays[view].offset_mm(prediction.bank.update(others, 0.0).position[0])) if others else math.nan

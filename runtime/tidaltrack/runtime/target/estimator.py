@@ -20,6 +20,7 @@ KEPT = 0.9  # of a view's running error at each frame; a stated error scatters, 
 # Past either, too many positions are over 2 mm off: the filters' error in the best view, and the views' own bound.
 MAX_IN_IMAGE_MM, MAX_LASTING_MM = 0.8, 2.35
 CLEAR_MM = 0.45  # a view with a smaller error needs no help from the markers
+EXPECTED_MM = (1.5, 3.0)  # the least and the most by which a sighting may miss what the markers expect
 REHEARSED_S, REHEARSAL_STEP_S, REHEARSAL_ERROR_MM = 90.0, 0.19, 0.3
 
 
@@ -91,6 +92,17 @@ class Estimator:
         in_image_mm2 = min(np.trace(ray.across @ covariance_mm2 @ ray.across.T) for ray in rays.values())
         lasting_mm2 = self._lasting_mm2(prediction.bank.noise_factor)
         return State.of(self._time_s, position_mm, covariance_mm2, lasting_mm2, math.sqrt(in_image_mm2))
+
+    def expects(self, time_s: float, ray: Ray) -> bool | None:
+        """Whether the ray is at the height where the markers put the tumour, if they can say."""
+        if (terms := terms_at(self._markers, time_s)) is None or not (breath := self._surrogate.breath(terms)):
+            return None
+        at_mm = self.bank.position[0]
+        allowed_mm = min(max(3 * math.hypot(breath[1], ray.error_mm), EXPECTED_MM[0]), EXPECTED_MM[1])
+        return bool(abs((at_mm + ray.offset_mm(at_mm))[1] - breath[0]) <= allowed_mm)
+
+    def allow_for_a_shift(self) -> None:
+        self.bank, self._prediction = self.bank.shifted(), None
 
     def _with_surrogate(self, bank: FilterBank, time_s: float) -> FilterBank:
         """Clear images are left to speak alone, so that markers that slip cannot pull a position with them."""

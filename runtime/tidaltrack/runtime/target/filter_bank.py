@@ -22,7 +22,7 @@ INDEPENDENT_S = 1.0  # images closer than this share their errors, so together t
 MIN_STEP_S = 0.03  # what a ray counts for when it comes late, or with no time since the last
 USUAL_SPREADS = 2.5  # a breath that goes further from the mean than this is unlike those learned
 UNUSUAL_SHARE = 0.6  # of the excess, by which x and z may then leave the path
-LURCH_SIGMAS = 4.0
+LURCH_SIGMAS, SHIFT_MM = 4.0, 4.0
 MIN_SPREAD_MM = 1.0
 FIRST_SPREAD_S = 5.0  # the spread from the CT or the rehearsal counts as this much of today's breathing
 # A sighting's stated error is only a guide, and noise that is not allowed for would be taken for wander.
@@ -66,6 +66,12 @@ class FilterBank:
         means, covariances = motion.unplaced(self.means, self.covariances, planned_mm)
         bank = replace(self, means=means, covariances=covariances, mean_y_mm=float(planned_mm[1]), watched_s=0.0)
         return replace(bank, process_noise_scale=max(self.process_noise_scale, FIRST_SCALE))
+
+    def shifted(self) -> Self:
+        """For a patient who may have moved across the couch."""
+        covariances = self.covariances.copy()
+        covariances[:, BASELINE, BASELINE] += SHIFT_MM**2 * eye(2)
+        return replace(self, covariances=covariances)
 
     @cached_property
     def position(self) -> tuple[Floats, Floats]:

@@ -15,7 +15,6 @@ from tidaltrack.runtime.target.filter_bank import FilterBank, Planes
 
 USUAL_ERROR_MM, MIN_ERROR_MM = 0.25, 0.1  # of a sighting
 LATE_ERROR_MM_PER_S = 5.0  # of a ray that is carried on to the time of a later one
-_STEREO_COS = math.cos(math.radians(MIN_STEREO_DEG))
 
 
 @dataclass(frozen=True)
@@ -36,10 +35,10 @@ class Ray:
         return np.asarray(self.across @ (self.source_mm - point_mm) @ self.across)
 
 
-def cross(rays: Iterable[Ray]) -> bool:
+def cross(rays: Iterable[Ray], least_deg: float = MIN_STEREO_DEG) -> bool:
     """Whether these come from views that are far enough apart to show depth."""
-    pairs = combinations([ray.source_mm.tolist() for ray in rays], 2)
-    return any(abs(sum(map(mul, a, b))) <= _STEREO_COS * math.hypot(*a) * math.hypot(*b) for a, b in pairs)
+    pairs, most = combinations([ray.source_mm.tolist() for ray in rays], 2), math.cos(math.radians(least_deg))
+    return any(abs(sum(map(mul, a, b))) <= most * math.hypot(*a) * math.hypot(*b) for a, b in pairs)
 
 
 def planes_of(aged: Sequence[tuple[float, Ray]], bank: FilterBank) -> Planes:

@@ -5,11 +5,14 @@ import statistics
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
 from tidaltrack.protocol.decision import Mode, Sighting
-from tidaltrack.protocol.geometry import Point, Pose, View, as_point
+from tidaltrack.protocol.geometry import Floats, Point, Pose, View, as_point
 from tidaltrack.protocol.holds import Hold, Kind, present
 from tidaltrack.protocol.manifest import Tracking
 from tidaltrack.runtime.forecast.forecaster import Forecast, Forecaster
@@ -17,12 +20,15 @@ from tidaltrack.runtime.inputs.events import Frame
 from tidaltrack.runtime.inputs.markers import MarkerSignal
 from tidaltrack.runtime.settings import Settings
 from tidaltrack.runtime.target.association import Association, LastFrame, together
+from tidaltrack.runtime.target.confirmation import Confirmation
 from tidaltrack.runtime.target.couch import CouchCorrection
 from tidaltrack.runtime.target.estimator import Estimator, State
 from tidaltrack.runtime.target.filter_bank import FilterBank
 from tidaltrack.runtime.target.jolts import Jolts
 from tidaltrack.runtime.target.marker_check import MarkerCheck
+from tidaltrack.runtime.target.parallax import Parallax, depth_is_lost
 from tidaltrack.runtime.target.rays import Ray, cross
+from tidaltrack.runtime.target.view_motion import Sample
 from tidaltrack.runtime.target.weighing import Weighing
 
 MAX_BOUND_MM = 4.0  # a position that is less certain than this is a guess
@@ -38,7 +44,14 @@ class Fix:
     doubt: Hold | None  # why its position is a guess, which is neither published nor learned from
     delay_s: float  # how late its exposure arrived
     anchored_s: float  # when two views last agreed on the tumour, or a view on the gantry saw it
-    turned: tuple[float, Ray]  # the last ray that renewed depth: it crossed another, or the gantry's earlier ones
+    ray: Ray  # one of those that it rests on
+
+
+class Learned(NamedTuple):
+    """How this patient breathes: all that the next target takes over, beside the forecaster."""
+
+    bank: FilterBank
+    confirmation: Confirmation | None = None
 
 
 @dataclass(frozen=True)
@@ -66,14 +79,16 @@ class Target:
         self,
         tracking: Tracking,
         settings: Settings,
-        learned: FilterBank,
+        learned: Learned,
         forecaster: Forecaster,
         began: tuple[float, Hold | None] = (-math.inf, None),
     ) -> None:
         """Nothing that was exposed until it `began` counts. The reason for that holds until the first fix."""
         self._tracking, self._limits, self._forecaster, self._began = tracking, settings.limits, forecaster, began
+        self._planned_mm = np.array(tracking.planned_mm)
         self._unwatched_s = max(self._limits.standing_s, self._limits.one_view_s)  # in which a patient may shift
-        self._estimator = Estimator(learned, tracking.planned_mm)
+        self._estimator = Estimator(learned.bank, tracking.planned_mm)
+        self._confirmation, self._parallax = Confirmation(tracking.views, learned.confirmation), Parallax()
         self._weighing, self._association = Weighing(), Association(tracking.planned_mm, self._limits)
         self._sizes = {name: deque[float](maxlen=SIZES) for name in tracking.views}
         self._couch, self._marker_check = CouchCorrection(tracking, settings.window), MarkerCheck()
@@ -84,9 +99,13 @@ class Target:
         self._bridged = False  # whether nothing has spoken against that fix
 
     @property
-    def learned(self) -> FilterBank:
-        """How this patient breathes: all that the next target takes over, beside the forecaster's regressions."""
-        return self._estimator.bank
+    def learned(self) -> Learned:
+        self.catch_up()
+        return Learned(self._estimator.bank, self._confirmation)
+
+    def catch_up(self) -> None:
+        """Do what the last exposure's decision did not wait for. The next exposure does this too."""
+        self._confirmation.catch_up()
 
     def add_markers(self, markers: MarkerSignal) -> set[Hold]:
         if self._marker_check.add(markers):
@@ -114,20 +133,22 @@ class Target:
             self._views[name] = LastFrame(time_s, sighting.fault)
             if sighting.pixel:
                 rays[name] = Ray.through(sighting.pixel, posed[name], sighting.error_mm)
-                offset_px = sighting.pixel - posed[name].pixel_from_room(self._tracking.planned_mm)
-                offsets_mm[name] = offset_px * views[name].geometry.mm_per_px
+                offsets_mm[name] = rays[name].offset_mm(self._planned_mm)
             if sighting.size_ratio:
                 (sizes := self._sizes[name]).append(sighting.size_ratio)
                 size_ratio = statistics.median(sizes) if len(sizes) >= FEWEST_SIZES else None
                 sightings[name] = replace(sighting, size_ratio=size_ratio)
-        if rays and (refusal := self._refusal(time_s, rays, life_s)):
-            for name, ray in rays.items():
-                self._views[name] = LastFrame(time_s, refusal, ray if refusal is Hold.VIEWS_DISAGREE else None)
-                sightings[name] = replace(sightings[name], pixel=None, error_mm=None, outline_px=(), fault=refusal)
-        elif rays:
+        for name, fault in (self._refusals(time_s, rays, offsets_mm, checked, markers, life_s) if rays else {}).items():
+            ray = rays.pop(name)
+            self._views[name] = LastFrame(time_s, fault, ray if fault is Hold.VIEWS_DISAGREE else None)
+            sightings[name] = replace(sightings[name], pixel=None, error_mm=None, outline_px=(), fault=fault)
+        if rays:
             for name, ray in rays.items():
                 self._views[name] = LastFrame(time_s, None, ray)
                 self._jolts[name].add(time_s, offsets_mm[name].tolist(), ray.error_mm)
+            if self._fix and depth_is_lost(time_s - self._fix.state.time_s, self._fix.ray, [*rays.values()]):
+                self._parallax = Parallax()
+                self._estimator.allow_for_a_shift()
             state = self._estimator.update(self._estimator.predict(time_s), rays)
             fix = self._fix = self._new_fix(time_s, arrived_s, state)
             if not fix.doubt:
@@ -136,7 +157,7 @@ class Target:
                 self._couch.add(state.time_s, position_mm, state.lasting95_mm)
         self._bridged = bool(fix) or (self._bridged and all(_silent(self._views[name]) for name in sightings))
         overtaken = self._fix is not None and time_s < self._fix.state.time_s
-        return Update(fix, sightings, overtaken, self._association.mistaken(self.learned.watched_s))
+        return Update(fix, sightings, overtaken, self._association.mistaken(self._estimator.bank.watched_s))
 
     def bridging(self, now_s: float, life_s: float) -> bool:
         """Whether images still come, and those since the last fix have said nothing for the tumour or against it."""
@@ -152,14 +173,15 @@ class Target:
     def status(self, now_s: float, markers: MarkerSignal, life_s: float) -> Status:
         fix, sparse, disagree = self._fix, life_s > self._limits.image_age_s, self._forecaster.markers_disagree
         stale, doubt = not fix or self.stale(now_s, markers, life_s), fix.doubt if fix else self._began[1]
-        seeing = sum(now_s - each.time_s <= life_s for each in self._believed().values())
-        seeing = seeing or int(markers.moving and not stale and self.bridging(now_s, life_s))
+        shown = [name for name, each in self._believed().items() if now_s - each.time_s <= life_s]
+        seeing = len(shown) or int(markers.moving and not stale and self.bridging(now_s, life_s))
         holds = {hold for hold in (doubt if seeing or not fix else None, self._couch.hold) if hold}
         conditions = {
             Hold.STALE_IMAGE: stale,
             Hold.COUGH: any(jolts.unsettled(now_s) for jolts in self._jolts.values()),
             Hold.MARKERS_FROZEN: sparse and markers.looping,  # beside fast images, a phantom's loop does no harm
             Hold.MARKERS_DISAGREE: disagree,
+            Hold.LEARNING: markers.levels and not self._confirmation.live(shown),
         }
         holds |= present(conditions) | self._marker_check.faults(now_s)
         # A second after the last image the tumour could be anywhere, so only the markers can bear out a lone ray.
@@ -177,14 +199,33 @@ class Target:
             forecasts[ahead_s] = forecast
         return forecasts, set()
 
-    def _refusal(self, time_s: float, rays: Mapping[str, Ray], life_s: float) -> Hold | None:
+    def _refusals(
+        self,
+        time_s: float,
+        rays: Mapping[str, Ray],
+        offsets_mm: Mapping[str, Floats],
+        seen: Mapping[str, Sighting],
+        markers: MarkerSignal,
+        life_s: float,
+    ) -> dict[str, Hold | None]:
+        """The views whose rays are not believed, each with its fault. One without a fault counts as a weak image."""
         unseen_s, (began_s, reason) = time_s - self._fix.state.time_s if self._fix else 0.0, self._began
-        if unseen_s > self._unwatched_s:
-            self._estimator = Estimator(self.learned, self._tracking.planned_mm)
+        if unseen_s > self._unwatched_s and not self._association.step:
+            self._estimator = Estimator(self._estimator.bank, self._tracking.planned_mm)
             self._association = Association(self._tracking.planned_mm, self._limits)
         if time_s <= began_s:
-            return Hold.STALE_IMAGE if self._fix else reason
-        return self._association.refusal(self._estimator.predict(time_s), rays, self._views, unseen_s > life_s)
+            return dict.fromkeys(rays, Hold.STALE_IMAGE if self._fix else reason)
+        sure = [ray for name, ray in rays.items() if seen[name].pixel]
+        best = min(rays.values(), key=lambda ray: ray.error_mm)
+        expected = partial(self._estimator.expects, time_s, best)
+        refused, proved = self._confirmation.doubts(time_s, rays, sure, expected, life_s)
+        if left := {name: ray for name, ray in rays.items() if name not in refused}:
+            fault = self._association.refusal(self._estimator.predict(time_s), left, self._views, life_s)
+            refused |= dict.fromkeys(left, fault) if fault else {}
+        turns = {name: self._tracking.views[name].geometry.on_gantry for name in rays}
+        samples = {n: Sample.of(time_s, markers, offsets_mm[n], ray, seen[n], turns[n]) for n, ray in rays.items()}
+        self._confirmation.add(samples, markers, life_s, proved and len(refused) < len(rays))
+        return refused
 
     def _believed(self) -> dict[str, LastFrame]:
         return {name: each for name, each in self._views.items() if each.ray and not each.fault}
@@ -196,13 +237,11 @@ class Target:
         mode = Mode.STEREO if cross(rays) else Mode.GANTRY if on_gantry else Mode.ONE_VIEW
         delay_s = last.delay_s if last and time_s < last.state.time_s else arrived_s - time_s
         anchored_s = max(last.anchored_s if last else -math.inf, -math.inf if mode is Mode.ONE_VIEW else time_s)
-        turned = last.turned if last else (time_s, rays[0])
-        if mode is Mode.STEREO or cross([turned[1], *rays]):
-            turned = max(turned[0], time_s), rays[0]
-        doubt = None if state.bound95_mm <= MAX_BOUND_MM else Hold.DEPTH_UNKNOWN
+        parallax = self._parallax = self._parallax.given(time_s, rays)
+        doubt = None if parallax.known and state.bound95_mm <= MAX_BOUND_MM else Hold.DEPTH_UNKNOWN
         doubt = Hold.POOR_IMAGE if state.poor else doubt
-        has_depth = time_s - anchored_s <= self._limits.one_view_s and time_s - turned[0] <= self._unwatched_s
-        return Fix(state, mode, doubt if has_depth else Hold.MODE_EXPIRED, delay_s, anchored_s, turned)
+        has_depth = time_s - anchored_s <= self._limits.one_view_s and time_s - parallax.renewed_s <= self._unwatched_s
+        return Fix(state, mode, doubt if has_depth else Hold.MODE_EXPIRED, delay_s, anchored_s, rays[0])
 
 
 def _silent(frame: LastFrame) -> bool:
