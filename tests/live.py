@@ -11,6 +11,7 @@ import numpy as np
 from tests.spot import PLANNED_MM, ROOM, spot_frame
 from tidaltrack.protocol.connection import Feed, Sender
 from tidaltrack.protocol.messages import Published
+from tidaltrack.protocol.room import room_text
 
 PATIENCE_S = 90
 TIDALTRACK = [sys.executable, "-m", "tidaltrack.workbench"]
@@ -38,6 +39,13 @@ def serving(*arguments, **options):
             yield process
         finally:
             process.kill()
+
+
+def ready_settings(folder, daemon="", top="beam_on_ms = 400\nbeam_off_ms = 400"):
+    """A settings file with which a daemon may permit a beam in the spot's room."""
+    (folder / "room.toml").write_text(room_text(ROOM))
+    (folder / "settings.toml").write_text(f'{top}\n[daemon]\nroom = "room.toml"\n{daemon}')
+    return folder / "settings.toml"
 
 
 def free_ports():

@@ -50,6 +50,15 @@ def with_matrix(matrix):
     return ROOM.replace(str(MATRIX.tolist()), str(np.asarray(matrix).tolist()))
 
 
+def test_a_room_may_name_its_machine(room):
+    named = room(f'machine = " Sälen 2 "\n{ROOM}')
+    assert (room(ROOM).machine, named.machine, room(room_text(named)).machine) == ("", "Sälen 2", "Sälen 2")
+    with pytest.raises(InputError, match="its name in quotes"):
+        room(f"machine = 2\n{ROOM}")
+    with pytest.raises(InputError, match="Move it above the first heading"):
+        room(f'{ROOM}\nmachine = "2"')
+
+
 def test_vectors_and_a_matrix(room):
     top, side = room(ROOM).values()
     assert top.pixel_from_room([4, 10, 0]) == pytest.approx([100 + 12, 50 - 30])

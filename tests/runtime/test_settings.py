@@ -1,4 +1,5 @@
 import math
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -45,6 +46,31 @@ def test_a_file_as_notepad_saves_it(tmp_path):
 def test_a_wrong_setting_is_refused_by_name(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, text)
+
+
+ABSURD = {
+    "nested lists": "a=" + "[" * 100_000,
+    "nested tables": "a=" + "{b=" * 100_000,
+    "digits": "lead_ms=" + "9" * 5000,
+    "fewer digits": "lead_ms=" + "9" * 250,
+    "hexadecimal": "lead_ms=0x" + "f" * 5000,
+    "dotted key": "a." * 400_000 + "a=1",
+    "quoted key": '"\\"".' * 100_000 + "a=1",
+    "long key": "a-" * 400_000 + "=1",
+    "gpu": "[gpus]\na=" + "9" * 30,
+    "null in a path": '[daemon]\nrecordings="a\\u0000"',
+}
+
+
+@pytest.mark.parametrize("kind", ABSURD)
+def test_an_absurd_file_is_refused_in_one_line(tmp_path, kind):
+    with pytest.raises(InputError, match=r"^\S*settings.toml: .{20,300}$"):
+        read(tmp_path, ABSURD[kind])
+
+
+def test_no_more_of_a_file_is_read_than_settings_can_fill():
+    with pytest.raises(InputError, match="over 1 MB"):
+        read_settings(Path("/dev/zero"))
 
 
 def test_an_unreadable_file_is_refused_with_the_cure(tmp_path):

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from tidaltrack.protocol.holds import Hold
+from tidaltrack.runtime.daemon.readiness import lacking
 from tidaltrack.runtime.settings import read_settings
 
 SYSTEMD = Path(__file__).parents[2] / "systemd"
@@ -58,3 +60,7 @@ def test_the_example_settings_use_the_folders_that_the_unit_makes():
     daemon = read_settings(SYSTEMD / "settings.toml").daemon
     assert f"RuntimeDirectory={daemon.address.removeprefix('ipc:///run/')}\n" in UNIT
     assert f"StateDirectory={daemon.recordings.removeprefix('/var/lib/')}\n" in UNIT
+
+
+def test_the_example_settings_name_the_room_and_permit_no_beam_until_the_delays_are_measured():
+    assert lacking(read_settings(SYSTEMD / "settings.toml")) == (Hold.NO_DELAYS,)

@@ -11,6 +11,7 @@ from tidaltrack.export.refit_view import Change, FittedView, fit_view
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats, Point, View, as_point
 from tidaltrack.protocol.manifest import ModelManifest, Refitted, Tracking
+from tidaltrack.protocol.room import Room, same_machine
 from tidaltrack.runtime.backends import Image
 from tidaltrack.runtime.forecast.rehearsal import Rehearsal
 
@@ -26,6 +27,7 @@ class Refit:
     given: tuple[Refitted, ...] = ()
     views: Mapping[str, FittedView] = field(default_factory=dict)  # those that changed
     shift_mm: Point = (0, 0, 0)  # of the patient, in the room
+    trained_machine: str = ""
 
     @property
     def turns(self) -> dict[str, str]:
@@ -34,6 +36,11 @@ class Refit:
     @property
     def notes(self) -> list[str]:
         notes = [view.note for view in self.views.values()] or ["The room and the isocentre are those of the training."]
+        if not same_machine(self.trained_machine, machine := self.tracking.machine):
+            notes = [view.note for view in self.views.values()]
+            notes.append(
+                f'The bundle is for the machine "{machine}", though its plan was for "{self.trained_machine}".'
+            )
         if any(self.shift_mm):
             notes.append(
                 f"The isocentre moved by {np.linalg.norm(self.shift_mm):.1f} mm. The gate is now centred on "
@@ -57,12 +64,12 @@ def refit(model: ModelManifest, room: Mapping[str, View] | None, isocentre_mm: P
     given: list[Refitted] = []
     geometries = {name: view.geometry for name, view in tracking.views.items()}
     if room is not None:
-        if _in_words(room) != _in_words(geometries):
+        if _in_words({name: room[name] for name in geometries if name in room}) != _in_words(geometries):
             raise InputError(
                 f"The model has the views {_in_words(geometries)}, but the room has {_in_words(room)}. "
                 "Give them the same names, or train again for this room."
             )
-        geometries = dict(room)
+        geometries, tracking = dict(room), replace(tracking, machine=Room.of(room).machine or tracking.machine)
         given.append("room")
     if isocentre_mm is not None:
         shift_mm = _patient_shift_mm(model, isocentre_mm)
@@ -81,7 +88,7 @@ def refit(model: ModelManifest, room: Mapping[str, View] | None, isocentre_mm: P
         path_mm=tuple(as_point(point_mm + shift_mm) for point_mm in tracking.path_mm),
         views=tracking.views | {name: each.view for name, each in views.items()},
     )
-    return Refit(tracking, tuple(given), views, as_point(shift_mm))
+    return Refit(tracking, tuple(given), views, as_point(shift_mm), model.tracking.machine)
 
 
 def _in_words(room: Mapping[str, View]) -> str:

@@ -16,6 +16,8 @@ class Hold(StrEnum):
 
     NO_BUNDLE = auto()
     REPLAY = auto()
+    NO_ROOM = auto()
+    NO_DELAYS = auto()
     MISLEADING_VIEW = auto()
     STALE_IMAGE = auto()
     FROZEN_IMAGE = auto()
@@ -94,6 +96,8 @@ RULES = {
     #                            kind         scope          lifetime   recov. taints words
     Hold.NO_BUNDLE:         Rule(Kind.WAIT,   Scope.ROOM,    BRIEF_S,   False, False, "No patient is loaded"),
     Hold.REPLAY:            Rule(Kind.WAIT,   Scope.ROOM,    BRIEF_S,   False, False, "This is a replay, which never permits a beam"),
+    Hold.NO_ROOM:           Rule(Kind.WAIT,   Scope.ROOM,    BRIEF_S,   False, False, "The daemon has no room file"),
+    Hold.NO_DELAYS:         Rule(Kind.WAIT,   Scope.ROOM,    BRIEF_S,   False, False, "The settings do not give the beam's delays"),
     Hold.MISLEADING_VIEW:   Rule(Kind.FAULT,  Scope.ROOM,    LASTS_S,   True,  True,  "Training found that this model cannot gate a beam"),
     Hold.STALE_IMAGE:       Rule(Kind.FAULT,  Scope.VIEW,    BRIEF_S,   True,  False, "No recent image shows the tumour"),
     Hold.FROZEN_IMAGE:      Rule(Kind.FAULT,  Scope.IMAGING, BRIEF_S,   True,  False, "The imager is repeating an image"),
@@ -133,6 +137,9 @@ RULES = {
     Hold.OUTSIDE_WINDOW:    Rule(Kind.WAIT,   Scope.WINDOW,  BRIEF_S,   False, False, "The tumour is forecast outside the window"),
 }
 # fmt: on
+
+# The daemon puts these before the tracker's reasons. Without them, a decision is what the gate would have said.
+DRY_RUN = (Hold.REPLAY, Hold.NO_ROOM, Hold.NO_DELAYS)
 
 
 def present(conditions: Mapping[Hold, object]) -> set[Hold]:

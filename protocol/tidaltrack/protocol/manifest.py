@@ -126,6 +126,7 @@ class Tracking(Record, frozen=True):
     path_mm: tuple[Point, ...] = ()  # the target's centroid on each phase of the CT where it was found, in their order
     planned_breath: Breath = "exhalation"  # the part of the breath in which the target lies at `planned_mm`
     sessions: SessionVerdict | None = None  # from version 3 on
+    machine: str = ""  # the room file's, or else the plan's; empty if neither names it
 
     @property
     def why_no_go(self) -> str:

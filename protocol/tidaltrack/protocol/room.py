@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Mapping
 from itertools import combinations
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import View
@@ -14,19 +14,39 @@ from tidaltrack.protocol.view_table import named_view, off_parallel_deg
 
 MAX_VIEWS = 8
 MIN_STEREO_DEG = 10  # here, depth is already eight times less certain than a position in one image
+MAX_MACHINE_LETTERS = 64
 
 
-def open_room(path: Path) -> dict[str, View]:
+class Room(dict[str, View]):
+    """The views by name, in the file's order, and the treatment machine's name if it is known."""
+
+    def __init__(self, views: Mapping[str, View], machine: str = "") -> None:
+        super().__init__(views)
+        self.machine = machine
+
+    @classmethod
+    def of(cls, views: Mapping[str, View]) -> Self:
+        return views if isinstance(views, cls) else cls(views)
+
+
+def same_machine(first: str, second: str) -> bool:
+    """A name that is not known contradicts none."""
+    return not (first and second) or first.casefold() == second.casefold()
+
+
+def open_room(path: Path) -> Room:
     """Of a room file, or of a bundle."""
     if path.is_dir():
-        return {name: view.geometry for name, view in open_bundle(path).manifest.tracking.views.items()}
+        tracking = open_bundle(path).manifest.tracking
+        return Room({name: view.geometry for name, view in tracking.views.items()}, tracking.machine)
     return read_room(path)
 
 
-def read_room(path: Path) -> dict[str, View]:
-    """The views by name, in the file's order."""
+def read_room(path: Path) -> Room:
     try:
-        views = {name: named_view(name, table) for name, table in _tables(path).items()}
+        document = read_toml(path)
+        machine = _machine(document.pop("machine", ""))
+        views = {name: named_view(name, table) for name, table in _tables(document).items()}
         for (first, a), (second, b) in combinations(views.items(), 2):
             if first.lower() == second.lower():
                 raise InputError(f"views {first} and {second} differ only in letter case. Rename one.")
@@ -39,12 +59,14 @@ def read_room(path: Path) -> dict[str, View]:
             raise InputError("one fixed view gives no depth. Add another, or `on_gantry = true` if it turns.")
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    return views
+    return Room(views, machine)
 
 
 def room_text(views: Mapping[str, View], remarks: Iterable[str] = ()) -> str:
     """A room file with these views as matrices, under a comment for each remark."""
     lines = [f"# {remark}" for remark in remarks]
+    if machine := Room.of(views).machine:
+        lines += ["", f"machine = {json.dumps(machine, ensure_ascii=False)}"]
     for name, view in views.items():
         lines += ["", f"[views.{name}]"]
         for key in ("on_gantry", "nominal_source_deg", "shape", "scale", "bright"):
@@ -56,11 +78,18 @@ def room_text(views: Mapping[str, View], remarks: Iterable[str] = ()) -> str:
     return "\n".join([*lines, ""])
 
 
-def _tables(path: Path) -> dict[str, Any]:
-    document = read_toml(path)
+def _machine(name: object) -> str:
+    if not (isinstance(name, str) and name.isprintable() and len(name) <= MAX_MACHINE_LETTERS):
+        raise InputError('machine must be its name in quotes, as your plans have it: machine = "Linac 2".')
+    return name.strip()
+
+
+def _tables(document: dict[str, Any]) -> dict[str, Any]:
     tables = document.pop("views", {})
     if document:
-        raise InputError(f'"{next(iter(document))}" is unknown. Every key belongs under a heading like [views.a].')
+        raise InputError(
+            f'"{next(iter(document))}" is unknown. Every key but machine belongs under a heading like [views.a].'
+        )
     if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
         raise InputError("the views have no names. Put each under a heading like [views.a].")
     if not 1 <= len(tables) <= MAX_VIEWS:

@@ -98,6 +98,7 @@ def _table(keys: dict[str, Any]) -> _Table:
         if key not in _FORMS:
             close = difflib.get_close_matches(key.lower(), _FORMS, n=1)
             cure = f"Is it {close[0]}?" if close else f"The keys are {', '.join(_FORMS)}."
+            cure = "Move it above the first heading." if key == "machine" else cure
             raise InputError(f'"{key}" is unknown. {cure}')
         try:
             msgspec.convert(value, _Table.__annotations__[key])

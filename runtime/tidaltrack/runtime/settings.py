@@ -3,7 +3,7 @@
 import difflib
 import math
 import re
-import tomllib
+import textwrap
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Point, as_point
+from tidaltrack.protocol.toml_file import read_toml
 from tidaltrack.runtime.daemon.settings import DaemonSettings
 
 DEFAULT_RADIUS_MM = 3.0
@@ -93,7 +94,7 @@ class Settings(Section, frozen=True):
     window: Window = Window()
     margin: Margin = Margin()
     limits: Limits = Limits()
-    gpus: dict[str, Annotated[int, Meta(ge=0)]] = {}  # by view
+    gpus: dict[str, Annotated[int, Meta(ge=0, le=255)]] = {}  # by view
     daemon: DaemonSettings = DaemonSettings()
 
     def __post_init__(self) -> None:
@@ -124,15 +125,12 @@ def read_settings(path: Path | None) -> Settings:
     if path is None:
         return Settings()
     try:
-        return msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), Settings)
-    except OSError as error:
-        raise InputError(f"Cannot read the settings file {path}: {error.strerror}. Check the path.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"The settings file {path} is not UTF-8 text. Save it as UTF-8.") from error
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}. Write each setting like `radius_mm = 2.5`.") from error
+        return msgspec.convert(read_toml(path, "Write each setting like `radius_mm = 2.5`."), Settings)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
     except msgspec.ValidationError as error:
-        raise InputError(f"{path}: {str(error).replace('$.', '')}. {_cure(str(error))}") from error
+        complaint = textwrap.shorten(str(error).replace("$.", ""), 200)
+        raise InputError(f"{path}: {complaint}. {_cure(complaint)}") from error
 
 
 def _cure(complaint: str) -> str:

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.live import ready_settings
 from tests.spot import write_spot_bundle
 from tidaltrack.workbench.live import running_daemon
 
@@ -10,8 +11,8 @@ def bundle(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def started():
-    with running_daemon(None) as daemon:
+def started(tmp_path_factory):
+    with running_daemon(None, ready_settings(tmp_path_factory.mktemp("room"))) as daemon:
         yield daemon
 
 

@@ -230,6 +230,7 @@ def test_a_monitor_that_never_reads_blocks_nothing(daemon):
         assert all(answer(sender, feed).decision.sightings for _ in range(150))
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can look into an undumpable process")
 def test_it_opens_no_network_socket_and_loads_no_training_library(daemon):
     with connected(daemon) as (sender, feed):
         answer(sender, feed)

@@ -1,11 +1,13 @@
 import os
 import signal
 import socket
+import subprocess
+import sys
 import tempfile
 
 import pytest
 
-from tests.live import PATIENCE_S, answer, connected, next_published, serving, until
+from tests.live import PATIENCE_S, answer, connected, next_published, serving, tidaltrack, until
 from tidaltrack.protocol.client import Client
 from tidaltrack.protocol.connection import Daemon
 from tidaltrack.protocol.decision import Hold
@@ -34,6 +36,21 @@ def test_it_tells_systemd_that_it_is_ready_feeds_the_watchdog_and_stops_with_a_h
             process.send_signal(signal.SIGTERM)
             next_published(feed, lambda published: published.decision.reasons == (Hold.NO_BUNDLE,))
         assert process.wait(PATIENCE_S) == 0
+
+
+def test_it_cannot_dump_core_whatever_its_limits(folder):
+    """The kernel is asked from inside, as the process ends."""
+    script = (
+        "import atexit, ctypes; from tidaltrack.workbench.cli import main; "
+        "say = lambda: print('dumpable', ctypes.CDLL(None).prctl(3)); say(); atexit.register(say); main()"
+    )
+    command = [sys.executable, "-c", script, "serve", folder, "--address", f"ipc://{folder}"]
+    assert subprocess.run(command, capture_output=True, text=True).stdout == "dumpable 1\ndumpable 0\n"
+
+
+def test_a_fault_in_the_room_file_shows_before_any_patient_is_loaded(folder):
+    done = tidaltrack("serve", "--room", f"{folder}/room.toml", "--address", f"ipc://{folder}")
+    assert "room.toml: this cannot be read" in done.stderr
 
 
 def test_systemd_may_listen_on_an_abstract_socket(folder, manager, monkeypatch):

@@ -10,7 +10,7 @@ import pytest
 from mcap.reader import make_reader
 from msgspec.structs import replace
 
-from tests.live import answer, connected, next_published, tidaltrack, until
+from tests.live import answer, connected, next_published, ready_settings, tidaltrack, until
 from tests.spot import write_spot_bundle
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.manifest import Identity
@@ -50,7 +50,9 @@ def breathe(sender, feed):
 def session(bundle, tmp_path_factory):
     """A recording with every kind of event in it, and the decisions that a client heard."""
     folder, heard = tmp_path_factory.mktemp("session"), []
-    (folder / "settings.toml").write_text("lead_ms = 250\nbeam_on_ms = 300\n[window]\nhalf_widths_mm = [2, 4, 3]")
+    ready_settings(
+        folder, top="lead_ms = 200\nbeam_on_ms = 300\nbeam_off_ms = 250\n[window]\nhalf_widths_mm = [2, 4, 3]"
+    )
     with running_daemon(bundle.folder, folder / "settings.toml", folder) as daemon, connected(daemon) as (sender, feed):
         until(lambda: heard.append(breathe(sender, feed)) or heard[-1].decision.predicted_mm, pause_s=0.05)
         sender.send_beam(True, time.time_ns())
@@ -92,7 +94,7 @@ def test_another_patients_bundle_is_refused(session, tmp_path):
 
 
 def test_whole_frames_reach_the_disk_unasked_and_survive_a_kill(bundle, tmp_path):
-    (tmp_path / "settings.toml").write_text('[daemon]\nrecord = "whole-frames"')
+    ready_settings(tmp_path, 'record = "whole-frames"')
     with running_daemon(bundle.folder, tmp_path / "settings.toml", tmp_path) as daemon, connected(daemon) as ends:
         for _ in range(5):
             breathe(*ends)
@@ -109,7 +111,7 @@ def test_whole_frames_reach_the_disk_unasked_and_survive_a_kill(bundle, tmp_path
 
 
 def test_a_full_disk_stops_the_recording_leaves_it_readable_and_shows_in_every_decision(bundle, tmp_path):
-    with running_daemon(bundle.folder, recordings=tmp_path) as daemon, connected(daemon) as ends:
+    with running_daemon(bundle.folder, ready_settings(tmp_path), tmp_path) as daemon, connected(daemon) as ends:
         breathe(*ends)
         until(lambda: list(only_recording(tmp_path).items(["frame"])))
         limit = only_recording(tmp_path).path.stat().st_size + 300_000

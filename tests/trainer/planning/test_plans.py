@@ -4,6 +4,7 @@ from pydicom import uid
 from tests.trainer.planning.clinic import ISOCENTRE, beam, centroid, item
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.manifest import Identity
+from tidaltrack.protocol.room import Room
 
 
 def in_room(patient):
@@ -150,3 +151,33 @@ def test_a_plan_that_is_not_for_the_patient_counts_only_by_name(contoured, tags)
     assert contoured.load().identity.isocentre_mm == tuple(ISOCENTRE)
     named = contoured.load(plan="QA")
     assert (named.identity.isocentre_mm, "because --plan" in " ".join(named.notes)) == ((0, 24.5, -42.5), True)
+
+
+@pytest.mark.parametrize("one_plan", [True, False])
+def test_another_lesions_isocentre_is_refused_unless_asked_for(contoured, one_plan):
+    other = (46, 24.5, -42.5)
+    contoured.plan(*[beam()] * one_plan, beam(other), label="Other")
+    if not one_plan:
+        contoured.plan(label="Own")
+    for choice in [{"isocentre_mm": other}, {"isocentre_mm": (45, 25, -42)}, *[{"plan": "Other"}] * (not one_plan)]:
+        with pytest.raises(InputError, match=r"42 mm outside the target.*--isocentre=-1,27.5,-47.5.*--allow-other"):
+            contoured.load(**choice)
+        assert in_room(contoured.load(**choice, allow_other_isocentre=True))[0] < -43
+    assert in_room(contoured.load(isocentre_mm=tuple(ISOCENTRE))) == pytest.approx([2, 5, 3])
+
+
+def test_one_isocentre_may_lie_far_from_the_target(contoured):
+    contoured.plan(beam((46, 24.5, -42.5)))
+    contoured.plan(label="Old", ApprovalStatus="REJECTED")
+    assert in_room(contoured.load())[0] == pytest.approx(-45)
+
+
+def test_the_machine_is_that_of_the_beams_that_are_used(contoured):
+    beams = [beam(), beam(), beam(kind="SETUP")]
+    for each, name in zip(beams, ["Linac 1", "LINAC 1", "Simulator"], strict=True):
+        each.TreatmentMachineName = name
+    contoured.plan(*beams)
+    patient = contoured.load()
+    assert [patient.machine_in(Room({}, name)) for name in ("", "linac 1")] == ["LINAC 1", "linac 1"]
+    with pytest.raises(InputError, match=r'machine "LINAC 1", but the room file is that of "Linac 2"'):
+        patient.machine_in(Room({}, "Linac 2"))

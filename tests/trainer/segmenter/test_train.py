@@ -9,6 +9,7 @@ import torch
 from tidaltrack.protocol import manifest as files
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import View
+from tidaltrack.protocol.room import Room
 from tidaltrack.protocol.store import open_model
 from tidaltrack.trainer.segmenter import default_recipe
 from tidaltrack.trainer.segmenter.settings import Training
@@ -20,8 +21,11 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GP
 
 
 def test_an_untrained_view_is_not_trackable_and_the_model_records_its_settings(chest, tmp_path):
-    train_model(chest, ROOM, tmp_path / "model", Training(recipe="paper", seed=3, steps=2, device="cpu"))
+    train_model(
+        chest, Room(ROOM, "Linac 2"), tmp_path / "model", Training(recipe="paper", seed=3, steps=2, device="cpu")
+    )
     model = open_model(tmp_path / "model")
+    assert model.tracking.machine == "Linac 2"
     assert not model.tracking.views["b"].verdict.trackable
     assert model.tracking.why_it_cannot_gate
     assert model.tracking.advice[0].startswith("Train for longer")
@@ -47,6 +51,11 @@ def test_a_gantry_is_learned_and_judged_by_sector_except_where_its_offset_panel_
     assert model.tracking.sessions.within_2mm > 0.5 > 0.1 > model.tracking.sessions.wrong
     assert model.tracking.path_mm == (pytest.approx((40, 0, 0), abs=0.3),)
     assert f"views/kv/{files.SECTOR_PLOT}" in model.sha256
+
+
+def test_a_plan_for_another_machine_is_refused(chest, tmp_path):
+    with pytest.raises(InputError, match='for the machine "Linac 1"'):
+        train_model(replace(chest, machines=("Linac 1",)), Room(ROOM, "Linac 2"), tmp_path / "model", Training(steps=2))
 
 
 @needs_gpu

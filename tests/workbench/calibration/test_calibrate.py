@@ -11,7 +11,7 @@ from tests.linac_files import gantry_view, truebeam, xim
 from tests.spot import ROOM as SMALL_ROOM
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Pose, View, turned_from_pixel
-from tidaltrack.protocol.room import read_room, room_text
+from tidaltrack.protocol.room import Room, read_room, room_text
 from tidaltrack.runtime.imaging.readings import TURNS
 from tidaltrack.workbench.calibration.fit import AROUND_MM, Imager, Places, fit
 from tidaltrack.workbench.calibration.match import Shadows
@@ -87,6 +87,18 @@ def test_a_gantry_is_recovered_from_one_ball_with_an_arc_and_some_couch_position
     calibrated = calibrate_view("kv", LINAC, shadows(TRUE_KV, places, [*ANGLES, *[0] * 8]), False)
     assert calibrated.passed
     assert worst_mm(calibrated.view, TRUE_KV) < 0.2 < 0.8 < worst_mm(replace(calibrated.view, flex_mm=()), TRUE_KV)
+
+
+@pytest.mark.parametrize("turn", ["", "transposed"])
+@pytest.mark.parametrize("off_mm", [(2, 0, 0), (0, 0, -2), (-1, 3, 1.5)])
+def test_a_phantom_that_is_set_up_off_the_gantrys_axis_is_not_taken_for_flex(off_mm, turn):
+    true = replace(turned(TRUE_KV, turn), flex_mm=tuple((deg, v, v) for deg, _, v in FLEX))
+    images = shadows(true, [SPIRAL_MM + off_mm] * 12, ANGLES, told=lambda balls_mm: balls_mm - off_mm)
+    calibrated = calibrate_view("kv", LINAC, images, True)
+    assert calibrated.off_axis_mm == pytest.approx(off_mm[::2], abs=0.1)
+    (cure,) = (cure for check, cure in calibrated.checks if not check.passed)
+    assert "x {:+z.1f}, z {:+z.1f} mm off the gantry's axis".format(*off_mm[::2]) in cure
+    assert calibrate_view("kv", LINAC, images, True, accept_sag=True).passed
 
 
 def test_a_missing_ball_and_a_stray_shadow_do_no_harm():
@@ -187,8 +199,9 @@ def run(folder, room, images, phantom, *options):
 
 def test_the_command_calibrates_from_images_and_overwrites_no_room(tmp_path):
     images, phantom = write_ball_images(tmp_path, TRUE, spiral_phantom()), f"balls_mm = {SPIRAL_MM.tolist()}"
-    done = run(tmp_path, NOMINAL, images, phantom)
+    done = run(tmp_path, Room(NOMINAL, "Linac 2"), images, phantom)
     assert done.exit_code == 0, done.exception
+    assert read_room(tmp_path / "room.toml").machine == "Linac 2"
     assert max(worst_mm(view, TRUE[name]) for name, view in read_room(tmp_path / "room.toml").items()) < 0.2
     assert "residual drawn 50 times" in (tmp_path / "room.calibration.html").read_text()
     assert "a new name" in str(run(tmp_path, NOMINAL, images, phantom).exception)

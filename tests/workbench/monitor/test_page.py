@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from tests.live import free_ports
+from tests.live import free_ports, ready_settings
 from tests.live import serving as serve
 from tests.spot import PLANNED_MM, ROOM, spot_frame, write_spot_bundle
 from tests.workbench.monitor.feed import TURNING, preview, published, status
@@ -91,7 +91,8 @@ def assert_silent(page, words):
 def test_a_session_on_a_real_daemon(page, tmp_path):
     rng, requests, point_mm = np.random.default_rng(0), set(), np.add(PLANNED_MM, (0.6, -0.8, 0))
     page.on("request", lambda request: requests.add(request.url))
-    with running_daemon(None) as daemon, running_monitor(daemon) as (monitor, url), Sender(daemon) as sender:
+    settings = ready_settings(tmp_path)
+    with running_daemon(None, settings) as daemon, running_monitor(daemon) as (monitor, url), Sender(daemon) as sender:
 
         def expose():
             frames, time_ns = {name: spot_frame(view, point_mm, rng) for name, view in ROOM.items()}, time.time_ns()
@@ -100,7 +101,7 @@ def test_a_session_on_a_real_daemon(page, tmp_path):
 
         visit(page, url)
         await_banner(page, r"held: BEAM HELD\|+No patient is loaded")
-        daemon.load(write_spot_bundle(tmp_path))
+        daemon.load(write_spot_bundle(tmp_path / "bundle"))
         with repeating(expose, 0.06):
             await_banner(page, "open: GATE OPEN|late: NOT CONFIRMED")  # the second, if this machine is busy
             expect(page.locator("#identity")).to_contain_text(re.compile("SPOT-1.*GTV.*radius 3 mm.*400 ms"))
@@ -168,7 +169,7 @@ def test_late_decisions_give_a_steady_banner_that_is_never_open(page):
                 let nowMs = 0;
                 performance.now = () => nowMs;
                 const show = (state, afterMs, leftMs) => {
-                    showBanner({ state, words: "", replay: false }, (nowMs += afterMs) + leftMs, 1000);
+                    showBanner({ state, words: "", dry_run: "" }, (nowMs += afterMs) + leftMs, 1000);
                     return gate.dataset.state + (decision.innerText.trim() ? "!" : "");
                 };
                 const inTime = (count) => Array.from({ length: count }, () => show("open", 100, 120));
@@ -230,7 +231,7 @@ def test_a_daemon_with_keys_is_watched_with_the_monitors_key_and_not_without(pag
     with serve(write_spot_bundle(tmp_path / "bundle"), *options), running_monitor(daemon) as (_, stranger):
         with running_monitor(daemon, "--keys", tmp_path / "keys/monitor") as (_, url):
             visit(page, url)
-            await_banner(page, r"held: BEAM HELD\|+Waiting for the first image")
+            await_banner(page, r"held: NO BEAM: WOULD HOLD\|+The daemon has no room file.*Waiting for the first image")
             expect(page.locator("#identity")).to_contain_text("SPOT-1")
         page.goto(stranger)
         assert_silent(page, "Nothing has come from a daemon")

@@ -204,7 +204,7 @@ def test_a_breath_that_is_not_the_planned_one_is_why_there_is_no_couch_correctio
 
 def test_a_replay_shows_what_the_gate_would_have_said():
     shown = [banner(published(time_ns=0, reasons=(Hold.REPLAY, *why)), 0, 0) for why in ([], [Hold.LEARNING])]
-    assert [(each.state, each.replay) for each in shown] == [("open", True), ("held", True)]
+    assert [(each.state, each.dry_run) for each in shown] == [("open", "REPLAY"), ("held", "REPLAY")]
     assert "may be on" not in shown[0].words
     assert "do not move" in correction((0, 0, 6), replace(status().loaded, replay=True)).note
     log = FaultLog()

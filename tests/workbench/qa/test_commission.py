@@ -6,9 +6,10 @@ import pytest
 from msgspec import structs
 
 from tests.bead import PLANNED, bead_patient, write_bead_bundle
-from tests.live import tidaltrack
+from tests.live import ready_settings, tidaltrack
 from tests.spot import IDENTITY, ROOM, write_spot_bundle
 from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.room import room_text
 from tidaltrack.protocol.store import open_bundle
 from tidaltrack.trainer.planning.choices import Choices
 from tidaltrack.trainer.planning.write import write_planning_set
@@ -75,6 +76,16 @@ def test_the_planning_set_is_read_with_the_isocentre_that_the_bundle_was_fitted_
     patient = load_as_planned(tmp_path / "planning", tracking, Choices())
     check_same_plan(tmp_path / "b", tracking, patient)
     assert patient.isocentre_mm.tolist() == [3, 0, 0]
+
+
+def test_a_bundle_that_the_daemon_would_refuse_is_not_commissioned(tmp_path):
+    bundle, scope = (
+        write_bead_bundle(tmp_path / "b"),
+        Scope(tmp_path / "q.html", [], ready_settings(tmp_path), None, None),
+    )
+    (tmp_path / "room.toml").write_text(room_text({"a": ROOM["b"], "b": ROOM["a"]}))
+    with pytest.raises(InputError, match=r"^\S+ is for another calibration"):
+        commission(open_bundle(bundle), bead_patient(), scope, print)
 
 
 def test_a_test_that_does_not_exist_is_refused(tmp_path):

@@ -1,8 +1,6 @@
 """Run TensorRT engines: a thread and a stream for each view, all views at once."""
 
 import logging
-import os
-import shlex
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
@@ -13,8 +11,9 @@ import tensorrt
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.manifest import ENGINE, EngineBuild, view_folder
 from tidaltrack.protocol.store import Bundle
-from tidaltrack.runtime.backends import MODEL_PATH, Image
+from tidaltrack.runtime.backends import Image
 from tidaltrack.runtime.backends.cuda import Gpu, Lane, newest_cuda, open_gpu
+from tidaltrack.runtime.export_command import export_command
 
 # TensorRT keeps the first logger that it is given for the life of the process.
 LOGGER = tensorrt.Logger(tensorrt.Logger.WARNING)
@@ -68,7 +67,7 @@ class _Engine:
     def __init__(self, bundle: Bundle, view: str, gpus: Mapping[str, int]) -> None:
         self._gpu = open_gpu(gpus[view])
         built, here = bundle.manifest.engines[view], engine_build(self._gpu)
-        subject, cure = f"The engine for view {view}", f"Rebuild it on this machine: {_rebuild_command(bundle, gpus)}"
+        subject, cure = f"The engine for view {view}", f"Rebuild it on this machine: {export_command(bundle, gpus)}"
         if built != here:
             raise InputError(
                 f"{subject} was built for {_in_words(built)}, but GPU {self._gpu.number} is {_in_words(here)}. {cure}"
@@ -100,12 +99,3 @@ class _Engine:
 
 def _in_words(build: EngineBuild) -> str:
     return f"{build.gpu} (compute capability {build.compute_capability}) with TensorRT {build.tensorrt}"
-
-
-def _rebuild_command(bundle: Bundle, gpus: Mapping[str, int]) -> str:
-    model = os.fsdecode((bundle.folder / MODEL_PATH).read_bytes())
-    options = ["--out", str(bundle.folder.resolve()), "--replace", "--backend", "tensorrt"]
-    options += ["--precision", bundle.manifest.precision]
-    for view, number in gpus.items():
-        options += ["--gpu", f"{view}={number}"]
-    return shlex.join(["tidaltrack", "export", model, *options])

@@ -2,27 +2,22 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from tidaltrack.protocol import messages as m
 from tidaltrack.protocol.decision import Hold
 from tidaltrack.runtime.daemon.health import Health
 from tidaltrack.runtime.daemon.session import Session
 from tidaltrack.runtime.inputs.events import ClockOff, CouchMoved, Event, Frame, MarkerSample, Unusable
+from tidaltrack.runtime.inputs.room import RoomState
 
 Input = m.FrameHeader | m.Markers | m.Couch | m.Beam
 _decoder = m.Decoder[Input](Input)
 
 
-@dataclass
-class Room:
-    """What stays true from one session to the next."""
-
-    couch_moving: bool = False
-
-
-def admit(parts: Sequence[memoryview], now_ns: int, session: Session | None, health: Health, room: Room) -> list[Event]:
-    """The events that one message gives rise to."""
+def admit(
+    parts: Sequence[memoryview], now_ns: int, session: Session | None, health: Health, room: RoomState
+) -> list[Event]:
+    """The events that one message gives rise to. `room` keeps what is live of the couch, with or without a session."""
     unreadable: list[Event] = [Unusable(now_ns, Hold.BAD_MESSAGE)] if session else []
     if len(parts) > 1:
         health.refuse("malformed", "A message had several parts. Send each as one.")
@@ -35,8 +30,10 @@ def admit(parts: Sequence[memoryview], now_ns: int, session: Session | None, hea
     except m.WireError as error:
         health.refuse("malformed", f"A message could not be read: {error}.")
         return unreadable
-    if isinstance(message, m.Couch) and not message.replay:
-        room.couch_moving = bool(message.moving)
+    if isinstance(message, m.Couch | m.FrameHeader) and not message.replay:
+        room.couch_at(message.couch_deg)
+        if isinstance(message, m.Couch):
+            room.couch_moved(now_ns, message.moving)
     if session is None:
         health.refuse("unexpected", "Messages are arriving, but no bundle is loaded. Run `tidaltrack load BUNDLE`.")
         return []
@@ -64,7 +61,9 @@ def admit(parts: Sequence[memoryview], now_ns: int, session: Session | None, hea
         return [Unusable(now_ns, Hold.WRONG_FRAME)] if matters else []
     if age_ns > session.settings.limits.image_age_s * 1e9:  # still tracked, but the tracker will hold
         health.note("late", _clock_words(age_ns))
-    return [Frame(message.time_ns, message.view, pixels, message.pose, message.couch_deg)]
+    # Every frame carries the angle that stands, so a new session learns it, and so does a rerun of its recording.
+    couch_deg = message.couch_deg if message.replay else room.couch_deg
+    return [Frame(message.time_ns, message.view, pixels, message.pose, couch_deg)]
 
 
 def _mistimed(message: Input, now_ns: int) -> list[Event]:

@@ -1,6 +1,7 @@
 """The daemon's one loop: read what has come, hand it to the tracker, publish, and keep time."""
 
 import logging
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,12 +14,13 @@ from tidaltrack.protocol import messages as m
 from tidaltrack.protocol.decision import Decision, Hold
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.runtime.daemon.health import Health
-from tidaltrack.runtime.daemon.intake import Room, admit
+from tidaltrack.runtime.daemon.intake import admit
 from tidaltrack.runtime.daemon.notify import notify
 from tidaltrack.runtime.daemon.publisher import Publisher, status_of
 from tidaltrack.runtime.daemon.session import Session
 from tidaltrack.runtime.daemon.sockets import Sockets
 from tidaltrack.runtime.inputs.events import CouchMoved, Event, Frame, Tick
+from tidaltrack.runtime.inputs.room import RoomState
 from tidaltrack.runtime.settings import Settings
 
 TICK_S = 0.04  # without a decision for this long, the tracker is asked for one
@@ -37,7 +39,7 @@ _commands = m.Decoder[m.Load | m.Command](m.Load | m.Command)
 class Loop:
     def __init__(self, sockets: Sockets, settings: Settings, session: Session | None) -> None:
         self._sockets, self._settings, self._session = sockets, settings, session
-        self._publisher, self._health, self._room = Publisher(sockets), Health(), Room()
+        self._publisher, self._health, self._room = Publisher(sockets), Health(), RoomState()
         self._worker = ThreadPoolExecutor(1, "sessions")
         self._change: tuple[list[bytes], Future[Session | None]] | None = None  # who asked, and its outcome
         self._tick_at_s = self._status_at_s = 0.0
@@ -187,8 +189,9 @@ class Loop:
             log.warning("A bundle was refused.")  # the reason names its folder, which may name a patient
             self._reply(asker, m.Refusal(reason=f"{words} No bundle is loaded now."))
         else:
-            if self._session and self._room.couch_moving and not self._session.loaded.replay:
-                self._handle(CouchMoved(time.time_ns(), moving=True), self._session)
+            now_ns, until_ns = time.time_ns(), self._room.moving_until_ns
+            if self._session and now_ns < until_ns and not self._session.loaded.replay:
+                self._handle(CouchMoved(now_ns, moving=True if until_ns == math.inf else None), self._session)
             self._reply(asker, status_of(self._session, self._health))
         self._status_at_s = 0
 

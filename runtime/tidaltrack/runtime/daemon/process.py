@@ -1,12 +1,15 @@
 """Start the daemon, and stop it cleanly on a signal."""
 
+import ctypes
 import gc
 import logging
+import os
 import signal
 from collections.abc import Callable
 from pathlib import Path
 
 from tidaltrack.protocol.address import parse_address
+from tidaltrack.protocol.room import read_room
 from tidaltrack.protocol.store import Bundle
 from tidaltrack.runtime.daemon.loop import Loop
 from tidaltrack.runtime.daemon.notify import notify
@@ -15,11 +18,16 @@ from tidaltrack.runtime.daemon.sockets import bound_sockets
 from tidaltrack.runtime.settings import Settings
 from tidaltrack.runtime.threads import use_one_thread
 
+PR_SET_DUMPABLE = 4
+
 log = logging.getLogger(__name__)
 
 
 def serve(folder: Path | None, settings: Settings, on_ready: Callable[[Bundle | None], None]) -> None:
     """Run until SIGTERM, SIGINT or SIGHUP."""
+    forbid_core_dumps()
+    if settings.daemon.room:
+        read_room(Path(settings.daemon.room))  # a fault in it shows now, and not with the first patient
     signals: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # respect nohup
@@ -38,3 +46,9 @@ def serve(folder: Path | None, settings: Settings, on_ready: Callable[[Bundle | 
         notify("READY=1")
         loop.run(lambda: bool(signals))
         notify("STOPPING=1")
+
+
+def forbid_core_dumps() -> None:
+    """A dump would hold patient images, and a limit on its size does not stop one that is piped to a program."""
+    if ctypes.CDLL(None, use_errno=True).prctl(PR_SET_DUMPABLE, *[ctypes.c_ulong(0)] * 4):
+        raise OSError(number := ctypes.get_errno(), f"Cannot turn off core dumps: {os.strerror(number)}")

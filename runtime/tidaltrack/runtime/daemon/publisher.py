@@ -5,7 +5,7 @@ import time
 from msgspec.structs import replace
 
 from tidaltrack.protocol import messages as m
-from tidaltrack.protocol.decision import Decision, Hold
+from tidaltrack.protocol.decision import Decision
 from tidaltrack.runtime.daemon.health import Health
 from tidaltrack.runtime.daemon.session import Session
 from tidaltrack.runtime.daemon.sockets import Sockets
@@ -22,8 +22,8 @@ class Publisher:
 
     def decision(self, decision: Decision, session: Session | None) -> m.Published:
         self._sequence += 1
-        if session and session.loaded.replay:
-            decision = replace(decision, gate=False, reasons=(Hold.REPLAY, *decision.reasons))
+        if session and session.dry_run:
+            decision = replace(decision, gate=False, reasons=(*session.dry_run, *decision.reasons))
         published = m.Published(
             sequence=self._sequence,
             session=session.loaded.session if session else None,
@@ -70,5 +70,5 @@ def status_of(session: Session | None, health: Health) -> m.Status:
         counters=health.counters,
         exposures_per_s=exposures_per_s,
         latency_ms=latency_ms,
-        problem=health.problem or (session.recorder.failure if session and session.recorder else ""),
+        problem=health.problem or (session.problem if session else ""),
     )

@@ -11,10 +11,11 @@ from pathlib import Path
 import numpy as np
 
 from tidaltrack.protocol import messages as m
-from tidaltrack.protocol.decision import Decision
+from tidaltrack.protocol.decision import Decision, Hold
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.store import open_bundle
 from tidaltrack.runtime.daemon.inbox import Inbox
+from tidaltrack.runtime.daemon.readiness import check_room, lacking, lacking_words
 from tidaltrack.runtime.inputs.events import Event, Frame
 from tidaltrack.runtime.recording.items import Closing, Item, Opening
 from tidaltrack.runtime.recording.recorder import Recorder
@@ -31,6 +32,8 @@ class Session:
         self.bundle, self.settings = open_bundle(folder), settings
         if bundle_id not in (None, self.bundle.id):
             raise InputError(f"{folder} has changed since it was loaded. Load it again with `tidaltrack load`.")
+        check_room(self.bundle, settings)
+        self.dry_run = (Hold.REPLAY,) if replay else lacking(settings)  # why no beam is permitted, whatever is tracked
         tracking = self.bundle.manifest.tracking
         self._tracker = open_tracker(self.bundle, settings)
         self._unfiled: list[Item] = []
@@ -54,6 +57,11 @@ class Session:
         if self.recorder is None:
             return m.Recording.OFF
         return m.Recording.FAILED if self.recorder.failure else m.Recording.ON
+
+    @property
+    def problem(self) -> str:
+        problems = [self.recorder and self.recorder.failure, not self.loaded.replay and lacking_words(self.settings)]
+        return " ".join(each for each in problems if each)
 
     def search_area(self, frame: Frame) -> m.Pixels:
         """Frames stay whole, in the message that brought them, until the tracker reads this part."""

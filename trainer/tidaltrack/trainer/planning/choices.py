@@ -19,6 +19,8 @@ class Choices:
     patient: str | None = None  # a patient ID
     couch_deg: float | None = None  # IEC 61217
     breath: Breath | None = None
+    allow_separate_nodules: bool = False
+    allow_other_isocentre: bool = False
 
     def __post_init__(self) -> None:
         if self.couch_deg is not None and not abs(self.couch_deg) <= 360:

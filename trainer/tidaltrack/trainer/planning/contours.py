@@ -1,19 +1,22 @@
 """Turn planar contours into a solid, measure it, and lay it on a CT's grid."""
 
-from dataclasses import dataclass
-from itertools import product
+import math
+from dataclasses import dataclass, replace
+from itertools import combinations, compress, product
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 from scipy import ndimage
+from scipy.sparse.csgraph import connected_components
 
-from tidaltrack.protocol.geometry import Floats
+from tidaltrack.protocol.geometry import Floats, Point
 from tidaltrack.trainer.planning.patient import Volume
 from tidaltrack.trainer.planning.scans import SAME_PLANE_MM
 
 _MAX_STRIDE_MM = 6.5  # contours farther apart than this, and than a slice, are separate islands
 _TWIN_OVERLAP, _THINNEST_WALL_MM = 0.8, 0.5
+_THREAD_MM = 2.0
 _ROUNDINGS_MM = (1.0, 0.1)
 
 
@@ -27,6 +30,10 @@ class Slab:
     @property
     def volume_mm3(self) -> float:
         return float(self.area.area * (self.top_mm - self.bottom_mm))
+
+    def gap_mm(self, other: "Slab") -> float:
+        along_mm = max(0, other.bottom_mm - self.top_mm, self.bottom_mm - other.top_mm)
+        return math.hypot(self.area.distance(other.area), along_mm)
 
 
 @dataclass(frozen=True)
@@ -52,6 +59,26 @@ class Solid:
         """The lowest and the highest x, y, z."""
         in_plane = shapely.total_bounds([slab.area for slab in self.slabs]).reshape(2, 2)
         return np.column_stack([in_plane, [self.slabs[0].bottom_mm, self.slabs[-1].top_mm]])
+
+    def distance_mm(self, point_mm: Point) -> float:
+        """Zero inside."""
+        x, y, z = point_mm
+        return min(slab.gap_mm(Slab(shapely.Point(x, y), z, z, z)) for slab in self.slabs)
+
+    def nodules(self) -> list["Solid"]:
+        """Its separate bodies, the largest first. A thread that joins two contours is no body."""
+        parts = [
+            replace(slab, area=part)
+            for slab in self.slabs
+            for part in shapely.get_parts(slab.area.buffer(-_THREAD_MM / 2).buffer(_THREAD_MM / 2))
+            if not part.is_empty
+        ]
+        joined = np.eye(len(parts), dtype=bool)
+        for (first, a), (second, b) in combinations(enumerate(parts), 2):
+            joined[first, second] = b.bottom_mm - a.top_mm <= _MAX_STRIDE_MM and a.gap_mm(b) <= _MAX_STRIDE_MM
+        count, labels = connected_components(joined, directed=False)
+        bodies = [Solid(list(compress(parts, labels == label))) for label in range(count)]
+        return sorted(bodies, key=lambda body: -body.volume_cc) or [self]
 
     def shares(self, grid: Volume) -> Volume:
         """The share of each voxel inside the solid, on the part of the grid around it."""

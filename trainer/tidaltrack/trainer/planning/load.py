@@ -1,5 +1,6 @@
 """Load the planning set that `train` and `simulate` work from. docs/planning.md gives the rules."""
 
+import math
 from itertools import pairwise
 from pathlib import Path
 
@@ -25,6 +26,7 @@ __all__ = ["Choices", "load_patient", "patient_from"]
 
 MAX_TARGET_MM = 200
 MAX_FROM_ISOCENTRE_MM = 250
+SPECK_SHARE, SPECK_PULL_MM = 0.05, 0.5  # of the volume, and on the centroid, up to which stray contours do no harm
 
 
 def load_patient(folder: Path, target: str, choices: Choices | None = None) -> Patient:
@@ -39,8 +41,11 @@ def patient_from(contents: Contents, target: Target, choices: Choices) -> Patien
         check_stack(scan, target.phases)
     drawn = {target.scan: target.structure, **target.elsewhere}
     solids = {scan: _solid(each, each.drawn_on(contents.scans) or scan) for scan, each in drawn.items()}
-    setup = settle_setup(contents.plans, contents.structures, target.scan, choices)
+    if not choices.allow_separate_nodules:
+        for scan, each in drawn.items():
+            _refuse_separate_nodules(each, solids[scan])
     solid = solids[target.scan]
+    setup = settle_setup(contents.plans, contents.structures, target.scan, choices, solid)
     if not (distance_mm := np.linalg.norm(solid.centroid_mm - setup.isocentre_mm)) <= MAX_FROM_ISOCENTRE_MM:
         raise InputError(
             f'The isocentre, {spelled(setup.isocentre_mm)}, is {distance_mm:.0f} mm from "{target.structure.name}" at '
@@ -75,7 +80,17 @@ def patient_from(contents: Contents, target: Target, choices: Choices) -> Patien
         breath, reason = planned_breath(phases, planned, target.scan.images[0].breath, setup.breath)
         notes.append(f"Planned breath: {breath}, as {reason}. The couch correction rests on it; --breath changes it.")
     notes += setup.notes
-    return Patient(identity, phases, planned, setup.isocentre_mm, setup.room_axes, tuple(notes), breath, setup.doses)
+    return Patient(
+        identity,
+        phases,
+        planned,
+        setup.isocentre_mm,
+        setup.room_axes,
+        tuple(notes),
+        breath,
+        setup.doses,
+        setup.machines,
+    )
 
 
 def _solid(structure: Structure, scan: Scan) -> Solid:
@@ -91,6 +106,19 @@ def _solid(structure: Structure, scan: Scan) -> Solid:
             "Pass the tumour with --target, and remove any stray contours from it."
         )
     return solid
+
+
+def _refuse_separate_nodules(structure: Structure, solid: Solid) -> None:
+    nodules = solid.nodules()
+    volumes_cc, centres_mm = [each.volume_cc for each in nodules], [each.centroid_mm for each in nodules]
+    pull_mm = math.dist(np.average(centres_mm, axis=0, weights=volumes_cc), centres_mm[0])
+    if sum(volumes_cc[1:]) > SPECK_SHARE * sum(volumes_cc) or pull_mm > SPECK_PULL_MM:
+        raise InputError(
+            f'"{structure.name}" in {structure.document} has {len(nodules)} separate parts, and the gate would be '
+            f"centred between them. The largest two lie {math.dist(*centres_mm[:2]):.0f} mm apart, at "
+            f"{spelled(centres_mm[0].round())} and {spelled(centres_mm[1].round())}. Give each nodule a structure of "
+            "its own, and remove stray contours. If the parts move as one, add --allow-separate-nodules."
+        )
 
 
 def _shares(structure: Structure, solid: Solid, scan: Scan, hu: Volume) -> Volume:

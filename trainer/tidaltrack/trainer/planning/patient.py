@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats
 from tidaltrack.protocol.manifest import Breath, Identity
+from tidaltrack.protocol.room import Room, same_machine
 
 AIR_HU = -1000
 
@@ -68,6 +70,16 @@ class Patient:
     notes: tuple[str, ...] = ()  # what was read and chosen, a sentence each, for a command to print
     planned_breath: Breath = "exhalation"
     beams: tuple[BeamDose, ...] = ()  # those at this isocentre and couch angle
+    machines: tuple[str, ...] = ()  # that those beams name
+
+    def machine_in(self, room: Room) -> str:
+        """The room's name for it, or else the plan's. A plan for another is refused."""
+        if others := [name for name in self.machines if not same_machine(name, room.machine)]:
+            raise InputError(
+                f'The plan is for the machine "{others[0]}", but the room file is that of "{room.machine}". '
+                "Give that machine's room file, or a plan for this one."
+            )
+        return room.machine or " + ".join(self.machines)
 
     def room_from_patient(self, point_mm: ArrayLike) -> Floats:
         return np.asarray((np.asarray(point_mm, float) - self.isocentre_mm) @ self.room_axes.T)

@@ -13,6 +13,7 @@ from tidaltrack.protocol.geometry import Floats, Point, as_point
 from tidaltrack.protocol.manifest import Breath
 from tidaltrack.trainer.planning.breath import breath_of_plan
 from tidaltrack.trainer.planning.choices import Choices, Document
+from tidaltrack.trainer.planning.contours import Solid
 from tidaltrack.trainer.planning.delivery import read_dose
 from tidaltrack.trainer.planning.files import items, number, text
 from tidaltrack.trainer.planning.patient import ROOM_AXES, BeamDose
@@ -21,6 +22,8 @@ from tidaltrack.trainer.planning.structures import Structure
 
 SAME_POINT_MM = 0.1
 SAME_ANGLE_DEG = 0.1
+IN_TARGET_MM = 10.0  # from its surface; the middle of the breath may lie outside one phase's contour
+CLEARLY_FARTHER_MM = 5.0
 _TABLE_TOP = ("TableTopEccentricAngle", "TableTopPitchAngle", "TableTopRollAngle")
 _UNFIT = {
     ("ApprovalStatus", "REJECTED"): "was rejected",
@@ -38,6 +41,7 @@ class Beam:
     couch_deg: frozenset[float]  # from -180 to 180
     table_top_deg: float  # the largest pitch, roll or eccentric rotation
     patient_positions: frozenset[str]
+    machine: str
     dose: BeamDose = field(compare=False)
 
 
@@ -70,6 +74,7 @@ class Setup:
     breath: Breath | None  # as the plans say
     notes: list[str]
     doses: tuple[BeamDose, ...]
+    machines: tuple[str, ...]
 
 
 def read_plan(path: Path, dataset: Dataset) -> Plan:
@@ -101,6 +106,7 @@ def _read_beam(beam: Dataset, plan: Dataset) -> Beam:
         couch_deg=frozenset(_angles_deg(points, "PatientSupportAngle")),
         table_top_deg=max((abs(angle) for key in _TABLE_TOP for angle in _angles_deg(points, key)), default=0),
         patient_positions=frozenset(text(setup, "PatientPosition").upper() for setup in own or setups) - {""},
+        machine=text(beam, "TreatmentMachineName"),
         dose=read_dose(plan, beam),
     )
 
@@ -138,10 +144,13 @@ def plans_in_play(plans: list[Plan], choices: Choices) -> list[Plan]:
     raise InputError(f'No plan is called "{choices.plan}". The folder has: {_listed(plans) or "none"}. Check --plan.')
 
 
-def settle_setup(plans: list[Plan], structures: list[Structure], scan: Scan, choices: Choices) -> Setup:
+def settle_setup(
+    plans: list[Plan], structures: list[Structure], scan: Scan, choices: Choices, target: Solid | None = None
+) -> Setup:
     in_play = plans_in_play(plans, choices)
     sets_here = {structure.document.uid for structure in structures if structure.frame == scan.series.frame}
-    fitting = [p for p in in_play if (p.frame == scan.series.frame if p.frame else p.structure_set_uids & sets_here)]
+    on_scan = [p for p in plans if (p.frame == scan.series.frame if p.frame else p.structure_set_uids & sets_here)]
+    fitting = [plan for plan in in_play if plan in on_scan]
     if in_play and not fitting and (choices.plan is not None or choices.isocentre_mm is None):
         raise InputError(
             f"The plan {in_play[0].document} does not share a frame of reference with {scan}. "
@@ -150,6 +159,8 @@ def settle_setup(plans: list[Plan], structures: list[Structure], scan: Scan, cho
     isocentre_mm = choices.isocentre_mm or _only_isocentre_mm(fitting, plans)
     matching = [plan for plan in fitting if any(_same(isocentre_mm, own) for own in plan.isocentres_mm)]
     beams = _beams_nearest(isocentre_mm, matching or fitting)
+    if target and not choices.allow_other_isocentre:
+        _refuse_other_lesion(beams, [plan for plan in on_scan if not plan.unfit], target)
     couch_deg = _couch_deg(beams, choices)
     beams = [(plan, beam) for plan, beam in beams if not beam.couch_deg or any(_fits(beam.couch_deg, couch_deg))]
     used = list(dict.fromkeys(plan for plan, _ in beams))
@@ -171,7 +182,25 @@ def settle_setup(plans: list[Plan], structures: list[Structure], scan: Scan, cho
     breaths = {plan.breath for plan in used}
     breath = breaths.pop() if len(breaths) == 1 else None
     doses = tuple(beam.dose for _, beam in beams)
-    return Setup(label, uid, np.array(isocentre_mm, float), couch_deg, room_axes, breath, notes, doses)
+    if machines := tuple({beam.machine.casefold(): beam.machine for _, beam in beams if beam.machine}.values()):
+        notes.append(f"Machine: {' and '.join(machines)}. It is checked if the room file has `machine`.")
+    return Setup(label, uid, np.array(isocentre_mm, float), couch_deg, room_axes, breath, notes, doses, machines)
+
+
+def _refuse_other_lesion(beams: list[tuple[Plan, Beam]], plans: list[Plan], target: Solid) -> None:
+    """One isocentre may serve several lesions, but not one that has its own."""
+    chosen = [point for _, beam in beams for point in beam.isocentres_mm]
+    planned = [(plan, point) for plan in plans for point in plan.isocentres_mm]
+    if not (chosen and planned):
+        return
+    plan, own = min(planned, key=lambda pair: target.distance_mm(pair[1]))
+    own_mm, chosen_mm = target.distance_mm(own), target.distance_mm(chosen[0])
+    if own_mm <= IN_TARGET_MM and chosen_mm > own_mm + CLEARLY_FARTHER_MM:
+        raise InputError(
+            f"The beams at {spelled(chosen[0])} are centred {chosen_mm:.0f} mm outside the target, and may be another "
+            f"lesion's. The plan {plan.document} has an isocentre at the target: choose it with "
+            f"--isocentre={spelled(own)}. To gate the other beams on this target, add --allow-other-isocentre."
+        )
 
 
 def _beams_nearest(isocentre_mm: Point, plans: list[Plan]) -> list[tuple[Plan, Beam]]:

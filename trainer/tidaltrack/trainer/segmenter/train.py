@@ -15,6 +15,7 @@ from tidaltrack.protocol import manifest as files
 from tidaltrack.protocol.geometry import View, as_point
 from tidaltrack.protocol.manifest import ModelManifest, Tracking, TrainedView
 from tidaltrack.protocol.output import whole_folder
+from tidaltrack.protocol.room import Room
 from tidaltrack.protocol.store import seal
 from tidaltrack.trainer.device import chosen_device, device_name, refusing_a_full_gpu
 from tidaltrack.trainer.planning.patient import Patient
@@ -52,6 +53,7 @@ def train_model(
 ) -> ModelManifest:
     """`spent_s` of the training's minutes have already gone, such as on reading the CT."""
     began, allowed_s = time.monotonic() - spent_s, 60 * training.minutes
+    machine = patient.machine_in(Room.of(room))
     device, rng = chosen_device(training.device), np.random.default_rng(training.seed)
     with without_library_pools(), refusing_a_full_gpu(), whole_folder(out) as folder:
         on_progress("Preparing the CT", 0)
@@ -89,7 +91,9 @@ def train_model(
             "versions": {"tidaltrack": version("tidaltrack"), "torch": str(torch.__version__)},
         }
         breath = patient.planned_breath
-        tracking = Tracking(patient.identity, planned_mm, training.recipe, views, exhale, path_mm, breath)
+        tracking = Tracking(
+            patient.identity, planned_mm, training.recipe, views, exhale, path_mm, breath, machine=machine
+        )
         networks = {name: each.network for name, each in learned.items()}
         short = any(too_short(learned[name].effort.steps, view.on_gantry) for name, view in room.items())
         tracking = replace(tracking, sessions=session_verdict(tracking, ready.scenes, networks, short, rng))

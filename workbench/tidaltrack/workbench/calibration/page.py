@@ -12,6 +12,7 @@ from tidaltrack.workbench.qa.checks import Result
 TITLE, SUBTITLE = "Calibration", "The room's geometry, from balls at known places"
 PLACED = (
     "The phantom's origin is taken to be the isocentre, so an error in setting it up becomes an error of the room. "
+    "A gantry shows such an error only across its axis, and fixed views not at all. "
     "Run the daily check with the new room, on a ball that is set up afresh."
 )
 _STRETCH = 50  # of the residuals that are drawn over the image
@@ -31,6 +32,9 @@ def result(name: str, calibrated: Calibrated) -> Result:
     )
     if match.turn:
         method += f" That is with its images taken as {match.turn}."
+    if view.on_gantry:
+        x, z = (figure(mm, digits=1, signed=True) for mm in calibrated.off_axis_mm)
+        method += f" The phantom's set-up, or the arm's sag, puts it x {x}, z {z} mm off the gantry's axis."
     cures = dict.fromkeys(cure for check, cure in calibrated.checks if not check.passed)
     details: list[Part] = [*(Text(f"{cure}.", "bad") for cure in cures), Text(_CAPTION), _picture(calibrated)]
     if view.on_gantry:

@@ -10,7 +10,7 @@ import numpy as np
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats, View
 from tidaltrack.protocol.output import whole_file
-from tidaltrack.protocol.room import open_room, room_text
+from tidaltrack.protocol.room import Room, open_room, room_text
 from tidaltrack.workbench.calibration import page
 from tidaltrack.workbench.calibration.match import Shadows
 from tidaltrack.workbench.calibration.phantom import Phantom
@@ -23,7 +23,7 @@ from tidaltrack.workbench.qa.checks import Result, check_report_name, write_resu
 
 @dataclass(frozen=True)
 class Calibration:
-    room: dict[str, View]
+    room: Room
     results: list[Result]
     report: Path
     notes: list[str]  # on how the files were read
@@ -37,6 +37,7 @@ def calibrate_room(
     given_deg: Floats | None = None,
     declared: Declared = UNDECLARED,
     accept_flips: bool = False,
+    accept_sag: bool = False,
 ) -> Calibration:
     """`images` are VIEW=FILE. The report goes beside `out`, and is written for a fit that is refused too."""
     if out.suffix.lower() != ".toml" or out.exists():
@@ -46,7 +47,7 @@ def calibrate_room(
     paths, rtk = image_paths(room, images, given_deg, several=True), geometry_files(declared, room, room)
     for name, view in room.items():
         shadows = _shadows(name, view, paths[name], phantom, given_deg, declared, rtk.get(name), notes)
-        calibrated[name] = calibrate_view(name, room, list(shadows), accept_flips)
+        calibrated[name] = calibrate_view(name, room, list(shadows), accept_flips, accept_sag)
     results = [page.result(name, each) for name, each in calibrated.items()]
     failed = [(name, *pair) for name, each in calibrated.items() for pair in each.checks if not pair[0].passed]
     facts = {"Started from": start.name, "Room file": "not written" if failed else out.name}
@@ -59,7 +60,7 @@ def calibrate_room(
         )
     remarks = [f"Written by `tidaltrack calibrate` on {date.today()}. Lengths are at the isocentre's scale."]
     remarks += [f"{result.title}. {check.name}: {check.value}" for result in results for check in result.checks]
-    views = {name: each.view for name, each in calibrated.items()}
+    views = Room({name: each.view for name, each in calibrated.items()}, room.machine)
     with whole_file(out) as draft:
         draft.write_text(room_text(views, remarks), encoding="utf-8")
     return Calibration(views, results, report, notes)

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.protocol.geometry import MAX_FLEX_MM, ByAngle, Floats, View, as_point
+from tidaltrack.protocol.geometry import MAX_FLEX_MM, ByAngle, Floats, Pose, View, as_point
 from tidaltrack.workbench.calibration.fit import REACH_MM, Fit
 from tidaltrack.workbench.calibration.match import Match, Shadows, matches, stated_px
 from tidaltrack.workbench.qa.ball import DIAMETERS_MM, SEARCH_MM
@@ -16,6 +16,7 @@ from tidaltrack.workbench.qa.checks import Check, at_most
 
 MAX_BOUND_MM = 0.2
 MAX_RMS_MM, MAX_RESIDUAL_MM = 0.25, 0.5  # room for a couch that is right to 0.1 mm on each axis
+MAX_OFF_AXIS_MM = 1.25  # an arm's sideways sag looks the same, and reaches about 1 mm
 MIN_BALLS = 6
 RIVAL_SHARE = 0.9  # of the balls that the best reading explains
 TABLE_DEG = np.arange(0.0, 360, 10)
@@ -32,6 +33,16 @@ _ANGLES = ", the gantry angles and --angles"
 class Calibrated:
     match: Match
     fit: Fit
+    accept_sag: bool = False
+
+    @cached_property
+    def off_axis_mm(self) -> Floats:
+        """The phantom's x and z from the axis that the gantry turns about, as the flex that is fitted would have it."""
+        imager = self.fit.imager
+        views = [imager.view.posed(Pose(angle_deg)) for angle_deg in TABLE_DEG]
+        shifts_px = [each.pixel_from_room([[1, 0, 0], [0, 0, 1]]) - each.pixel_from_room([0, 0, 0]) for each in views]
+        slopes = np.hstack(shifts_px).T * imager.view.mm_per_px
+        return np.linalg.lstsq(slopes, imager.flex_mm(TABLE_DEG).ravel())[0].astype(float)
 
     @cached_property
     def view(self) -> View:
@@ -61,6 +72,13 @@ class Calibrated:
             (at_most("Largest residual", np.hypot(*fit.residuals_mm.T).max(), MAX_RESIDUAL_MM, "mm"), misfit),
             (at_most(f"95% bound within {REACH_MM:g} mm of the isocentre", fit.bound95_mm, MAX_BOUND_MM, "mm"), more),
         ]
+        if self.view.on_gantry and not self.accept_sag:
+            cure = (
+                "The phantom seems to be set up x {:+z.1f}, z {:+z.1f} mm off the gantry's axis, which would pass for "
+                "flex. Set it up again, or add --accept-sag if the treatment beam shows that it is at the isocentre"
+            ).format(*self.off_axis_mm)
+            off_mm = float(np.hypot(*self.off_axis_mm))
+            checks.append((at_most("Phantom's distance from the gantry's axis", off_mm, MAX_OFF_AXIS_MM, "mm"), cure))
         for name, table, cure in (
             ("Largest flex", self.view.flex_mm, "Check that the phantom is at the isocentre"),
             ("Largest error of the files' offsets", self.view.offset_error_mm, "Check --offsets"),
@@ -74,7 +92,9 @@ class Calibrated:
         return all(check.passed for check, _ in self.checks)
 
 
-def calibrate_view(name: str, room: Mapping[str, View], images: Sequence[Shadows], accept_flips: bool) -> Calibrated:
+def calibrate_view(
+    name: str, room: Mapping[str, View], images: Sequence[Shadows], accept_flips: bool, accept_sag: bool = False
+) -> Calibrated:
     """A fit that fails its checks is returned, so that its residuals can be shown."""
     if len({image.pose.isocentre_px is None for image in images}) > 1:
         raise InputError(f"Only some images of view {name} give the panel's offset. Add --offsets ignore.")
@@ -96,7 +116,7 @@ def calibrate_view(name: str, room: Mapping[str, View], images: Sequence[Shadows
             f"In {len(missed)} of view {name}'s {len(images)} images, the balls are not where the others put them. "
             f"The first is {missed[0].label}. Check its couch position and its angle, or take it again."
         )
-    calibrated = Calibrated(best, best.fit)
+    calibrated = Calibrated(best, best.fit, accept_sag)
     if calibrated.passed:
         _check_reading(name, calibrated, readings, accept_flips)
     return calibrated

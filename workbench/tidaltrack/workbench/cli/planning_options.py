@@ -29,6 +29,8 @@ PlanName = Annotated[str | None, _option("--plan", "NAME", "Its label or file na
 PatientId = Annotated[str | None, _option("--patient", "ID", "One of several patients in the folder.")]
 CouchAngle = Annotated[float | None, _option("--couch-angle", "DEGREES", "The couch rotation to use (IEC 61217).")]
 BreathName = Annotated[Breath | None, _option("--breath", None, "When the tumour is where the plan has it.")]
+Nodules = Annotated[bool, _option("--allow-separate-nodules", None, "Track a target's separate parts as one.")]
+OtherIsocentre = Annotated[bool, _option("--allow-other-isocentre", None, "Use beams that are centred elsewhere.")]
 
 
 def planning_choices(
@@ -39,9 +41,21 @@ def planning_choices(
     patient: PatientId = None,
     couch_angle: CouchAngle = None,
     breath: BreathName = None,
+    allow_separate_nodules: Nodules = False,
+    allow_other_isocentre: OtherIsocentre = False,
 ) -> Choices:
     isocentre_mm = None if isocentre is None else typed_point("--isocentre", isocentre)
-    return Choices(isocentre_mm, phase, structure_set, plan, patient, couch_angle, breath)
+    return Choices(
+        isocentre_mm,
+        phase,
+        structure_set,
+        plan,
+        patient,
+        couch_angle,
+        breath,
+        allow_separate_nodules,
+        allow_other_isocentre,
+    )
 
 
 def with_choices(command: Callable[..., None]) -> Callable[..., None]:

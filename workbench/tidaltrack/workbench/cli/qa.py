@@ -58,9 +58,9 @@ def qa(
     scope = Scope(out, only or [], settings_file, read_room(room) if room else None, trace)
     with tempfile.TemporaryDirectory(prefix="tidaltrack-qa-") as scratch:
         if not (bundle and dicom):
-            bundle, dicom = make_phantom_bundle(
-                Path(scratch), room, phantom_training(turns(scope.room or {})), announce
-            )
+            room = room or (Path(named) if (named := scope.settings.daemon.room) else None)
+            training = phantom_training(turns(read_room(room) if room else {}))
+            bundle, dicom = make_phantom_bundle(Path(scratch), room, training, announce)
         opened = open_bundle(bundle)
         loaded = load_as_planned(dicom, opened.manifest.tracking, choices)
         with progress_bars() as on_progress:

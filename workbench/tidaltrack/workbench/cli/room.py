@@ -32,6 +32,9 @@ def calibrate(
     accept_flips: Annotated[
         bool, typer.Option("--accept-flips", help="The imager does flip or turn its images from what ROOM says.")
     ] = False,
+    accept_sag: Annotated[
+        bool, typer.Option("--accept-sag", help="The phantom is at the isocentre, though off the gantry's axis.")
+    ] = False,
     gantry_deg: qa.GantryDegrees = None,
     frame_times: qa.FrameTimes = None,
     angles: AnglesOption = None,
@@ -44,6 +47,6 @@ def calibrate(
     from tidaltrack.workbench.calibration.room import calibrate_room
 
     given_deg, declared = qa.given_angles(gantry_deg, frame_times), Declared(angles, offsets, geometry or ())
-    done = calibrate_room(start, image, read_phantom(phantom), out, given_deg, declared, accept_flips)
+    done = calibrate_room(start, image, read_phantom(phantom), out, given_deg, declared, accept_flips, accept_sag)
     print(*done.notes, *(result.method for result in done.results), PLACED, sep="\n")
     qa.conclude(done.results, f"{out} and {done.report}")

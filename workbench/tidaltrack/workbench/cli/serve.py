@@ -24,6 +24,9 @@ SettingsOption = Annotated[
 
 def serve(
     bundle: Annotated[Path | None, typer.Argument(metavar="BUNDLE", help=BUNDLE_HELP)] = None,
+    room: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="This machine's room.toml. A bundle for another is refused.")
+    ] = None,
     settings_file: SettingsOption = None,
     address: AddressOption = None,
     keys: KeysOption = None,
@@ -32,12 +35,16 @@ def serve(
         bool, typer.Option("--no-keys", help="Ignore the settings file's keys, for a trial on this machine.")
     ] = False,
 ) -> None:
-    """Track live: take frames and markers over ZeroMQ, and publish decisions. Without a bundle it holds the beam."""
+    """Track live: take frames and markers over ZeroMQ, and publish decisions.
+
+    A beam needs a bundle, the room, and beam_on_ms and beam_off_ms in the settings.
+    """
     from tidaltrack.runtime.daemon import process
+    from tidaltrack.runtime.daemon.readiness import lacking_words
     from tidaltrack.runtime.settings import read_settings
 
     settings = read_settings(settings_file)
-    given = {"address": address, "keys": keys, "recordings": recordings}
+    given = {"room": room, "address": address, "keys": keys, "recordings": recordings}
     changes = ({"keys": None} if no_keys else {}) | {name: str(value) for name, value in given.items() if value}
     from_file = settings.daemon.beside(settings_file) if settings_file else settings.daemon
     settings = msgspec.structs.replace(settings, daemon=msgspec.structs.replace(from_file, **changes))
@@ -49,6 +56,8 @@ def serve(
             print_setup(loaded, settings)
         else:
             print("No bundle is loaded, so the beam is held. Load one with `tidaltrack load BUNDLE`.", flush=True)
+        if words := lacking_words(settings):
+            print(f"Warning: {words}", flush=True)
 
     process.serve(bundle, settings, announce)
 

@@ -67,7 +67,7 @@ def unpermitted(history: History) -> Floats:
     """When the machine reported its beam on with the gate closed for longer than the beam takes to go off."""
     if history.beam_spans is None:
         return np.empty((0, 2))
-    opened = np.empty((0, 2)) if history.replay else history.gate_spans
+    opened = np.empty((0, 2)) if history.dry_run else history.gate_spans
     excess = without(history.beam_spans, beam_of_spans(opened, 0, history.settings.delays_s[1]))
     return excess[lengths_s(excess) > DELAY_TOLERANCE_S]
 

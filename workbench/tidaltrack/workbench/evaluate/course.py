@@ -180,5 +180,7 @@ def _findings(
         yield Finding("new_plan", "plain", f"The plan changed at fraction {start + 1}, so trends begin there.")
     if len(current) < MIN_FRACTIONS:
         yield Finding("few", "plain", f"A trend needs {MIN_FRACTIONS} fractions of one plan.")
-    if replays := [str(number) for number, each in enumerate(sessions, 1) if each.figures.replay]:
-        yield Finding("replay", "plain", f"Replays, in which no beam was permitted: fraction {', '.join(replays)}.")
+    if replays := [str(number) for number, each in enumerate(sessions, 1) if each.figures.dry_run]:
+        yield Finding(
+            "replay", "plain", f"Replays or dry runs, in which no beam was permitted: fraction {', '.join(replays)}."
+        )

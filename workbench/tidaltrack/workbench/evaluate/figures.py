@@ -80,6 +80,7 @@ class Figures:
     identity: Identity | None
     bundle: str
     replay: bool
+    dry_run: bool  # a replay, or a daemon without its room or the beam's delays
     planned_mm: Point | None
     window: Window
     lead_ms: float
@@ -126,6 +127,7 @@ def session_figures(whole: History) -> Figures:
         identity=setup.identity if setup else None,
         bundle=setup.bundle if setup else "",
         replay=whole.replay,
+        dry_run=whole.dry_run,
         planned_mm=planned_mm,
         window=window,
         lead_ms=whole.settings.lead_ms,

@@ -24,7 +24,7 @@ NOTABLE_UNUSED = 0.1
 NOTABLE_UNKNOWN_S = 0.1
 MAX_NAMED = 4
 
-REPLAY = "This is a replay. The gate and the beam are what they would have been: no beam was permitted."
+NO_BEAM = "The gate and the beam are what they would have been: no beam was permitted."
 SPARSE = "a track lacks the decisions between sparse images"
 
 
@@ -75,7 +75,7 @@ def unknowns(figures: Figures) -> dict[str, str]:
 
 def _beam(figures: Figures, history: History) -> Iterator[Finding]:
     delivery, offline = figures.delivery, math.isnan(figures.latency_ms.median)
-    was = "was on" if figures.machine_beam else "would have been allowed" if figures.replay else "was allowed"
+    was = "was on" if figures.machine_beam else "would have been allowed" if figures.dry_run else "was allowed"
     if delivery and delivery.far_outside_s:
         words = (
             f"The beam {was} for {duration(delivery.far_outside_s + delivery.overrun_s)} with the tumour more than "
@@ -194,7 +194,9 @@ def _holds(figures: Figures, history: History) -> Iterator[Finding]:
 
 def _record(figures: Figures, history: History) -> Iterator[Finding]:
     if figures.replay:
-        yield Finding("replay", "plain", REPLAY)
+        yield Finding("replay", "plain", f"This is a replay. {NO_BEAM}")
+    if history.lacked:
+        yield Finding("dry_run", "warn", " ".join([*(f"{each.words}." for each in history.lacked), NO_BEAM]))
     if steps := figures.clock_steps:
         named = ", ".join(f"by {figure(by_s, 's', 1)} at {figure(at_s, 's', 1)}" for at_s, by_s in steps[:MAX_NAMED])
         more = " and later again" * (len(steps) > MAX_NAMED)

@@ -44,6 +44,7 @@ class History:
     mistimed_beams: int = 0
     couch_moves_s: list[float] = field(default_factory=list)
     counters: Counters | None = None
+    lacked: tuple[Hold, ...] = ()  # what a live daemon was not told, so that it permitted no beam
 
     @property
     def lead_s(self) -> float:
@@ -52,6 +53,11 @@ class History:
     @property
     def replay(self) -> bool:
         return bool(self.track.setup and self.track.setup.replay)
+
+    @property
+    def dry_run(self) -> bool:
+        """Whether the gate is only what it would have been."""
+        return self.replay or bool(self.lacked)
 
     @property
     def began(self) -> datetime | None:
@@ -187,6 +193,7 @@ def _of_recording(path: Path) -> History:
         mistimed_beams=recorded.mistimed_beams,
         couch_moves_s=[moved_s - origin_s for moved_s in recorded.couch_moves_s],
         counters=recorded.counters,
+        lacked=tuple(each for each in recorded.dry_run if each is not Hold.REPLAY),
     )
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from tidaltrack.protocol.decision import Mode
 from tidaltrack.protocol.geometry import Floats
+from tidaltrack.protocol.holds import DRY_RUN, Hold
 from tidaltrack.protocol.messages import MAX_AGE_NS, Beam, Counters, Published
 from tidaltrack.runtime.inputs.events import ClockOff, CouchMoved
 from tidaltrack.runtime.recording.items import Closing
@@ -55,6 +56,7 @@ class Recorded:
         self._clock, self._latencies_ns = self._writer.clock, deque[int](maxlen=15)
         self.couch_moves_s: list[float] = []
         self.counters: Counters | None = None
+        self.dry_run: tuple[Hold, ...] = ()  # the same in every decision of a session
         switches = []
         for item in recording.items(["decision", "beam", "clock_off", "couch_moved", "closing"]):
             if isinstance(item, Published):
@@ -80,6 +82,7 @@ class Recorded:
 
     def _add(self, published: Published) -> None:
         decision, kept = published.tracked, self.decisions
+        self.dry_run = tuple(each for each in published.decision.reasons if each in DRY_RUN)
         self._clock.read(published.sent_ns)
         if decision.exposure_ns is not None:
             time_ns = self._clock.place(decision.exposure_ns)

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from msgspec import structs
 
 from tidaltrack.protocol.connection import Daemon
 from tidaltrack.protocol.decision import LIFETIME_NS, Decision
@@ -16,6 +17,7 @@ from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats, View
 from tidaltrack.protocol.manifest import Tracking
 from tidaltrack.protocol.store import Bundle
+from tidaltrack.runtime.daemon.readiness import check_room, lacking_words
 from tidaltrack.runtime.settings import lead_words, read_settings
 from tidaltrack.runtime.target.couch import PlannedPhase
 from tidaltrack.trainer.planning.patient import Patient
@@ -57,6 +59,8 @@ class Scope:
         self.wanted = wanted
         self.out, self.room, self.trace = check_report_name(out, TITLE), room, trace
         self.settings_file, self.settings = settings_file, read_settings(settings_file)
+        if settings_file:
+            self.settings = structs.replace(self.settings, daemon=self.settings.daemon.beside(settings_file))
         self.breathing(Stroke(np.zeros(3), USUAL_BREATH_MM), turns(room or {}))
 
     def breathing(self, stroke: Stroke, gantry: bool) -> Breathing | None:
@@ -77,6 +81,7 @@ def commission(
     trials = [name for name in possible if name in scope.wanted or not scope.wanted]
     check_same_plan(bundle.folder, tracking, patient)
     _check_same_views(bundle, room)
+    check_room(bundle, settings)
     scene = Scene(patient, room, Posture())
     with live.running_daemon(bundle.folder, scope.settings_file) as daemon:
         rig = Rig(partial(_play, daemon, scene, on_progress), tracking.planned_mm, stroke, trace, gantry)
@@ -90,9 +95,12 @@ def commission(
         "Window": settings.window.words,
         "Lead": lead_words(settings.lead_ms, *settings.delays_ms),
         "Settings": scope.settings_file.name if scope.settings_file else "the defaults",
+        "Daemon's room": Path(settings.daemon.room).name if settings.daemon.room else "not in the settings",
         "Breathing": scope.trace.name if scope.trace else "made up",
     }
     caveats = [f"This is not a whole commissioning. Left out: {', '.join(left_out)}."] if left_out else []
+    if words := lacking_words(settings):
+        caveats.append(f"These settings alone are not enough for a live beam. {words}")
     if gantry:
         start, set_up, end = gantry.at([0, SET_UP_S, SET_UP_S + BREATHING_S])
         caveats.append(

@@ -22,6 +22,8 @@ def load_as_planned(dicom: Path, tracking: Tracking, choices: Choices) -> Patien
         isocentre_mm=choices.isocentre_mm or identity.isocentre_mm,
         couch_deg=identity.couch_deg if choices.couch_deg is None else choices.couch_deg,
         breath=choices.breath or tracking.planned_breath,
+        allow_separate_nodules=True,
+        allow_other_isocentre=True,
     )
     return load_patient(dicom, identity.target, choices)
 

@@ -25,6 +25,15 @@ from tidaltrack.workbench.simulate.picture import draw_session
 from tidaltrack.workbench.simulate.session import SessionFiles
 
 PLANNING, BUNDLE, REPORT, PICTURE = "planning", "bundle", "report.html", "demo.png"
+SETTINGS = "settings.toml"
+_SETTINGS_TEXT = """\
+# The delays of the demo's made-up beam. Measure those of a real one.
+beam_on_ms = 400
+beam_off_ms = 400
+
+[daemon]
+room = "room.toml"
+"""
 _PATIENT = (PLANNING, "--target", TARGET, "--room", "room.toml")
 
 Announce = Callable[[str, str], None]  # what comes next, and its command if it has one
@@ -67,8 +76,10 @@ def run_demo(out: Path, training: Training, seconds: float, gantry: bool, announ
         shell.run("Simulate a treatment day", "simulate", *_PATIENT, *options)
         shell.run("Learn the breathing from a rehearsal", "train-motion", "model", *files.motion_options)
         _export(shell)
-        announce("Start the daemon, on a private address", f"tidaltrack serve {BUNDLE} --recordings recordings &")
-        with running_daemon(folder / BUNDLE, recordings=folder / "recordings") as daemon:
+        (folder / SETTINGS).write_text(_SETTINGS_TEXT)
+        command = f"tidaltrack serve {BUNDLE} --settings {SETTINGS} --recordings recordings &"
+        announce("Start the daemon on a private address, with the room and the beam's delays", command)
+        with running_daemon(folder / BUNDLE, folder / SETTINGS, folder / "recordings") as daemon:
             options = [*files.track_options, "--address", daemon.address, "--out", "track.csv"]
             shell.run("Play the session to it in real time", "replay", *options)
         shell.run("Write the report", "report", "track.csv", "--truth", str(files.truth), "--out", REPORT)

@@ -25,7 +25,7 @@ _COLOURS[Hold.RECOVERING] = "orange"
 
 def holds(history: History, figures: Figures) -> Section:
     timeline, spans = history.timeline, history.timeline.holds()
-    opened = "The beam would have been allowed" if figures.replay else "The beam may be on"
+    opened = "The beam would have been allowed" if figures.dry_run else "The beam may be on"
     lanes = [(Spans("Gate open", timeline.spans(timeline.gate)), opened, figures.gate_open)]
     if history.beam_spans is not None and figures.machine_beam:
         reported = Spans("Beam on", history.beam_spans, "blue")

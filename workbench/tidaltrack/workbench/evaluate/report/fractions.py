@@ -74,7 +74,7 @@ def headlines(course: Course) -> list[str]:
 
 def _when(figures: Figures) -> str:
     began = f", {figures.began:%Y-%m-%d %H:%M} UTC" if figures.began else ""
-    return f"{figures.name}{began}{', a replay' * figures.replay}"
+    return f"{figures.name}{began}{', a replay' if figures.replay else ', a dry run' * figures.dry_run}"
 
 
 def _facts(fractions: list[Figures]) -> dict[str, str]:

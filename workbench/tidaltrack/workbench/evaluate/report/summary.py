@@ -33,7 +33,7 @@ def write(out: Path, session: Session, whole: History, truth_name: str) -> None:
         quality.exposures(figures),
         quality.latency(whole, figures),
     ]
-    title = TITLE + ": a replay, with no beam" * figures.replay
+    title = TITLE + f": a {'replay' if figures.replay else 'dry run'}, with no beam" * figures.dry_run
     subtitle = f"From the {'recording' if figures.session else 'track'} {figures.name}"
     subtitle += f", against the truth in {truth_name}" if truth_name else ""
     write_page(out, title, subtitle, [each for each in sections if each.parts], _facts(figures))

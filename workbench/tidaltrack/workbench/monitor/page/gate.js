@@ -44,7 +44,7 @@ export function showSilence(words) {
 
 // `expiresMs` is on the clock of performance.now().
 export function showBanner(banner, expiresMs, patienceMs) {
-  const { state, words, replay } = banner, nowMs = performance.now(), standsMs = expiresMs + patienceMs;
+  const { state, words, dry_run: dryRun } = banner, nowMs = performance.now(), standsMs = expiresMs + patienceMs;
   if (state === "silent") return showSilence(words);
   // A hidden page is not repainted, and would come back with an old decision on it.
   if (!(standsMs > nowMs) || document.hidden) return showSilence("The last decision has expired.");
@@ -55,12 +55,12 @@ export function showBanner(banner, expiresMs, patienceMs) {
   const shown = state === "open" && lateUntilMs > nowMs ? "late" : state;
 
   write(silence, "NO DECISIONS", "The last decision has expired. Treat the beam as held.");
-  if (state !== "open") showUntil(standing, standsMs, replay ? "REPLAY: WOULD HOLD" : "BEAM HELD", words);
-  else if (replay) showUntil(standing, standsMs, "REPLAY: LATE", "No fresh decision has reached this screen.");
+  if (state !== "open") showUntil(standing, standsMs, dryRun ? `${dryRun}: WOULD HOLD` : "BEAM HELD", words);
+  else if (dryRun) showUntil(standing, standsMs, `${dryRun}: LATE`, "No fresh decision has reached this screen.");
   else showUntil(standing, standsMs, "NOT CONFIRMED", LATE);
-  if (shown === "open") showUntil(decision, expiresMs, replay ? "REPLAY: WOULD OPEN" : "GATE OPEN", words);
+  if (shown === "open") showUntil(decision, expiresMs, dryRun ? `${dryRun}: WOULD OPEN` : "GATE OPEN", words);
   else clear(decision);
-  gate.classList.toggle("replay", replay);
+  gate.classList.toggle("dry-run", Boolean(dryRun));
   setState(shown);
   // The compositor has taken the layer away by then. This takes its words away too.
   timer = setTimeout(showBanner, Math.ceil((shown === "open" ? expiresMs : standsMs) - nowMs), banner, expiresMs, patienceMs);

@@ -1,0 +1,25 @@
+"""The `export` command that makes a bundle again, for a refusal to give as its cure."""
+
+import os
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+
+from tidaltrack.protocol.store import Bundle
+from tidaltrack.runtime.backends import MODEL_PATH
+
+
+def export_command(bundle: Bundle, gpus: Mapping[str, int], room: Path | None = None) -> str:
+    """With every choice that the bundle was made with, but for a `room` that is given."""
+    manifest, folder = bundle.manifest, bundle.folder.resolve()
+    model = os.fsdecode((folder / MODEL_PATH).read_bytes()) if (folder / MODEL_PATH).is_file() else "MODEL"
+    options = ["--out", str(folder), "--replace", "--backend", manifest.backend, "--precision", manifest.precision]
+    for view, number in gpus.items() if manifest.engines else ():
+        options += ["--gpu", f"{view}={number}"]
+    if room or "room" in manifest.refitted:
+        options += ["--room", str(room.absolute() if room else folder)]
+    if "isocentre" in manifest.refitted:
+        options.append(f"--isocentre={','.join(map(str, manifest.tracking.identity.isocentre_mm or ()))}")
+    if manifest.tracking.why_it_cannot_gate:
+        options.append("--allow-untrackable")
+    return shlex.join(["tidaltrack", "export", model, *options])
