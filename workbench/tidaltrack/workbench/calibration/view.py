@@ -16,7 +16,7 @@ from tidaltrack.workbench.qa.checks import Check, at_most
 
 MAX_BOUND_MM = 0.2
 MAX_RMS_MM, MAX_RESIDUAL_MM = 0.25, 0.5  # room for a couch that is right to 0.1 mm on each axis
-MAX_OFF_AXIS_MM = 1.25  # an arm's sideways sag looks the same, and reaches about 1 mm
+MAX_OFF_AXIS_MM = 1.25  # an arm's sideways sag looks the same, so a millimetre of that must pass
 MIN_BALLS = 6
 RIVAL_SHARE = 0.9  # of the balls that the best reading explains
 TABLE_DEG = np.arange(0.0, 360, 10)
@@ -72,7 +72,7 @@ class Calibrated:
             (at_most("Largest residual", np.hypot(*fit.residuals_mm.T).max(), MAX_RESIDUAL_MM, "mm"), misfit),
             (at_most(f"95% bound within {REACH_MM:g} mm of the isocentre", fit.bound95_mm, MAX_BOUND_MM, "mm"), more),
         ]
-        if self.view.on_gantry and not self.accept_sag:
+        if self.view.on_gantry and fit.bound95_mm <= MAX_BOUND_MM and not self.accept_sag:
             cure = (
                 "The phantom seems to be set up x {:+z.1f}, z {:+z.1f} mm off the gantry's axis, which would pass for "
                 "flex. Set it up again, or add --accept-sag if the treatment beam shows that it is at the isocentre"
