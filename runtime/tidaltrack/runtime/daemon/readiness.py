@@ -29,7 +29,7 @@ def lacking(settings: Settings) -> tuple[Hold, ...]:
 def lacking_words(settings: Settings) -> str:
     """Empty if the daemon may permit a beam."""
     cures = ", and ".join(_CURES[hold] for hold in lacking(settings))
-    return cures and f"The daemon only shows what the gate would say. To permit a beam, `serve` needs {cures}."
+    return cures and f"No live beam is permitted, whatever the gate would say. `serve` needs {cures}."
 
 
 def check_room(bundle: Bundle, settings: Settings) -> None:

@@ -7,7 +7,7 @@ import msgspec
 
 from tidaltrack.protocol.errors import InputError
 
-Text = Annotated[str, msgspec.Meta(max_length=4096, pattern=r"^[^\x00]+$")]
+Text = Annotated[str, msgspec.Meta(min_length=1, max_length=4096, pattern=r"^[^\x00]+$")]
 
 
 class DaemonSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

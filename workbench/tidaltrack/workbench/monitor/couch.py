@@ -23,7 +23,7 @@ class Correction(msgspec.Struct, frozen=True):
 
 def correction(move_mm: Point | None, loaded: Loaded | None, reasons: Collection[Hold] = ()) -> Correction:
     if Hold.WRONG_BREATH in reasons:
-        return Correction([], f"No advice. {Hold.WRONG_BREATH.words}.", warn=True)
+        return Correction([], f"No advice. {Hold.WRONG_BREATH.words}.")
     if move_mm is None or loaded is None:
         return Correction([], "Not known. It needs a few breaths of recent images.")
     moves = [

@@ -100,7 +100,7 @@ def commission(
     }
     caveats = [f"This is not a whole commissioning. Left out: {', '.join(left_out)}."] if left_out else []
     if words := lacking_words(settings):
-        caveats.append(f"These settings alone are not enough for a live beam. {words}")
+        caveats.append(f"These settings are not complete. {words}")
     if gantry:
         start, set_up, end = gantry.at([0, SET_UP_S, SET_UP_S + BREATHING_S])
         caveats.append(
