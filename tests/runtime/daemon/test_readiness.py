@@ -107,7 +107,7 @@ def test_a_beam_needs_the_room_and_both_delays(settings, holds):
 
 def test_without_them_it_shows_what_the_gate_would_say_and_permits_no_beam(bundle):
     def would_open():
-        send_exposure(client)
+        client.send_beam(True, send_exposure(client))  # it follows another gate, so it shows no wrong delay
         permit = client.permit(0.05)
         assert not permit
         return permit.reasons == ("no_room", "no_delays") and permit.published

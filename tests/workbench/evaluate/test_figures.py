@@ -1,5 +1,6 @@
 """Faulty sessions with known answers: each figure is right, or unknown with a reason."""
 
+import csv
 import math
 from dataclasses import replace
 
@@ -176,6 +177,20 @@ def test_a_breath_that_is_not_the_planned_one_is_named_and_is_no_set_up_error(tm
     found = said(session(tmp_path / "track.csv"))
     assert "not the planned one" in found["wrong_breath"]
     assert "off_plan" not in found
+
+
+def test_a_beam_in_the_frames_files_is_judged_by_the_tumour_and_not_by_the_gate(tmp_path):
+    with Made(seconds=20).track(path := tmp_path / "track.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    with path.open("w") as file:
+        writer = csv.DictWriter(file, [*dict.fromkeys([*rows[0], "beam_on"])])
+        writer.writeheader()
+        writer.writerows(row | {"beam_on": int(135 <= number < 165)} for number, row in enumerate(rows))
+    found = session(path)
+    assert found.figures.machine_beam.total_s == pytest.approx(2, abs=0.01)  # over an inhalation
+    assert list(said(found)) == ["breach"]
+    assert (found.figures.unpermitted_beam, found.figures.beam_on_delay) == (None, None)
+    report(path)
 
 
 def test_a_replay_shows_what_the_gate_would_have_said_and_is_marked(tmp_path):

@@ -75,6 +75,8 @@ class Session:
         if isinstance(event, Frame):
             event = replace(event, late_ns=max(1, time.time_ns() - event.time_ns))  # 0 would mark it as from a file
         self.record(event)
+        if isinstance(event, m.Beam) and lacking(self.settings):
+            return []  # that beam never followed this gate, so it says nothing of the delays
         return self._tracker.handle(
             replace(event, pixels=self.search_area(event)) if isinstance(event, Frame) else event
         )

@@ -73,8 +73,8 @@ def unpermitted(history: History) -> Floats:
 
 
 def measured_delays(history: History) -> tuple[Delay, Delay] | None:
-    """To beam on and to beam off."""
-    if history.beam_spans is None:
+    """To beam on and to beam off. A track's beam followed another gate, and so did that of a live dry run."""
+    if history.beam_spans is None or not history.session or history.lacked:
         return None
     opened, set_s = history.gate_spans, history.settings.delays_s
     on, off = (_delay(opened[:, edge], history.beam_spans[:, edge], set_s[edge]) for edge in (0, 1))

@@ -142,7 +142,7 @@ def session_figures(whole: History) -> Figures:
         holds={reason: _stretches(spans) for reason, spans in whole.timeline.holds().items()},
         faults=_stretches(faulty, events),
         machine_beam=None if reported is None else _stretches(reported),
-        unpermitted_beam=None if reported is None else _stretches(beam.unpermitted(whole)),
+        unpermitted_beam=_stretches(beam.unpermitted(whole)) if whole.session and reported is not None else None,
         beam_on_delay=on_delay,
         beam_off_delay=off_delay,
         delivery=gating.judge_beam(history, planned_mm, window, beam.real_beam(history)) if planned_mm else None,

@@ -18,6 +18,7 @@ from tidaltrack.runtime.settings import Settings, Window
 from tidaltrack.workbench.evaluate.accuracy import KNOWN_DEPTH_MM, share
 from tidaltrack.workbench.evaluate.reasons import causes
 from tidaltrack.workbench.evaluate.recorded import Recorded
+from tidaltrack.workbench.evaluate.spans import joined, runs
 from tidaltrack.workbench.evaluate.timeline import Timeline
 from tidaltrack.workbench.files.traces import AXES, BRIDGED_S, Trace, read_positions
 from tidaltrack.workbench.files.track import Track, read_track
@@ -36,10 +37,10 @@ class History:
     name: str = ""  # of the file
     truth: Trace | None = None
     notes: tuple[str, ...] = ()
+    beam_spans: Floats | None = None  # the machine's own
     # Only a recording has these.
     session: str = ""
     between: Floats | None = None  # rows of time, x, y and z: the positions that markers gave between sparse images
-    beam_spans: Floats | None = None
     gate_spans: Floats = field(default_factory=lambda: np.empty((0, 2)))  # after the last exposure too
     mistimed_beams: int = 0
     couch_moves_s: list[float] = field(default_factory=list)
@@ -163,7 +164,9 @@ def _of_track(path: Path) -> History:
     settings = Settings(
         lead_ms=setup.lead_ms, beam_on_ms=setup.beam_on_ms, beam_off_ms=setup.beam_off_ms, latency_ms=0, window=window
     )
-    return History(track, timeline, outlooks_mm, settings, setup.planned_mm, origin_s)
+    on = track.beam_on == 1  # as the frames' files had it
+    beam_spans = joined(runs(np.append(track.time_s, timeline.span_s[1]), on)) if on.any() else None
+    return History(track, timeline, outlooks_mm, settings, setup.planned_mm, origin_s, beam_spans=beam_spans)
 
 
 def _of_recording(path: Path) -> History:

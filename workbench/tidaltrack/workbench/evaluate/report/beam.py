@@ -16,8 +16,8 @@ from tidaltrack.workbench.pages.page import Section, SideBySide, Table, Text, To
 
 MAX_REASONS = 30
 OF_A_TRACK = (
-    "A track does not know the machine's beam. Unless it is from a daemon, each row stands until the next, where a "
-    "daemon may close the gate sooner. The session's recording has every decision."
+    "Unless a track is from a daemon, each row stands until the next, where a daemon may close the gate sooner. "
+    "The session's recording has every decision."
 )
 _COLOURS: dict[str, Colour] = {**dict.fromkeys(ROUTINE, "grey"), **dict.fromkeys(UNSEEN, "purple")}
 _COLOURS[Hold.RECOVERING] = "orange"
