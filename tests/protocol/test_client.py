@@ -4,12 +4,14 @@ import time
 import numpy as np
 import pytest
 import zmq
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from tests.live import until
 from tidaltrack.protocol import messages as m
+from tidaltrack.protocol.aim import Aim
+from tidaltrack.protocol.beams_eye import BeamsEyeView
 from tidaltrack.protocol.client import Client, judge
-from tidaltrack.protocol.decision import Decision, Hold
+from tidaltrack.protocol.decision import CurvePoint, Decision, Hold
 from tidaltrack.protocol.manifest import Identity
 
 MS = 1_000_000
@@ -99,6 +101,44 @@ def test_a_message_that_cannot_be_read_cancels_the_last_decision(client_and_publ
     until(lambda: open_for_an_hour(client, publisher))
     publisher.send(b'{"type":"decision","version":2}')
     assert until(lambda: client.permit().reasons) == ("silence",)
+
+
+def followed(now_ns, *reasons):
+    """At y = 0 now, and rising by 1 mm in each second."""
+    curve = CurvePoint(now_ns - 1000 * MS, (3, -1, 0), 1), CurvePoint(now_ns + 3000 * MS, (3, 3, 0), 1)
+    decision = Decision(time_ns=now_ns, planned_mm=(1, 0, 0), curve=curve, may_follow=True, reasons=reasons)
+    return replace(OPEN, sent_ns=now_ns, expires_ns=now_ns + 150 * MS, decision=decision)
+
+
+def test_the_aim_is_for_the_readers_own_delay_and_keeps_the_gates_rules(client_and_publisher):
+    client, publisher = client_and_publisher
+
+    def aim(view=None, reasons=(Hold.OUTSIDE_WINDOW,), **changes):
+        publisher.send(m.encode(replace(followed(time.time_ns(), *reasons), **changes)))
+        return client.aim(2, view, wait_s=0.05)
+
+    assert until(aim).shift_mm == pytest.approx((2, 2.08, 0), abs=0.1)
+    until(lambda: aim(BeamsEyeView(0, 90, 360)).shift_mm == pytest.approx((2.08, -2, 0), abs=0.1))
+    until(lambda: aim(BeamsEyeView(0, 90, 10)) == Aim(("wrong_couch_angle",)))
+    until(lambda: aim(identity=Identity("P2", "Plan", "GTV")) == Aim(("wrong_patient",)))
+    until(lambda: aim(expires_ns=time.time_ns()) == Aim(("expired",)))
+    until(lambda: aim(reasons=[Hold.REPLAY]) == Aim(("replay",)))
+    until(lambda: client.aim(2) == Aim(("silence",)))
+    with pytest.raises(ValueError, match="ahead_s"):
+        client.aim(np.nan)
+
+
+def test_only_the_windows_reasons_are_published_with_leave_to_follow():
+    def on_the_wire(*reasons):
+        published = m.Published(**asdict(OPEN) | {"decision": replace(followed(0).decision, reasons=reasons)})
+        return b'"may_follow":true' in m.encode(published)
+
+    assert {each for each in Hold if on_the_wire(each)} == {Hold.OUTSIDE_WINDOW, Hold.DEPTH_UNKNOWN, Hold.OFF_PLAN}
+    assert not on_the_wire(Hold.REPLAY, Hold.OUTSIDE_WINDOW)
+
+
+def test_a_replay_still_shows_what_the_tracker_would_have_followed():
+    assert followed(0, Hold.REPLAY, Hold.OUTSIDE_WINDOW).tracked == followed(0, Hold.OUTSIDE_WINDOW).decision
 
 
 def test_without_a_daemon_sending_says_so_and_never_blocks(client_and_publisher):

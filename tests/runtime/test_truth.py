@@ -33,6 +33,11 @@ def opened(session):
     return [(sent_s, decision) for sent_s, decision in dict(session[1]).items() if decision.gate]
 
 
+def permitted(session):
+    """Likewise, with those that let a beam follow."""
+    return [(sent_s, each) for sent_s, each in dict(session[1]).items() if each.gate or each.may_follow]
+
+
 def exposed_s(decision):
     return (decision.exposure_ns - s.START_NS) / 1e9
 
@@ -70,14 +75,22 @@ def test_late_frames_take_the_beam_less_than_1_mm_from_the_window(session):
             assert np.linalg.norm(world.tumour_mm(sent_s - LATENCY_S + LEAD_S) - PLANNED_MM) < RADIUS_MM + 1, sent_s
 
 
-def test_the_gate_is_never_open_on_a_wrong_couch_or_a_failing_imager(session):
+def test_no_beam_is_permitted_on_a_wrong_couch_or_a_failing_imager(session):
     world = session[0]
     # For how long each may go unnoticed after its first sign: a frame waits for its partner, or becomes overdue.
-    unnoticed_s = {"couch moves": 0, "off plan": 0, "wrong size": 0, "couch turned": 0.03, "look-alike": 0.08}
+    unnoticed_s = {"couch moves": 0, "wrong size": 0, "couch turned": 0.03, "look-alike": 0.08}
     unnoticed_s |= {"held picture": 0}
     unnoticed_s |= {} if world.imaging == "sparse" else {"stutter": 0.5, "pause": 0.35}
-    for sent_s, _ in opened(session):
+    for sent_s, _ in permitted(session):
         assert not [each for each, after_s in unnoticed_s.items() if world.shows(each, sent_s, after_s)], sent_s
+    assert not [sent_s for sent_s, _ in opened(session) if world.during("off plan", sent_s)]
+
+
+def test_a_curve_that_may_be_followed_keeps_within_its_bounds(session):
+    points = [point for _, each in permitted(session) for point in each.curve]
+    true_mm = [session[0].tumour_mm((each.time_ns - s.START_NS) / 1e9) for each in points]
+    errors_mm = np.linalg.norm(np.subtract([each.position_mm for each in points], true_mm), axis=1)
+    assert np.mean(errors_mm <= [each.uncertainty_mm for each in points]) >= 0.9
 
 
 def test_the_couch_correction_undoes_the_true_offset(session):

@@ -1,10 +1,12 @@
-"""What an integrator uses: send frames and markers, and ask whether the beam may be on."""
+"""What an integrator uses: send frames and markers, and ask whether the beam may be on, and where to aim it."""
 
 import math
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from tidaltrack.protocol.aim import DEFAULT_TOLERANCE, Aim, Tolerance, aim_at
+from tidaltrack.protocol.beams_eye import BeamsEyeView
 from tidaltrack.protocol.connection import Daemon, Feed, Sender
 from tidaltrack.protocol.decision import LIFETIME_NS
 from tidaltrack.protocol.geometry import Point, as_point, turn_deg
@@ -54,9 +56,11 @@ def _mismatch(loaded: Identity, treatment: Identity) -> str | None:
             return "wrong_plan"
     if not math.dist(treatment.isocentre_mm or (), loaded.isocentre_mm or ()) <= SAME_ISOCENTRE_MM:
         return "wrong_isocentre"
-    if not abs(turn_deg(treatment.couch_deg or 0, loaded.couch_deg or 0)) <= SAME_COUCH_DEG:
-        return "wrong_couch_angle"
-    return None
+    return None if _same_couch(loaded, treatment.couch_deg) else "wrong_couch_angle"
+
+
+def _same_couch(loaded: Identity, couch_deg: float | None) -> bool:
+    return abs(turn_deg(couch_deg or 0, loaded.couch_deg or 0)) <= SAME_COUCH_DEG
 
 
 def _plan(identity: Identity) -> tuple[object, ...]:
@@ -106,6 +110,26 @@ class Client(Sender):
         # The monotonic clock still notices silence when the wall clock has been set back.
         silent = time.monotonic_ns() - self._heard_ns > LIFETIME_NS
         return judge(None if silent else self._latest, self._treatment, time.time_ns())
+
+    def aim(
+        self,
+        ahead_s: float,
+        view: BeamsEyeView | None = None,
+        tolerance: Tolerance = DEFAULT_TOLERANCE,
+        wait_s: float = 0,
+    ) -> Aim:
+        """Where the target will be `ahead_s` from now, which is your own delay: the images' is allowed for.
+
+        The rules and `wait_s` are those of `permit`, but the window plays no part.
+        """
+        if not 0 <= ahead_s < math.inf:
+            raise ValueError(f"ahead_s is {ahead_s}. Give the seconds from now until the beam is in place.")
+        published = (permit := self.permit(wait_s)).published
+        if published is None or published.identity is None:
+            return Aim(permit.reasons)
+        if view and not _same_couch(published.identity, view.couch_deg):
+            return Aim(("wrong_couch_angle",))
+        return aim_at(published.decision, time.time_ns() + round(1e9 * ahead_s), view, tolerance)
 
     def close(self) -> None:
         self._feed.close()

@@ -159,8 +159,10 @@ class Sender(_Closing):
         )
         return self._send(m.encode(message))
 
-    def send_beam(self, on: bool, time_ns: int) -> bool:
-        return self._send(m.encode(m.Beam(time_ns=int(time_ns), on=bool(on), replay=self._replay)))
+    def send_beam(self, on: bool, time_ns: int, following: bool = False) -> bool:
+        """`following` says that the beam follows the tumour, so it may be on while the gate is closed."""
+        message = m.Beam(time_ns=int(time_ns), on=bool(on), following=bool(following), replay=self._replay)
+        return self._send(m.encode(message))
 
     def _free_buffer(self, size: int) -> NDArray[np.uint8]:
         """One that ZeroMQ has finished with. The first touch of new memory takes far longer than a frame's copy."""

@@ -1,11 +1,13 @@
 """What the tracker concludes at one moment."""
 
+from collections.abc import Iterable
 from enum import StrEnum, auto
 
 import msgspec
 
 from tidaltrack.protocol.geometry import Pixel, Point
 from tidaltrack.protocol.holds import Hold as Hold
+from tidaltrack.protocol.holds import Scope
 
 LIFETIME_NS = 150_000_000
 
@@ -32,6 +34,17 @@ class Sighting(msgspec.Struct, frozen=True, kw_only=True):
     outline_px: tuple[Pixel, ...] = ()
 
 
+class CurvePoint(msgspec.Struct, frozen=True):
+    time_ns: int
+    position_mm: Point
+    uncertainty_mm: float  # radius of its 95% bound
+
+
+def against_following(reasons: Iterable[Hold]) -> tuple[Hold, ...]:
+    """Those that also hold a beam which follows the tumour: all that another window would not lift."""
+    return tuple(each for each in reasons if each.rule.scope is not Scope.WINDOW and each is not Hold.OFF_PLAN)
+
+
 class Decision(msgspec.Struct, frozen=True, kw_only=True):
     time_ns: int
     exposure_ns: int | None = None  # the exposure that this decision answers; None between exposures
@@ -44,6 +57,10 @@ class Decision(msgspec.Struct, frozen=True, kw_only=True):
     uncertainty_mm: float | None = None  # radius of the forecast's 95% bound
     margin_mm: float | None = None
     couch_correction_mm: Point | None = None  # the move of the patient that puts the planned breath on the plan
+    planned_mm: Point | None = None
+    curve: tuple[CurvePoint, ...] = ()  # the position, then its forecasts; empty unless the tracker would follow it
+    velocity_mm_per_s: Point | None = None  # at the curve's first point
+    may_follow: bool = False  # whether a beam that follows the curve may be on
     gate: bool = False
     reasons: tuple[Hold, ...] = ()
 

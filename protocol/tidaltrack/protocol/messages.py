@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from tidaltrack.protocol.decision import Decision, Hold
+from tidaltrack.protocol.decision import Decision, Hold, against_following
 from tidaltrack.protocol.geometry import Point, Pose
 from tidaltrack.protocol.manifest import Breath, Identity, TrainedView
 
@@ -72,6 +72,7 @@ class Beam(Message, frozen=True, kw_only=True, tag="beam"):
 
     time_ns: Time
     on: bool
+    following: bool = False  # whether it came on for `may_follow`, and not for `gate`
     replay: bool = False
 
 
@@ -96,6 +97,11 @@ class Published(Message, frozen=True, kw_only=True, tag="decision"):
     recording: Recording
     decision: Decision  # what a beam may act on: in a replay, always a hold
 
+    def __post_init__(self) -> None:
+        # Whoever adds a reason after the tracker has decided need not remember this flag.
+        if self.decision.may_follow and against_following(self.decision.reasons):
+            msgspec.structs.force_setattr(self, "decision", msgspec.structs.replace(self.decision, may_follow=False))
+
     @property
     def replay(self) -> bool:
         return Hold.REPLAY in self.decision.reasons
@@ -106,7 +112,9 @@ class Published(Message, frozen=True, kw_only=True, tag="decision"):
         if not self.replay:
             return self.decision
         reasons = tuple(reason for reason in self.decision.reasons if reason is not Hold.REPLAY)
-        return msgspec.structs.replace(self.decision, gate=not reasons, reasons=reasons)
+        return msgspec.structs.replace(
+            self.decision, gate=not reasons, reasons=reasons, may_follow=bool(self.decision.curve)
+        )
 
 
 class Loaded(msgspec.Struct, frozen=True, kw_only=True):

@@ -12,7 +12,7 @@ from typing import Self
 
 from msgspec.structs import replace
 
-from tidaltrack.protocol.decision import Decision, Mode, Sighting
+from tidaltrack.protocol.decision import Decision, Mode, Sighting, against_following
 from tidaltrack.protocol.geometry import Floats, as_point
 from tidaltrack.protocol.holds import Hold, present
 from tidaltrack.protocol.manifest import MOTION, Tracking
@@ -22,6 +22,7 @@ from tidaltrack.runtime.backends import open_backend
 from tidaltrack.runtime.forecast.forecaster import Forecaster, open_forecaster
 from tidaltrack.runtime.forecast.rehearsal import read_rehearsal
 from tidaltrack.runtime.gate.beam import BeamSchedule
+from tidaltrack.runtime.gate.curve import CURVE_S, with_curve
 from tidaltrack.runtime.gate.horizons import Horizons
 from tidaltrack.runtime.gate.ledger import Ledger
 from tidaltrack.runtime.gate.machine import Gate
@@ -41,7 +42,7 @@ Locate = Callable[[Sequence[Frame]], dict[str, Sighting]]
 
 
 class Tracker:
-    """At most one decision answers each exposure. Each tick gives one, and so does a fault that closes the gate."""
+    """At most one decision answers each exposure. Each tick gives one, and so does a fault that holds a beam."""
 
     def __init__(
         self,
@@ -60,11 +61,15 @@ class Tracker:
         self._new_markers = False  # since the last decision
         self._target = Target(tracking, settings, Learned(prior(tracking, rehearsal)), forecaster)
         self._ledger, self._lookout = Ledger(settings.limits.recovery_s), Lookout(tracking.planned_mm, settings)
-        self._gate, self._beam = Gate(), BeamSchedule(settings)
+        self._gate, self._may_follow = Gate(), False
+        self._gated_beam, self._following_beam = BeamSchedule(settings), BeamSchedule(settings)
+        self._beam = self._gated_beam  # whichever the machine last said that it delivers
         self._ledger.report(0.0, present({Hold.MISLEADING_VIEW: tracking.why_it_cannot_gate}))
 
     def handle(self, event: Event) -> list[Decision]:
         if isinstance(event, Beam):  # the next decision names any fault
+            if event.on:
+                self._beam = self._following_beam if event.following else self._gated_beam
             if (on_ns := self._room.beam_reported(event)) is not None:
                 self._report(*self._beam.ended(self._time.seconds(on_ns), self._time.seconds(event.time_ns)))
             return []
@@ -112,7 +117,8 @@ class Tracker:
                 markers, faults = self._markers.add(time_s, event.values)
                 self._report(*faults, *self._target.add_markers(markers))
                 self._new_markers |= bool(markers.values)
-                return self._decide() if self._gate.open and self._ledger.unreported_faults else None
+                permitting = self._gate.open or self._may_follow
+                return self._decide() if permitting and self._ledger.unreported_faults else None
             case CouchMoved():
                 self._room.couch_moved(self._time.now_ns, event.moving)
                 self._room.couch_at(event.couch_deg)
@@ -167,7 +173,8 @@ class Tracker:
         now_ns, now_s, imagers, settings = self._time.now_ns, self._time.now_s, self._imagers, self._settings
         target = self._target.status(now_s, self._markers.signal, life_s := self._life_s(now_s))
         fix, frame_faults = target.fix, self._ledger.frame_faults(now_s, target.seeing)
-        decision, outlook, fresh = Decision(time_ns=now_ns, couch_correction_mm=target.couch_mm), None, measured
+        decision = Decision(time_ns=now_ns, couch_correction_mm=target.couch_mm, planned_mm=self._tracking.planned_mm)
+        outlook, fresh = None, measured
 
         # Is there a position to go by, with no faulty image since? If so, how does its forecast fit the window?
         spoiled = fix and frame_faults and fix.state.time_s < imagers.latest_s
@@ -183,10 +190,17 @@ class Tracker:
         reasons = self._ledger.settle(now_s, holds, fix.anchored_s if fix else -math.inf, imagers.latest_s > -math.inf)
 
         self._gate, self._new_markers = self._gate.step(now_s, reasons, outlook, fresh, settings), False
+        # While a breath-hold is off the plan, no reason says whether the breath is held.
+        maybe_breathing = self._tracking.planned_breath == "breath-hold" and Hold.OFF_PLAN in reasons
+        if maybe_breathing or against_following(self._gate.reasons):
+            decision = replace(decision, curve=(), velocity_mm_per_s=None)
+        self._may_follow = bool(decision.curve)
+
         # The delays count from an exposure, so a decision made now stands for one that would arrive now, on time.
         latency_s = min(fix.delay_s if fix else 0.0, settings.latency_ms / 1000)
-        self._beam.follow(max(now_s, imagers.arrived_s) - latency_s, self._gate.open)
-        return replace(decision, gate=self._gate.open, reasons=self._gate.reasons)
+        self._gated_beam.follow(exposed_s := max(now_s, imagers.arrived_s) - latency_s, self._gate.open)
+        self._following_beam.follow(exposed_s, self._may_follow)
+        return replace(decision, may_follow=self._may_follow, gate=self._gate.open, reasons=self._gate.reasons)
 
     def _life_s(self, now_s: float) -> float:
         """How long the markers may carry a fix: between sparse images, or through images that say nothing."""
@@ -198,7 +212,7 @@ class Tracker:
         state, now_s, lead_s = fix.state, self._time.now_s, self._settings.lead_ms / 1000
         # The beam's delays already hold the images', so a tick looks no further ahead than an exposure would.
         from_s = state.time_s if measured else max(state.time_s, now_s - fix.delay_s)
-        horizons = Horizons.of(from_s, fix.delay_s, self._beam.starts_s, self._settings)
+        horizons = Horizons.of(from_s, fix.delay_s, self._gated_beam.starts_s, self._settings)
         forecasts, faults = self._target.forecast(from_s, (lead_s, *horizons.running_s, *horizons.starting_s))
         self._report(*faults)
         recent = measured or now_s - state.time_s <= self._settings.limits.image_age_s
@@ -219,6 +233,11 @@ class Tracker:
         if measured:
             position_mm = as_point(state.position_mm)
             decision = replace(decision, position_mm=position_mm, position_uncertainty_mm=state.bound95_mm)
+        if outlook:
+            further, faults = self._target.forecast(from_s, (each for each in CURVE_S if each not in forecasts))
+            self._report(*faults)
+            from_ns = decision.time_ns - round(1e9 * (now_s - from_s))
+            decision = with_curve(decision, from_ns, forecasts | further, lead_s, state.lasting95_mm)
         return replace(decision, mode=fix.mode) if recent else decision, outlook, by_markers
 
     def _new_target(self, reason: Hold) -> None:

@@ -14,7 +14,8 @@ import pytest
 from tests.live import PATIENCE_S, until
 from tests.spot import PLANNED_MM, ROOM, spot_frame, write_spot_bundle
 from tidaltrack.protocol import messages as m
-from tidaltrack.protocol.decision import Decision, Sighting
+from tidaltrack.protocol.client import Client
+from tidaltrack.protocol.decision import CurvePoint, Decision, Sighting
 from tidaltrack.runtime.recording.items import TOPICS
 
 DOCS = Path(__file__).parents[3] / "docs"
@@ -23,8 +24,8 @@ HAS_CPP = shutil.which("g++") and all(Path("/usr/include", name).exists() for na
 rng = np.random.default_rng(0)
 
 
-def example(language):
-    return re.search(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)[1]
+def example(language, page=PAGE):
+    return re.search(rf"```{language}\n(.*?)```", page, re.DOTALL)[1]
 
 
 IDENTITY = msgspec.json.decode(example("json"), type=m.Published).identity
@@ -38,7 +39,10 @@ def bundle(tmp_path_factory):
 class Room:
     """An imager that runs until the beam has come on, and the beam."""
 
-    def __init__(self):
+    gantry_deg, collimator_deg, couch_deg = 90, 0, 0
+
+    def __init__(self, point_mm=PLANNED_MM):
+        self._point_mm = point_mm
         self.states, self._due_s, self._deadline_s = [], 0, time.monotonic() + PATIENCE_S
 
     @property
@@ -49,10 +53,13 @@ class Room:
         if time.monotonic() < self._due_s:
             return []
         self._due_s, time_ns = time.monotonic() + 1 / 15, time.time_ns()
-        return [(name, spot_frame(view, PLANNED_MM, rng), time_ns) for name, view in ROOM.items()]
+        return [(name, spot_frame(view, self._point_mm, rng), time_ns) for name, view in ROOM.items()]
 
     def set(self, on, _reasons):
         self.states.append(on)
+
+    def shift_aperture(self, *shift_mm):
+        self.shift_mm = shift_mm
 
 
 def test_the_python_example_gates_a_beam_in_ten_lines(daemon, monkeypatch):
@@ -60,6 +67,18 @@ def test_the_python_example_gates_a_beam_in_ten_lines(daemon, monkeypatch):
     exec(example("python"), {"imager": (room := Room()), "beam": room})
     assert [room.states[0], *room.states[-2:]] == [False, True, False]
     assert len(example("python").splitlines()) <= 10
+
+
+def test_the_tracking_example_follows_a_tumour_that_lies_outside_the_window(daemon):
+    room, code = Room(np.add(PLANNED_MM, [1, 5, 2])), example("python", (DOCS / "tracking.md").read_text())
+    plan = {name: getattr(IDENTITY, name) for name in ("plan_uid", "isocentre_mm", "couch_deg")}
+    with Client(IDENTITY.patient_id, IDENTITY.target, daemon.address, **plan) as client:
+        while room.running:
+            for frame in room.new_frames():
+                client.send_frame(*frame)
+            assert not client.permit(0.01)
+            exec(code, {"client": client, "linac": room})
+    assert room.shift_mm == pytest.approx((-2, 5), abs=0.5)
 
 
 @pytest.mark.skipif(not HAS_CPP, reason="needs g++, libzmq3-dev and nlohmann-json3-dev")
@@ -99,7 +118,7 @@ def test_the_example_decision_is_one():
 def test_every_key_and_value_on_the_wire_is_on_the_page():
     messages = [kind for kind in vars(m).values() if isinstance(kind, type) and issubclass(kind, m.Message)]
     names = {kind.__struct_config__.tag for kind in messages if not kind.__subclasses__()}
-    for kind in [*messages, m.Loaded, m.Counters, Decision, Sighting]:
+    for kind in [*messages, m.Loaded, m.Counters, Decision, Sighting, CurvePoint]:
         names |= set(kind.__struct_fields__)
     names |= {*m.Recording, *TOPICS}
     assert not [name for name in names if not re.search(rf'[`"]{name}[`"]', PAGE)]

@@ -19,11 +19,12 @@ class Topic(NamedTuple):
 _NUMBER, _TEXT = {"type": "number"}, {"type": "string"}
 _POINT = {"type": "object", "properties": dict.fromkeys("xyz", _NUMBER)}
 _PIXELS = {"type": "object", "properties": {"rows": _NUMBER, "columns": _NUMBER, "data": {"title": "Bytes of uint16"}}}
-_POINTS = ("position_mm", "predicted_mm", "couch_correction_mm")
+_POINTS = ("position_mm", "predicted_mm", "velocity_mm_per_s", "couch_correction_mm")
 _NUMBERS = ("position_uncertainty_mm", "uncertainty_mm", "gantry_deg")
+_FLAGS = ("gate", "may_follow")
 # Viewers read JSON rather than MessagePack, and only plain schemas: no references, alternatives or open maps.
 _PLOTS: dict[str, dict[str, Any]] = {
-    "plot/decision": dict.fromkeys(_POINTS, _POINT) | dict.fromkeys([*_NUMBERS, "gate"], _NUMBER) | {"reasons": _TEXT},
+    "plot/decision": dict.fromkeys(_POINTS, _POINT) | dict.fromkeys(_NUMBERS + _FLAGS, _NUMBER) | {"reasons": _TEXT},
     "plot/markers": {"names": {"type": "array", "items": _TEXT}, "values": {"type": "array", "items": _NUMBER}},
     "plot/beam": {"on": _NUMBER},
 }
@@ -46,7 +47,7 @@ def plotted(item: Item) -> list[tuple[str, bytes]]:
     fields: dict[str, Any]
     if isinstance(item, Published):
         topic, decision = "plot/decision", item.decision
-        fields = {"gate": int(decision.gate), "reasons": " ".join(decision.reasons)}
+        fields = {name: int(getattr(decision, name)) for name in _FLAGS} | {"reasons": " ".join(decision.reasons)}
         fields |= {name: dict(zip("xyz", mm, strict=True)) for name in _POINTS if (mm := getattr(decision, name))}
         fields |= {name: value for name in _NUMBERS if (value := getattr(decision, name)) is not None}
     elif isinstance(item, MarkerSample):
