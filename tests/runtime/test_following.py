@@ -39,7 +39,7 @@ def test_the_curve_and_the_velocity_are_true_at_their_own_times_also_for_late_fr
 
 def test_the_curve_passes_through_the_position_and_the_forecast_for_the_lead():
     last = s.play(s.new_tracker(Settings(lead_ms=550)), s.frames(0, 12, s.breathing, rate_hz=8))[-1]
-    assert [(each.time_ns - last.exposure_ns) / 1e6 for each in last.curve] == [0, 200, 400, 550, 700]
+    assert [(each.time_ns - last.exposure_ns) / 1e6 for each in last.curve] == [0, 200, 400, 550, 800]
     assert (last.curve[0].position_mm, last.curve[0].uncertainty_mm) == (last.position_mm, last.position_uncertainty_mm)
     assert (last.curve[3].position_mm, last.curve[3].uncertainty_mm) == (last.predicted_mm, last.uncertainty_mm)
 

@@ -22,7 +22,7 @@ from tidaltrack.runtime.backends import open_backend
 from tidaltrack.runtime.forecast.forecaster import Forecaster, open_forecaster
 from tidaltrack.runtime.forecast.rehearsal import read_rehearsal
 from tidaltrack.runtime.gate.beam import BeamSchedule
-from tidaltrack.runtime.gate.curve import CURVE_S, with_curve
+from tidaltrack.runtime.gate.curve import curve_horizons_s, with_curve
 from tidaltrack.runtime.gate.horizons import Horizons
 from tidaltrack.runtime.gate.ledger import Ledger
 from tidaltrack.runtime.gate.machine import Gate
@@ -234,7 +234,7 @@ class Tracker:
             position_mm = as_point(state.position_mm)
             decision = replace(decision, position_mm=position_mm, position_uncertainty_mm=state.bound95_mm)
         if outlook:
-            further, faults = self._target.forecast(from_s, (each for each in CURVE_S if each not in forecasts))
+            further, faults = self._target.forecast(from_s, curve_horizons_s(lead_s) - forecasts.keys())
             self._report(*faults)
             from_ns = decision.time_ns - round(1e9 * (now_s - from_s))
             decision = with_curve(decision, from_ns, forecasts | further, lead_s, state.lasting95_mm)

@@ -120,6 +120,10 @@ def test_a_sine_waves_duty_cycle_and_margin_are_near_their_formulas(bundle):
         within_mm = 10 * math.sin(0.95 * gated.duty_cycle * math.pi / 2) ** 2
         assert gated.delivery.distance_mm.p95 == pytest.approx(within_mm, abs=0.6)
     assert levels(of_dry_runs([run])) == {}
+    assert run.followed.duty_cycle == 1
+    # Lagging by the lead and half an image's interval, it errs by a sine of this amplitude.
+    assert run.followed.unforecast_mm.p95 == pytest.approx(10 * math.sin(math.pi * 0.45 / 4), abs=0.4)
+    assert run.followed.distance_mm.p95 < 1
 
     brief = replace(run, chosen=replace(run.chosen, duty_cycle=0.1))
     assert levels(of_dry_runs([brief, run])) == {"duty_cycle": "bad"}
@@ -127,7 +131,9 @@ def test_a_sine_waves_duty_cycle_and_margin_are_near_their_formulas(bundle):
 
 
 def test_the_beam_is_judged_by_the_truth_and_not_by_the_tracker(bundle):
-    assert levels(of_dry_runs([sine_run(bundle, true_mm=(6, 0, 0))])) == {"outside": "bad", "accuracy": "warn"}
+    run = sine_run(bundle, true_mm=(6, 0, 0))
+    assert levels(of_dry_runs([run])) == {"outside": "bad", "accuracy": "warn"}
+    assert run.followed.distance_mm.mean == pytest.approx(6, abs=0.2)
 
 
 def test_a_model_that_cannot_be_exported_gets_a_no_go_page(page, tmp_path):
@@ -146,6 +152,7 @@ def test_a_model_that_cannot_be_exported_gets_a_no_go_page(page, tmp_path):
     text = page.inner_text("body")
     for words in ("should not gate a beam", "View b alone: INCONCLUSIVE", "The CT has metal.", "--dose-rate", "<b>1"):
         assert words in text
+    assert "Following, no forecast" in text
 
 
 @pytest.mark.parametrize(

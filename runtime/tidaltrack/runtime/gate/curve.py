@@ -8,16 +8,20 @@ from msgspec.structs import replace
 from tidaltrack.protocol.decision import CurvePoint, Decision
 from tidaltrack.runtime.forecast.forecaster import Forecast
 
-# Each is a forecast that the decision waits for, so they are few. The last covers a delay of 550 ms until expiry.
-STEP_S = 0.2
-CURVE_S = (STEP_S, 2 * STEP_S, 0.7)
+STEP_S, LEAST_S = 0.2, 0.7
+PAST_LEAD_S = 0.25  # a reader whose delay is the lead goes on along the curve until the next decision
+
+
+def curve_horizons_s(lead_s: float) -> list[float]:
+    """Each is a forecast that the decision waits for, so they are few. More would not bring the curve any closer."""
+    return sorted({STEP_S, 2 * STEP_S, lead_s, max(LEAST_S, lead_s + PAST_LEAD_S)})
 
 
 def with_curve(
     decision: Decision, from_ns: int, forecasts: Mapping[float, Forecast], lead_s: float, lasting95_mm: float
 ) -> Decision:
-    """From the decision's position, which is for `from_ns`, through CURVE_S and the lead. It needs all of them."""
-    now_mm, bound_mm, horizons_s = decision.position_mm, decision.position_uncertainty_mm, sorted({*CURVE_S, lead_s})
+    """From the decision's position, which is for `from_ns`, through the horizons. It needs them all."""
+    now_mm, bound_mm, horizons_s = decision.position_mm, decision.position_uncertainty_mm, curve_horizons_s(lead_s)
     if now_mm is None or bound_mm is None or not all(each in forecasts for each in horizons_s):
         return decision
     points = {0.0: CurvePoint(from_ns, now_mm, bound_mm)}

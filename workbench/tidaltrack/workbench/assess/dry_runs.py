@@ -1,4 +1,4 @@
-"""Gate several kinds of breathing with a few windows, and judge the beam by where the tumour really was."""
+"""Gate and follow several kinds of breathing, and judge the beam by where the tumour really was."""
 
 import tempfile
 from dataclasses import dataclass, replace
@@ -7,12 +7,15 @@ from pathlib import Path
 import numpy as np
 from msgspec import structs
 
+from tidaltrack.protocol.decision import Decision
 from tidaltrack.protocol.geometry import Floats, as_point
+from tidaltrack.protocol.manifest import Tracking
 from tidaltrack.protocol.store import Bundle
 from tidaltrack.runtime.forecast.forecaster import open_forecaster
 from tidaltrack.runtime.inputs.events import Frame
 from tidaltrack.runtime.settings import Settings, Window
 from tidaltrack.runtime.tracker import Tracker
+from tidaltrack.workbench.assess.collimator import Followed, follow
 from tidaltrack.workbench.assess.imaging import Seen
 from tidaltrack.workbench.evaluate.accuracy import Accuracy, accuracy
 from tidaltrack.workbench.evaluate.beam import beam_of_gate
@@ -55,6 +58,7 @@ class DryRun:
     gated: list[Gated]  # from the smallest window
     chosen: Gated  # with the window of the settings
     main_hold: str  # the reason that held that gate longest, or empty
+    followed: Followed
 
 
 def dry_conditions(gantry: bool, seconds: float | None, frame_rate: float | None) -> Conditions:
@@ -82,9 +86,11 @@ def dry_run(
 ) -> DryRun:
     planned_mm, time_s = bundle.manifest.tracking.planned_mm, sample_times(50, 0, conditions.seconds)
     truth = Trace(time_s, breathing.offset_mm(time_s) + planned_mm, AXES)
-    histories, gated = {}, {}
+    decisions, histories, gated = {}, {}, {}
     for window in windows_around(settings.window):
-        whole = _tracked(bundle, structs.replace(settings, window=window), seen)
+        tried = structs.replace(settings, window=window)
+        decisions[window] = decided(bundle.manifest.tracking, tried, seen)
+        whole = _history(bundle, tried, decisions[window])
         history = histories[window] = replace(whole, truth=truth).since(conditions.beam_from_s)
         beam = beam_of_gate(history, history.timeline.gate)
         delivery = judge_beam(history, planned_mm, window, beam)
@@ -98,19 +104,23 @@ def dry_run(
         gated=list(gated.values()),
         chosen=gated[settings.window],
         main_hold=next(iter(history.timeline.holds()), ""),
+        followed=follow(decisions[settings.window], truth.at, (conditions.beam_from_s, time_s[-1]), settings),
     )
 
 
-def _tracked(bundle: Bundle, settings: Settings, seen: list[Seen]) -> History:
-    """By way of a track, so that the beam is worked out just as `report` does it."""
-    tracking, found = bundle.manifest.tracking, {time_ns: sightings for time_ns, _, sightings in seen}
+def decided(tracking: Tracking, settings: Settings, seen: list[Seen]) -> list[Decision]:
+    found = {time_ns: sightings for time_ns, _, sightings in seen}
     forecaster, no_pixels = open_forecaster(None, settings.lead_ms / 1000), np.empty((0, 0), np.uint16)
     tracker = Tracker(tracking, lambda frames: found[frames[0].time_ns], forecaster, settings)
+    frames = (Frame(time_ns, view, no_pixels, pose) for time_ns, pose, sightings in seen for view in sightings)
+    return [decision for frame in frames for decision in tracker.handle(frame)]
+
+
+def _history(bundle: Bundle, settings: Settings, decisions: list[Decision]) -> History:
+    """By way of a track, so that the beam is worked out just as `report` does it."""
     with tempfile.TemporaryDirectory(prefix="tidaltrack-assess-") as scratch:
         path = Path(scratch, "track.csv")
-        with write_track(path, list(tracking.views), None, track_setup(bundle, settings)) as track:
-            for time_ns, pose, sightings in seen:
-                for view in sightings:
-                    for decision in tracker.handle(Frame(time_ns, view, no_pixels, pose)):
-                        track.add(decision)
+        with write_track(path, list(bundle.manifest.tracking.views), None, track_setup(bundle, settings)) as track:
+            for decision in decisions:
+                track.add(decision)
         return read_history(path)

@@ -5,13 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
+from tidaltrack.protocol.aim import DEFAULT_TOLERANCE
 from tidaltrack.protocol.verdict import Grade
 from tidaltrack.runtime.settings import Window, lead_words
 from tidaltrack.workbench.assess.assessment import Assessment
 from tidaltrack.workbench.assess.dry_runs import ARC_DEG_PER_S, HABITS, DryRun
 from tidaltrack.workbench.assess.findings import MAX_BLIND, MIN_DUTY_CYCLE
 from tidaltrack.workbench.assess.treatment import GANTRY_DEG_PER_S, gated_s
-from tidaltrack.workbench.evaluate.gating import FAR_OUTSIDE_MM, Delivery
+from tidaltrack.workbench.evaluate.accuracy import Spread
+from tidaltrack.workbench.evaluate.gating import FAR_OUTSIDE_MM
 from tidaltrack.workbench.pages.charts import Chart, Colour, Series, Spans, lane_chart, line_chart
 from tidaltrack.workbench.pages.page import Part, Section, Table, Text, Tile, Tiles, Tone, figure, percent, write_page
 
@@ -54,10 +56,16 @@ def tiles(result: Assessment) -> list[Tile]:
         [run.chosen.delivery.distance_mm.p95 for run in runs],
     )
     widest, ungated = (figure(mm, "mm", 1) for mm in (np.fmax.reduce(margins_mm), runs[0].ungated.distance_mm.p95))
+    followed = runs[0].followed
+    following = (
+        f"margin with a delay of {result.settings.lead_ms:g} ms and the beam on for {percent(followed.duty_cycle)}; "
+        f"time {_minutes(result, followed.duty_cycle)}"
+    )
     figures = [
         ("Duty cycle", percent(duty_cycles[0]), f"at worst {percent(min(duty_cycles))}"),
         ("Margin for 95% of the beam", figure(margins_mm[0], "mm", 1), f"{ungated} with no gate; at worst {widest}"),
         ("Treatment time", _minutes(result, duty_cycles[0]), f"{_minutes(result, 1)} with no gate"),
+        ("Following instead", figure(followed.distance_mm.p95, "mm", 1), following),
     ]
     return [Tile(label, value, f"regular breathing; {more}") for label, value, more in figures]
 
@@ -116,20 +124,23 @@ def _motion(result: Assessment) -> Section:
 
 
 def _dry_runs(result: Assessment) -> Section:
-    def row(name: str, window: str, duty_cycle: float, delivery: Delivery) -> list[str]:
-        away = delivery.distance_mm
+    def row(name: str, beam: str, duty_cycle: float, away: Spread) -> list[str]:
         distances = (figure(mm, "mm", 1) for mm in (away.mean, away.worst, away.p95))
-        return [name, window, percent(duty_cycle), *distances, _minutes(result, duty_cycle)]
+        return [name, beam, percent(duty_cycle), *distances, _minutes(result, duty_cycle)]
 
-    header = ["Breathing", "Window", "Duty cycle", "Residual, mean", "Residual, farthest", "Margin for 95%", "Time"]
+    header = ["Breathing", "Beam", "Duty cycle", "Residual, mean", "Residual, farthest", "Margin for 95%", "Time"]
     parts: list[Part] = [Text("The marked rows have the window of the settings, which the decision goes by.")]
     for run in result.runs:
-        rows = [row(run.breathing, "No gate", 1, run.ungated)]
-        rows += [row("", _size(each.window), each.duty_cycle, each.delivery) for each in run.gated]
+        rows = [row(run.breathing, "No gate", 1, run.ungated.distance_mm)]
+        rows += [row("", f"Gated, {_size(x.window)}", x.duty_cycle, x.delivery.distance_mm) for x in run.gated]
+        rows += [
+            row("", "Following", run.followed.duty_cycle, run.followed.distance_mm),
+            row("", "Following, no forecast", run.followed.duty_cycle, run.followed.unforecast_mm),
+        ]
         tones: list[Tone] = ["plain", *(_tone(result, run) if each is run.chosen else "plain" for each in run.gated)]
         error = figure(run.position.distance_mm.mean, "mm")
         placed = f"{percent(run.position.within_2mm)} of exposures have a position within 2 mm; mean error {error}."
-        parts += [Table(header, rows, tones, 2), Text(placed), _trace(result, run)]
+        parts += [Table(header, rows, [*tones, "plain", "plain"], 2), Text(placed), _trace(result, run)]
     return Section("Dry runs", parts)
 
 
@@ -196,6 +207,13 @@ def _method(result: Assessment) -> Section:
             "residual is the mean and the largest d, and the margin is the 95th percentile of d.",
             "Contouring, rotation, deformation, the isocentre and the penumbra. It is no PTV margin, and says nothing "
             "of dose or of a population.",
+        ],
+        [
+            "Following",
+            f"A collimator reaches the forecast position one lead, {result.settings.lead_ms:g} ms, after an exposure, "
+            "or with no forecast the latest position. Then d is from the tumour to that point, in three dimensions. "
+            f"The beam is held for any fault, and for a bound over {DEFAULT_TOLERANCE.uncertainty_mm:g} mm.",
+            "The leaves' width and speed, and the organs that the moving beam crosses. It has no part in go or no-go.",
         ],
         [
             "Time",
