@@ -56,16 +56,17 @@ def tiles(result: Assessment) -> list[Tile]:
         [run.chosen.delivery.distance_mm.p95 for run in runs],
     )
     widest, ungated = (figure(mm, "mm", 1) for mm in (np.fmax.reduce(margins_mm), runs[0].ungated.distance_mm.p95))
-    followed = runs[0].followed
-    following = (
-        f"margin with a delay of {result.settings.lead_ms:g} ms and the beam on for {percent(followed.duty_cycle)}; "
-        f"time {_minutes(result, followed.duty_cycle)}"
-    )
+    followed, delay = runs[0].followed, f"a delay of {result.settings.lead_ms:g} ms"
+    near, lagging = (figure(each.p95, "mm", 1) for each in (followed.distance_mm, followed.unforecast_mm))
+    furthest = figure(np.fmax.reduce([run.followed.distance_mm.p95 for run in runs]), "mm", 1)
+    briefest = min(run.followed.duty_cycle for run in runs)
     figures = [
         ("Duty cycle", percent(duty_cycles[0]), f"at worst {percent(min(duty_cycles))}"),
         ("Margin for 95% of the beam", figure(margins_mm[0], "mm", 1), f"{ungated} with no gate; at worst {widest}"),
         ("Treatment time", _minutes(result, duty_cycles[0]), f"{_minutes(result, 1)} with no gate"),
-        ("Following instead", figure(followed.distance_mm.p95, "mm", 1), following),
+        ("Duty cycle, following", percent(followed.duty_cycle), f"at worst {percent(briefest)}"),
+        ("Margin, following", near, f"{lagging} with no forecast; at worst {furthest}"),
+        ("Treatment time, following", _minutes(result, followed.duty_cycle), f"a collimator with {delay}"),
     ]
     return [Tile(label, value, f"regular breathing; {more}") for label, value, more in figures]
 
