@@ -35,7 +35,8 @@ def follow(
     asked_s = np.arange(arrived_s[0] + CYCLE_S / 2, span_s[1] - lead_s + latency_s, CYCLE_S)
     in_place_s = asked_s + lead_s - latency_s
 
-    permitted, sent, rows = [], (np.nan,) * 7, []
+    sent: tuple[float, ...] = (np.nan,) * 7  # the aim, the latest position and the bound
+    permitted, rows = [], []
     for latest, at_s in zip(np.searchsorted(arrived_s, asked_s) - 1, in_place_s.tolist(), strict=True):
         aim = aim_at(decisions[latest], round(1e9 * at_s))
         if aim.position_mm and aim.uncertainty_mm is not None:  # in a hold, the leaves stay where they are
