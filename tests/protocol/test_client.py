@@ -137,8 +137,9 @@ def test_only_the_windows_reasons_are_published_with_leave_to_follow():
     assert not on_the_wire(Hold.REPLAY, Hold.OUTSIDE_WINDOW)
 
 
-def test_a_replay_still_shows_what_the_tracker_would_have_followed():
-    assert followed(0, Hold.REPLAY, Hold.OUTSIDE_WINDOW).tracked == followed(0, Hold.OUTSIDE_WINDOW).decision
+@pytest.mark.parametrize("reason", [Hold.REPLAY, Hold.NO_ROOM, Hold.NO_DELAYS])
+def test_a_dry_run_still_shows_what_the_tracker_would_have_followed(reason):
+    assert followed(0, reason, Hold.OUTSIDE_WINDOW).tracked == followed(0, Hold.OUTSIDE_WINDOW).decision
 
 
 def test_without_a_daemon_sending_says_so_and_never_blocks(client_and_publisher):

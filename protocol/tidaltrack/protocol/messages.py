@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from tidaltrack.protocol.decision import Decision, Hold, against_following
 from tidaltrack.protocol.geometry import Point, Pose
+from tidaltrack.protocol.holds import DRY_RUN
 from tidaltrack.protocol.manifest import Breath, Identity, TrainedView
 
 VERSION = 1
@@ -95,7 +96,7 @@ class Published(Message, frozen=True, kw_only=True, tag="decision"):
     sent_ns: int
     expires_ns: int
     recording: Recording
-    decision: Decision  # what a beam may act on: in a replay, always a hold
+    decision: Decision  # what a beam may act on: in a dry run, such as a replay, always a hold
 
     def __post_init__(self) -> None:
         # Whoever adds a reason after the tracker has decided need not remember this flag.
@@ -108,10 +109,10 @@ class Published(Message, frozen=True, kw_only=True, tag="decision"):
 
     @property
     def tracked(self) -> Decision:
-        """The decision as the tracker made it: in a replay, what the gate would have said. Never for a beam."""
-        if not self.replay:
+        """The decision as the tracker made it: in a dry run, what the gate would have said. Never for a beam."""
+        reasons = tuple(reason for reason in self.decision.reasons if reason not in DRY_RUN)
+        if reasons == self.decision.reasons:
             return self.decision
-        reasons = tuple(reason for reason in self.decision.reasons if reason is not Hold.REPLAY)
         return msgspec.structs.replace(
             self.decision, gate=not reasons, reasons=reasons, may_follow=bool(self.decision.curve)
         )
