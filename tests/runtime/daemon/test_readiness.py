@@ -109,7 +109,8 @@ def test_without_them_it_shows_what_the_gate_would_say_and_permits_no_beam(bundl
     def would_open():
         client.send_beam(True, send_exposure(client))  # it follows another gate, so it shows no wrong delay
         permit = client.permit(0.05)
-        assert not (permit or (permit.published and permit.published.decision.may_follow))
+        assert not permit
+        assert not permit.published or not permit.published.decision.may_follow
         return permit.reasons == ("no_room", "no_delays") and permit.published
 
     with running_daemon(bundle) as daemon, Client("SPOT-1", "GTV", daemon.address) as client:
