@@ -34,6 +34,7 @@ class Made:
     day: int = 0
     identity: Identity = IDENTITY
     replay: bool = False
+    lacks: tuple = ()  # the holds of a daemon that was not told enough to permit a beam
     latency_s: float = 0.012
     settings: Settings = Settings()  # noqa: RUF009 (it is frozen)
 
@@ -116,8 +117,8 @@ class Made:
 
     def published(self, decision):
         late_ns = round(self.latency_s * 1e9)
-        if self.replay:
-            decision = replace(decision, gate=False, reasons=(Hold.REPLAY, *decision.reasons))
+        if dry_run := (Hold.REPLAY,) if self.replay else self.lacks:
+            decision = replace(decision, gate=False, reasons=(*dry_run, *decision.reasons))
         stamps = {"sent_ns": decision.time_ns + late_ns, "expires_ns": decision.expires_ns}
         decision = replace(decision, time_ns=decision.time_ns + late_ns - 10**6)  # ticks came meanwhile
         whose = {"session": "s", "identity": self.identity, "bundle": "b"}

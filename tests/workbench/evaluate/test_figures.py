@@ -193,6 +193,14 @@ def test_a_beam_in_the_frames_files_is_judged_by_the_tumour_and_not_by_the_gate(
     report(path)
 
 
+def test_a_daemon_without_its_room_is_not_reported_to_have_allowed_a_beam(tmp_path):
+    live, dry = both(Made(seconds=20, lacks=(Hold.NO_ROOM,)), tmp_path)
+    assert dry.figures.duty_cycle == pytest.approx(live.figures.duty_cycle, abs=0.002)
+    assert said(dry)["dry_run"].startswith("The daemon has no room file.")
+    report(tmp_path / "session.mcap")
+    assert "<h1>Session report: a dry run, with no beam" in (tmp_path / "session.html").read_text()
+
+
 def test_a_replay_shows_what_the_gate_would_have_said_and_is_marked(tmp_path):
     live = session(Made().track(tmp_path / "live.csv")).figures
     for each in both(Made(replay=True), tmp_path):

@@ -202,6 +202,12 @@ def test_a_breath_that_is_not_the_planned_one_is_why_there_is_no_couch_correctio
     assert (shown.moves, shown.note) == ([], "No advice. The breath is held, and is not the planned one.")
 
 
+def test_a_daemon_that_permits_no_beam_shows_what_the_gate_would_say_and_what_it_lacks():
+    shown = banner(published(time_ns=0, reasons=(Hold.NO_DELAYS,)), 0, 0)
+    assert (shown.state, shown.dry_run) == ("open", "NO BEAM")
+    assert shown.words.startswith("The settings do not give the beam's delays. The beam would be allowed.")
+
+
 def test_a_replay_shows_what_the_gate_would_have_said():
     shown = [banner(published(time_ns=0, reasons=(Hold.REPLAY, *why)), 0, 0) for why in ([], [Hold.LEARNING])]
     assert [(each.state, each.dry_run) for each in shown] == [("open", "REPLAY"), ("held", "REPLAY")]

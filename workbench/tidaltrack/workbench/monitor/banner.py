@@ -47,7 +47,6 @@ def _verdict(decision: Decision, imaged: bool, off_plan: str, dry_run: bool) -> 
     # A recovery still names the old image that it has got over.
     old_news = not imaged or Hold.RECOVERING in decision.reasons
     reasons = [each for each in causes(decision.reasons) if not (each is Hold.STALE_IMAGE and old_news)]
-    reasons = [each for each in reasons if each not in DRY_RUN]
     if not ROUTINE.issuperset(reasons):
         faults_first = sorted(reasons, key=lambda reason: reason in ROUTINE)
         return "fault", " ".join(f"{reason.words}." for reason in faults_first)
