@@ -5,7 +5,7 @@ import signal
 import subprocess
 import time
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import datetime, timedelta, timezone
 from itertools import count
 
 import numpy as np
@@ -30,6 +30,7 @@ from tidaltrack.workbench.watch.feed import Log, feed
 from tidaltrack.workbench.watch.grabbed import Grabber
 
 _rng = np.random.default_rng(0)
+FAR_EAST = timezone(timedelta(hours=12.75))
 APART_S = 0.03  # more than makes a crowd
 
 
@@ -77,8 +78,8 @@ def watching(daemon, tmp_path, monkeypatch):
     return start
 
 
-def now(form):
-    return datetime.now().strftime(form)
+def now(form, zone=None):
+    return datetime.now(zone).strftime(form)
 
 
 def write(name, data, mode="wb"):
@@ -175,6 +176,8 @@ def test_a_new_frame_is_sent_however_it_is_put_in_place(watching, put):
         (lambda: write("1.tif", tiff(image())), 0),
         (lambda: write_rt_image("1.dcm", image(), ContentDate=now("%Y%m%d"), ContentTime=now("%H%M%S.%f")), 0),
         (lambda: write_rt_image("1.dcm", image(), AcquisitionDateTime=now("%Y%m%d%H%M%S.%f")), 1),
+        (lambda: write_rt_image("1.dcm", image(), AcquisitionTime=now("%H%M%S.%f")), 1),
+        (lambda: write_rt_image("1.dcm", image(), AcquisitionDateTime=now("%Y%m%d%H%M%S.%f%z", FAR_EAST)), 1),
         (lambda: write("1.xim", xim(image(), **truebeam(0, time.time_ns()))), 1),
     ],
 )

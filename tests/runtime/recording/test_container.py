@@ -6,6 +6,7 @@ import pytest
 from mcap.reader import SeekingReader, make_reader
 from mcap.records import Footer, MessageIndex
 from mcap.stream_reader import StreamReader
+from mcap.writer import CompressionType, Writer
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.runtime.recording.container import DamageError, Entry, GrowingFile, read_entries
@@ -100,3 +101,41 @@ def test_another_kind_of_file_is_refused(tmp_path):
     (tmp_path / "track.csv").write_text("time_s")
     with pytest.raises(InputError, match="not a recording"):
         list(read_entries(tmp_path / "track.csv"))
+
+
+def copied(path, chosen=lambda messages: messages, number=lambda message: message.sequence, **options):
+    with path.open("rb") as source, (copy := path.with_name("copy.mcap")).open("wb") as file:
+        writer, channels = Writer(file, **options), {}
+        writer.start()
+        writer.add_metadata("copied", {"by": "a tool"})
+        writer.add_attachment(0, 0, "notes", "text/plain", b"none")
+        for schema, channel, message in chosen(list(make_reader(source).iter_messages())):
+            if channel.id not in channels:
+                schema_id = writer.register_schema(schema.name, schema.encoding, schema.data)
+                channels[channel.id] = writer.register_channel(channel.topic, channel.message_encoding, schema_id)
+            writer.add_message(channels[channel.id], message.log_time, message.data, 0, number(message))
+        writer.finish()
+    return copy
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"compression": CompressionType.LZ4, "chunk_size": 10},
+        {"compression": CompressionType.NONE, "enable_crcs": False},
+        {"use_chunking": False},
+        {"number": lambda message: 0},
+        {"number": lambda message: message.sequence + 1},
+    ],
+)
+def test_another_tools_copy_reads_the_same(written, options):
+    assert list(read_entries(copied(written[0], **options))) == ENTRIES
+
+
+@pytest.mark.parametrize(
+    ("order", "options"), [([0, 2], {}), ([0, 2, 1], {}), ([0, 2, 1], {"number": lambda message: 0})]
+)
+def test_a_copy_that_lacks_or_reorders_messages_is_refused_as_such(written, order, options):
+    with pytest.raises(InputError, match="Another tool has rewritten"):
+        list(read_entries(copied(written[0], lambda messages: [messages[at] for at in order], **options)))

@@ -241,3 +241,28 @@ def test_a_vector_that_does_not_fit_never_gives_way_to_the_frame_time(tmp_path, 
     tags = {"FrameTime": 100, "FrameTimeVector": vector, "FrameIncrementPointer": Tag("FrameTimeVector")}
     with pytest.raises(InputError, match=r"3 frames, but \d values in its FrameTimeVector.*--frame-times"):
         open_session([f"a={write(tmp_path / 'a', STACK, **tags)}"])
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"AcquisitionDateTime": "20260101091500.03+0000"},
+        {"AcquisitionDateTime": "20260101054500.03-0330"},
+        {"AcquisitionDate": "20251231", "AcquisitionTime": "231500.03", "TimezoneOffsetFromUTC": "-1000"},
+        {"AcquisitionDateTime": "20260101101500.03"},
+    ],
+)
+def test_views_in_two_time_zones_are_put_on_one_clock(tmp_path, other):
+    a = write(tmp_path / "a", STACK[:2], FrameTime=100, AcquisitionDateTime="20260101101500+0100")
+    b = write(tmp_path / "b", STACK[:2], FrameTime=100, **other)
+    assert [each.time_s for each in open_session([f"a={a}", f"b={b}"]).exposures(0)] == ["0", "0.03", "0.1", "0.13"]
+
+
+def test_frames_go_on_as_summer_time_ends(tmp_path):
+    stamps = ["20261025025959.9+0200", "20261025020000.0+0100", "20261025020000.2+0100"]
+    for frame, stamp in zip(STACK, stamps, strict=True):
+        write(tmp_path / "files" / stamp, frame, AcquisitionDateTime=stamp)
+    groups = [dataset(FrameContentSequence=[dataset(FrameAcquisitionDateTime=stamp)]) for stamp in stamps]
+    for path in (tmp_path / "files", write(tmp_path / "enhanced", STACK, PerFrameFunctionalGroupsSequence=groups)):
+        np.testing.assert_array_equal(list(frames := open_frames(path)), STACK)
+        assert steps_ms(frames) == [100, 200]

@@ -126,6 +126,8 @@ def test_a_file_cut_short_is_refused(tmp_path, name, kept):
         (["1.png", "1 (1).png"], "one numbered series"),
         (["1.png", "01.png"], "one numbered series"),
         (["0.1.png", "0.15.png", "0.2.png"], "either order"),
+        (["a_-0.5.png", "a_0.5.png"], "either order"),
+        (["a_359.png", "a_0.png", "a_1.png"], "either order"),
         ([], "no frames"),
     ],
 )
@@ -134,6 +136,14 @@ def test_a_folder_whose_order_is_in_doubt_is_refused(tmp_path, names, message):
         cv2.imwrite(str(tmp_path / name), STACK[0])
     with pytest.raises(InputError, match=message):
         open_frames(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["Ch0_1_{n}_{angle}", "g{angle}deg-{n:04}"])
+@pytest.mark.parametrize("angles", ["-0.5 0 0.25", "1 0 -1", "359.9 0.15 0.2", "359 0 1", "2,5 2,25 2"])
+def test_an_angle_in_the_names_does_not_change_their_order(tmp_path, name, angles):
+    for n, angle in enumerate(angles.split()):
+        cv2.imwrite(str(tmp_path / f"{name.format(n=n + 9, angle=angle)}.png"), STACK[n])
+    np.testing.assert_array_equal(list(open_frames(tmp_path)), STACK[:3])
 
 
 @pytest.mark.parametrize(("odd", "message"), [(STACK[0].T, "shape"), (STACK[:3].transpose(1, 2, 0), "colour")])

@@ -187,3 +187,46 @@ def test_an_rpm_export_that_never_saw_the_block_says_so(saved):
     lost = RPM.partition("[Data]")[0] + "[Data]\n0,0,0,-1,1,,0\n0,0,40,-1,1,,0\n"
     with pytest.raises(InputError, match="validflag"):
         read_markers([saved(lost, "export.vxp")])
+
+
+def surface_export(lost="999,999,999", flag="1", flag_name="Gating Active", rows=range(4, 7)):
+    """Laid out as a surface camera's real-time deltas. It is too short for its flags to show by their values."""
+    lines = ["Patient ID:, 7", "Start Time:, 260101_101500", ""]
+    lines.append(f"Elapsed Time (sec), D.VRT (cm), D.LNG (cm), D.Pitch (deg), XRayState, {flag_name}")
+    for n in range(12):
+        values = f"{lost},0,{flag}" if n in rows else f"{n % 5 / 10},{-n / 100},0.{n % 3},{n // 6},1"
+        lines.append(f"{n / 5},{values}")
+    return "\r\n".join(lines)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        {},
+        {"lost": "-9999,-9999.0,-9999"},
+        {"lost": "99.99,99.99,999.9"},
+        {"lost": "3.4028235E+38,-32768,32767"},
+        {"lost": "0,0,0", "flag": "0.0", "flag_name": "Surface Valid"},
+        {"lost": "0.3,-0.03,0", "flag": "FALSE", "flag_name": "IsValid"},
+    ],
+)
+def test_a_lost_surface_gives_no_samples_and_flags_are_no_channels(saved, form):
+    trace = read_markers([saved(surface_export(**form))])
+    assert trace.channels == ("d_vrt_mm", "d_lng_mm", "d_pitch_deg")
+    assert (trace.time_s[3:5].tolist(), abs(trace.values).max()) == ([0.6, 1.4], 4)
+    assert "3 of 12 samples are marked as lost" in trace.notes[0]
+
+
+def test_one_lost_channel_is_not_a_number_and_a_surface_lost_throughout_is_refused(saved):
+    assert np.isnan(read_markers([saved(surface_export("0.1,999,0"))]).values).sum(axis=0).tolist() == [0, 3, 0]
+    with pytest.raises(InputError, match="every sample as lost"):
+        read_markers([saved(surface_export(rows=range(12)))])
+
+
+def test_a_reading_that_passes_through_999_is_kept(saved):
+    assert read_markers([saved("time_s,belt\n0,940\n0.1,999\n0.2,1020\n")]).values[:, 0].tolist() == [940, 999, 1020]
+
+
+def test_times_with_a_date_and_a_zone_are_unix_times(saved):
+    text = "Timestamp,chest\n2026-03-29T01:59:59.5+01:00,1\n2026-03-29 03:00:00.5+02:00,2\n2026-03-29T01:00:01.5Z,3\n"
+    assert (read_markers([saved(text)]).time_s - 1774746000).tolist() == [-0.5, 0.5, 1.5]

@@ -1,4 +1,5 @@
 import csv
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -97,3 +98,36 @@ def test_an_altered_track_is_refused(path, old, new, message):
     path.write_text(path.read_text().replace(old, new, 1))
     with pytest.raises(InputError, match=message):
         read_track(path)
+
+
+def saved_by_a_spreadsheet(folder, patient_id, shown_id, encoding="utf-8-sig", delimiter=";"):
+    """With decimal commas and no spare zeros."""
+    setup = replace(SETUP, identity=Identity(patient_id, "Plan", "GTV"))
+    with write_track(path := folder / "track.csv", ["kV-1", "b"], EXPOSURES, setup) as track:
+        track.add(SEEN)
+    rows = [
+        [
+            shown_id if cell == patient_id else f"{float(cell):g}".replace(".", ",") if "." in cell else cell
+            for cell in row
+        ]
+        for row in csv.reader(path.read_text().splitlines())
+    ]
+    with path.open("w", encoding=encoding, newline="") as file:
+        csv.writer(file, delimiter=delimiter).writerows(rows)
+    return path
+
+
+@pytest.mark.parametrize(
+    "form", [("PRÜF-1", "PRÜF-1"), ("PRÜF-1", "PRÜF-1", "utf-16", "\t"), ("P-1", "P-1", "cp1252"), ("00712", "712")]
+)
+def test_a_track_that_a_spreadsheet_saved_reads_back(tmp_path, form):
+    track = read_track(saved_by_a_spreadsheet(tmp_path, *form))
+    assert (track.setup.identity.patient_id, track.pixels["kV-1"][0].tolist()) == (form[0], [10.5, 20.25])
+
+
+@pytest.mark.parametrize(
+    ("form", "message"), [(("PRÜF-1", "PRÜF-1", "cp1252"), "UTF-8"), (("123456789012", "1,23457E+11"), "rounded")]
+)
+def test_a_patients_id_that_a_spreadsheet_spoiled_is_refused(tmp_path, form, message):
+    with pytest.raises(InputError, match=message):
+        read_track(saved_by_a_spreadsheet(tmp_path, *form))

@@ -17,7 +17,7 @@ import zstandard
 from mcap.data_stream import ReadDataStream
 from mcap.exceptions import McapError
 from mcap.opcode import Opcode
-from mcap.records import Channel, Chunk, DataEnd, Footer, Header, Message, Schema
+from mcap.records import Channel, Chunk, DataEnd, Footer, Header, McapRecord, Message, Schema
 from mcap.stream_reader import breakup_chunk
 from mcap.writer import MCAP0_MAGIC
 
@@ -29,6 +29,10 @@ from tidaltrack.runtime.recording.schemas import Topic
 MAX_RECORD_BYTES = 2**29
 _ENDING = packed([DataEnd(0), Footer(0, 0, 0)]) + MCAP0_MAGIC
 _RECORD_START = struct.Struct("<BQ")  # its opcode and length
+_LIBRARY = "tidaltrack"
+_PASSED_OVER = (Opcode.SCHEMA, Opcode.MESSAGE_INDEX, Opcode.ATTACHMENT, Opcode.METADATA)
+_FIRST_PRIVATE_OPCODE = 0x80
+_DAMAGE = (McapError, zstandard.ZstdError, RuntimeError, ValueError, KeyError, struct.error, OverflowError)
 
 
 class Entry(NamedTuple):
@@ -56,7 +60,7 @@ class GrowingFile:
             undo.callback(path.unlink)
             undo.callback(os.close, self._file)
             self._index = undo.enter_context(closing(Index(path.parent, schemas, channels)))
-            start = MCAP0_MAGIC + packed([Header("", "tidaltrack"), *schemas, *channels])
+            start = MCAP0_MAGIC + packed([Header("", _LIBRARY), *schemas, *channels])
             self._replace_ending([start, _ENDING])
             self._ending_at = len(start)
             self.append([first])
@@ -127,8 +131,7 @@ class GrowingFile:
 
 def read_entries(path: Path) -> Generator[Entry, None, None]:
     """What was there when the reading began, in the order written. DamageError follows the last sound chunk."""
-    topics: dict[int, str] = {}
-    numbers = itertools.count()
+    contents = _Contents(path)
     with path.open("rb") as file:
         if file.read(len(MCAP0_MAGIC)) != MCAP0_MAGIC:
             raise InputError(f"{path} is not a recording. Name an .mcap file that `tidaltrack serve` wrote.")
@@ -138,19 +141,63 @@ def read_entries(path: Path) -> Generator[Entry, None, None]:
                 opcode, length = _RECORD_START.unpack(file.read(_RECORD_START.size))
                 if length > min(MAX_RECORD_BYTES, size - file.tell()):
                     raise ValueError("a record is cut short")
-                body, entries = ReadDataStream(io.BytesIO(file.read(length))), []
                 if opcode == Opcode.DATA_END:
                     return
-                if opcode == Opcode.CHANNEL:
-                    channel = Channel.read(body)
-                    topics[channel.id] = channel.topic
-                elif opcode == Opcode.CHUNK:
-                    for message in breakup_chunk(Chunk.read(body), validate_crc=True):
-                        if not isinstance(message, Message) or message.sequence != next(numbers):
-                            raise ValueError("a message is missing")
-                        entries.append(Entry(topics[message.channel_id], message.log_time, message.data))
-                elif opcode not in (Opcode.HEADER, Opcode.SCHEMA, Opcode.MESSAGE_INDEX):
-                    raise ValueError("it is not laid out as a recording is")
-            except (McapError, zstandard.ZstdError, ValueError, KeyError, struct.error, OverflowError) as error:
+                entries = contents.entries(_records(opcode, file.read(length)))
+            except InputError:
+                raise
+            except _DAMAGE as error:
                 raise DamageError(at, size) from error
             yield from entries
+
+
+def _records(opcode: int, data: bytes) -> Sequence[McapRecord]:
+    """Those that matter here. Other tools may leave messages out of chunks, and add records of their own."""
+    body = ReadDataStream(io.BytesIO(data))
+    match opcode:
+        case Opcode.HEADER:
+            return [Header.read(body)]
+        case Opcode.CHANNEL:
+            return [Channel.read(body)]
+        case Opcode.MESSAGE:
+            return [Message.read(body, len(data))]
+        case Opcode.CHUNK:
+            return breakup_chunk(Chunk.read(body), validate_crc=True)
+    if opcode not in _PASSED_OVER and opcode < _FIRST_PRIVATE_OPCODE:
+        raise ValueError("it is not laid out as a recording is")
+    return []
+
+
+class _Contents:
+    """Names each message's topic, and checks that none is missing or out of order."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._topics = path, dict[int, str]()
+        self._copied, self._numbered = False, True
+        self._count = self._last_ns = 0
+
+    def entries(self, records: Sequence[McapRecord]) -> list[Entry]:
+        entries = []
+        for record in records:
+            if isinstance(record, Header):
+                self._copied = record.library != _LIBRARY
+            elif isinstance(record, Channel):
+                self._topics[record.id] = record.topic
+            elif isinstance(record, Message):
+                self._check(record)
+                entries.append(Entry(self._topics[record.channel_id], record.log_time, record.data))
+        return entries
+
+    def _check(self, message: Message) -> None:
+        # A copy need not keep the messages' numbers, which its first two show. Then only their times tell the order.
+        if self._count < 2 and bool(message.sequence) != bool(self._count):
+            self._copied, self._numbered = True, False
+        in_order = message.sequence == self._count if self._numbered else message.log_time >= self._last_ns
+        if not in_order and self._copied:
+            raise InputError(
+                f"Another tool has rewritten {self._path}, and left out or reordered some of its messages. "
+                "Give the original recording, or a whole copy in the same order."
+            )
+        if not in_order:
+            raise ValueError("a message is missing")
+        self._count, self._last_ns = self._count + 1, message.log_time

@@ -16,8 +16,8 @@ from pydicom.pixels.utils import as_pixel_options, iter_pixels
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.trainer.planning.codecs import add_codecs
 from tidaltrack.workbench.files.arm import Arm
-from tidaltrack.workbench.files.dicom_machine import read_arm, read_machine, why_no_kv_frame
-from tidaltrack.workbench.files.dicom_times import TimedFile, copy_key, in_order, timed_file
+from tidaltrack.workbench.files.dicom_machine import is_x_ray, read_arm, read_machine, why_no_kv_frame
+from tidaltrack.workbench.files.dicom_times import TimedFile, copy_key, in_order, same_zone, timed_file
 from tidaltrack.workbench.files.frames import NOISE_BELOW_ZERO, Frames, Stored, check_count, left_out, reading
 from tidaltrack.workbench.files.machine import Machine
 
@@ -48,7 +48,7 @@ def open_dicom(source: Path, paths: Sequence[Path]) -> Frames:
     for path in paths:
         with reading(path), path.open("rb") as file, warnings.catch_warnings(action="ignore"):
             header = _header(file)
-            if "Rows" not in header or header.get("Modality") in ("CT", "MR", "PT", "RTDOSE"):
+            if not is_x_ray(header):
                 continue
             if reason := why_no_kv_frame(header):
                 reasons[path] = reason
@@ -70,7 +70,8 @@ def open_dicom(source: Path, paths: Sequence[Path]) -> Frames:
             f"{first} and {others[0][1]} differ in {' and '.join(differing).replace('_', ' ')}. "
             "Keep one view of one patient's session in a folder."
         )
-    ordered, times_ns = in_order(list(files.values()))
+    zone_ns, in_one_zone = same_zone(list(files.values()))
+    ordered, times_ns = in_order(in_one_zone)
     by_content_time = all(start is None for start in ordered[0].starts_ns[:-1])
     check_count(source, count := sum(file.count for file in ordered))
 
@@ -84,6 +85,7 @@ def open_dicom(source: Path, paths: Sequence[Path]) -> Frames:
         partial(_pixels, [file.path for file in ordered], zero_is_dark),
         times_ns,
         clock="local" if any(start is not None for start in ordered[0].starts_ns) else None,
+        zone_ns=zone_ns,
         stamped_when_written=by_content_time,
         patient_id=kind.patient_id,
         scale=SCALES.get(kind.relationship),

@@ -19,6 +19,14 @@ _NOT_X_RAYS = {"DRR": "a DRR", "FLUENCE": "a map of fluence"} | dict.fromkeys(
 )
 
 
+def is_x_ray(header: pydicom.Dataset) -> bool:
+    """Not a slice, a plan, a registration or a screenshot."""
+    if "Rows" not in header or header.get("Modality") in ("CT", "MR", "PT", "RTDOSE", "SEG"):
+        return False
+    captured = str(header.get("SOPClassUID")).startswith(pydicom.uid.SecondaryCaptureImageStorage)
+    return not (captured and header.get("SamplesPerPixel") == 3 and header.get("Modality") not in ("XA", "RF"))
+
+
 def why_no_kv_frame(header: pydicom.Dataset) -> str:
     """Empty if it may be one. The type PORTAL says nothing, because kV imagers write it too."""
     if kinds := _NOT_X_RAYS.keys() & set(np.atleast_1d(header.get("ImageType") or []).tolist()):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC
 from itertools import chain
 from pathlib import Path
@@ -18,6 +18,7 @@ from tidaltrack.workbench.files.frames import check_count
 # Where a file may keep the time of its first frame, best first: the date, and the time of day.
 CLOCKS = [("AcquisitionDateTime", ""), ("AcquisitionDate", "AcquisitionTime"), ("ContentDate", "ContentTime")]
 DAY_NS = 86_400 * 10**9
+_ZONED = ("AcquisitionDateTime", "AcquisitionTime", "ContentTime", "TimezoneOffsetFromUTC")
 _STEPS = ("FrameTimeVector", "FrameTime")
 
 
@@ -28,6 +29,7 @@ class TimedFile:
     instance: int | None
     starts_ns: tuple[int | None, ...]  # by each of CLOCKS
     offsets_ns: NDArray[np.int64] | None  # of each frame from the start
+    zone_ns: int | None  # by which its clock is ahead of UTC
     note: str = ""
 
 
@@ -45,6 +47,14 @@ def _instant_ns(text: str) -> int:
     return int(whole_s) * 10**9 + moment.microsecond * 1000
 
 
+def _zone_ns(*texts: object) -> int | None:
+    """By the first of these that ends in an offset from UTC."""
+    for text in texts:
+        if found := re.search(r"([-+])(\d\d):?(\d\d)$", str(text).strip()):
+            return int(f"{found[1]}1") * (60 * int(found[2]) + int(found[3])) * 60 * 10**9
+    return None
+
+
 def _start_ns(header: pydicom.Dataset, date: str, time: str) -> int | None:
     if not header.get(time or date):
         return None
@@ -60,9 +70,11 @@ def timed_file(path: Path, header: pydicom.Dataset) -> TimedFile:
         group.get("FrameContentSequence") or [{}] for group in header.get("PerFrameFunctionalGroupsSequence", [])
     ]
     stamps = [each[0].get("FrameReferenceDateTime") or each[0].get("FrameAcquisitionDateTime") for each in contents]
+    zone_ns = _zone_ns(*stamps[:1], *map(header.get, _ZONED))
     if len(stamps) == count and all(stamps):
-        times_ns = over_midnight([_instant_ns(str(stamp)) for stamp in stamps])
-        return TimedFile(path, count, instance, (int(times_ns[0]),) * len(CLOCKS), times_ns - times_ns[0])
+        shifts_ns = [(zone_ns or 0) - (_zone_ns(stamp) or 0) if _zone_ns(stamp) is not None else 0 for stamp in stamps]
+        times_ns = over_midnight([_instant_ns(str(each)) + ns for each, ns in zip(stamps, shifts_ns, strict=True)])
+        return TimedFile(path, count, instance, (int(times_ns[0]),) * len(CLOCKS), times_ns - times_ns[0], zone_ns)
     *starts_ns, content_ns = (_start_ns(header, date, time) for date, time in CLOCKS)
     delay_ns = round(float(header.get("FrameDelay") or 0) * 1e6)  # it counts from ContentTime alone
     starts_ns.append(None if content_ns is None else content_ns + delay_ns)
@@ -70,7 +82,7 @@ def timed_file(path: Path, header: pydicom.Dataset) -> TimedFile:
     offsets_ns = None if steps_ms is None else np.rint(np.cumsum(steps_ms) * 1e6).astype(np.int64)
     if offsets_ns is not None and not any(starts_ns):
         offsets_ns += delay_ns
-    return TimedFile(path, count, instance, tuple(starts_ns), offsets_ns, note and f"{path} {note}.")
+    return TimedFile(path, count, instance, tuple(starts_ns), offsets_ns, zone_ns, note and f"{path} {note}.")
 
 
 def _steps_ms(header: pydicom.Dataset, count: int) -> tuple[list[float] | None, str]:
@@ -100,6 +112,17 @@ def over_midnight(times_ns: Sequence[int]) -> NDArray[np.int64]:
     if len(pauses) and ordered[0] // DAY_NS == ordered[-1] // DAY_NS:
         times[times <= ordered[pauses[0]]] += DAY_NS
     return times
+
+
+def same_zone(files: list[TimedFile]) -> tuple[int | None, list[TimedFile]]:
+    """The first zone that a file states, and the files timed in it. Summer time may begin during a session."""
+    zone_ns = next((file.zone_ns for file in files if file.zone_ns is not None), None)
+
+    def moved(file: TimedFile) -> TimedFile:
+        shift_ns = 0 if zone_ns is None or file.zone_ns is None else zone_ns - file.zone_ns
+        return replace(file, starts_ns=tuple(None if each is None else each + shift_ns for each in file.starts_ns))
+
+    return zone_ns, list(map(moved, files))
 
 
 def in_order(files: list[TimedFile]) -> tuple[list[TimedFile], NDArray[np.int64] | None]:

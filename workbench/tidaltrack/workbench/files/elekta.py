@@ -44,8 +44,6 @@ class _Entry(NamedTuple):
 
 def open_his(source: Path, paths: Sequence[Path]) -> Frames:
     """Each file's name begins with its number in the list."""
-    if len({path.parent for path in paths}) > 1:
-        raise InputError(f"{source} has HIS files in more than one folder. Name the folder of one scan.")
     layouts = {path: _layout(path) for path in paths}
     shape = layouts[paths[0]][1][1:]
     if odd := next((path for path, (_, each) in layouts.items() if each[1:] != shape), None):

@@ -1,16 +1,13 @@
 """One view's frames in a file or a folder, read from disk one at a time."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from natsort import natsorted, ns
 from numpy.typing import NDArray
 
 from tidaltrack.protocol.errors import InputError
@@ -35,6 +32,7 @@ class Frames:
     # The rest is what the files say about themselves, where they do.
     times_ns: NDArray[np.int64] | None = None
     clock: Literal["unix", "local"] | None = None  # what the times count from, if they hold a date
+    zone_ns: int | None = None  # by which a local clock is ahead of UTC, if the files say
     stamped_when_written: bool = False  # whether the times may be those of the files, not of the exposures
     patient_id: str = ""
     scale: Literal["raw", "log"] | None = None
@@ -112,20 +110,6 @@ def left_out(source: Path, reasons: Mapping[Path, str], any_left: bool) -> list[
         raise InputError(f"{path} {reason}. Give the kV imager's frames.")
     counts = Counter(reasons.values())
     return [f"{source}: left out {count} of its files, because each {reason}." for reason, count in counts.items()]
-
-
-def check_numbering(folder: Path, images: list[Path]) -> None:
-    """A second series, or a stray picture, would put frames at the wrong times."""
-    names = [str(image.relative_to(folder).with_suffix("")).lower() for image in images]
-    if re.search(r"\d\.\d", " ".join(names)) and names != natsorted(names, alg=ns.FLOAT):
-        raise InputError(f"The names in {folder} hold decimals, which could be in either order. Number them 1, 2, 3.")
-    for (name, image), (next_name, next_image) in pairwise(zip(names, images, strict=True)):
-        same_number = list(map(int, re.findall(r"\d+", name))) == list(map(int, re.findall(r"\d+", next_name)))
-        if same_number or re.sub(r"\d+", "0", name) != re.sub(r"\d+", "0", next_name):
-            raise InputError(
-                f"{image} and {next_image} are not two frames of one numbered series. "
-                "Keep each view in a folder of its own, with no other pictures."
-            )
 
 
 @contextmanager

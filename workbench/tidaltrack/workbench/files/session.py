@@ -202,12 +202,15 @@ def _given_times(options: Sequence[str | Path], sources: dict[str, Frames], with
 
 def _own_times(sources: dict[str, Frames]) -> dict[str, FrameTimes]:
     """Counted from the session's first frame."""
-    times = {}
+    times, zones_ns = {}, [source.zone_ns for source in sources.values() if source.zone_ns is not None]
     for view, source in sources.items():
         if source.times_ns is None:
             cause = " ".join([f"{source.path} does not give each frame a time of its own.", *source.notes])
             raise InputError(f"{cause} Give the times with --frame-times.")
-        times[view] = source.times_ns
+        # A view that states no zone is taken to be in the other's.
+        times[view] = source.times_ns + (0 if source.zone_ns is None else zones_ns[0] - source.zone_ns)
+    if any(source.clock == "unix" for source in sources.values()) and zones_ns:
+        times = {view: each - zones_ns[0] * (sources[view].clock == "local") for view, each in times.items()}
     if all(source.clock == "local" for source in sources.values()):
         starts_ns = over_midnight([each[0] for each in times.values()])
         times = {view: each - each[0] + start for (view, each), start in zip(times.items(), starts_ns, strict=True)}

@@ -1,11 +1,13 @@
 """Read a table with a time column, as spreadsheets and instruments save it."""
 
+import codecs
 import csv
 import math
 import re
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import datetime
 from itertools import chain, islice, takewhile
 from pathlib import Path
 
@@ -27,6 +29,7 @@ MM_PER_UNIT = {"mm": 1.0, "cm": 10.0, "m": 1000.0}
 _TIME = re.compile(rf"(?:t|(?:frame_?|elapsed_?)?time(?:_?stamp)?)(?:_in)?(?:_?({'|'.join(TIME_UNITS)}))?")
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d{1,3})?", re.IGNORECASE | re.ASCII)
 _NEARLY_A_NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,'\s]*(e[-+−]?\d+)?\S{0,3}", re.IGNORECASE)
+_ISO_8601 = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d")
 _COMMENT = re.compile(r"#(?!#+$|[A-Z/0]+[!?]?$)")  # but not a spreadsheet's #### or #VALUE!
 _NO_VALUE = {"", "nan", "-nan", "na", "n/a", "#n/a", "#nv", "null", "none", "inf", "-inf", "+inf"}
 # Steps of a clock that has no unit in its header. Anything else could be either, or a counter.
@@ -126,6 +129,10 @@ class Table:
         cell = cells[column].replace("−", "-")
         if cell.lower() in _NO_VALUE:
             return "nan"
+        if column == self.time_column and _ISO_8601.match(cell):
+            with suppress(ValueError, OverflowError):
+                unix_s, self._time_unit = datetime.fromisoformat(cell).timestamp(), "s"
+                return f"{unix_s:.6f}"
         if not _NUMBER.fullmatch(cell) or not math.isfinite(float(cell.replace(",", "."))):
             raise self.error(
                 f'"{cell[:40]}" under {self.headings[column]} is not a plain number. '
@@ -159,7 +166,9 @@ class Table:
 @contextmanager
 def open_table(path: Path) -> Iterator[Table]:
     check_size(path)
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
+    with path.open("rb") as start:  # a spreadsheet's "Unicode text" is UTF-16
+        wide = start.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    with path.open(encoding="utf-16" if wide else "utf-8-sig", errors="replace") as file:
         try:
             yield Table(path, file)
         except csv.Error as error:

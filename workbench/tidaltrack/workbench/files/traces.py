@@ -12,7 +12,14 @@ from numpy.typing import ArrayLike
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats
 from tidaltrack.protocol.messages import MAX_CHANNELS
-from tidaltrack.workbench.files.channels import COUNTERS, behaves_otherwise, is_named_otherwise, marker_option
+from tidaltrack.workbench.files.channels import (
+    COUNTERS,
+    behaves_otherwise,
+    is_named_otherwise,
+    lost_flags,
+    marker_option,
+    no_reading,
+)
 from tidaltrack.workbench.files.rpm import is_rpm, read_rpm
 from tidaltrack.workbench.files.table import MM_PER_UNIT, Table, column_name, is_remark, open_table
 
@@ -147,7 +154,7 @@ def _in_millimetres(name: str) -> tuple[str, float]:
 
 
 def _read_columns(table: Table, columns: list[int]) -> Trace:
-    numbers = array("d")
+    numbers, flags, flagged = array("d"), lost_flags(table.names), []
     remarks: dict[int, InputError] = {}
     for cells in table.rows():
         for column in columns:
@@ -157,6 +164,7 @@ def _read_columns(table: Table, columns: list[int]) -> Trace:
                 cells[column] = ""
         if any(cells[column] for column in columns):
             numbers.extend([table.line, *(table.number(cells, column) for column in [table.time_column, *columns])])
+            flagged.append(any(words.fullmatch(cells[at]) for at, words in flags.items()))
     rows = np.frombuffer(numbers).reshape(-1, 2 + len(columns))
     for column, error in remarks.items():
         if np.isfinite(rows[:, 2 + columns.index(column)]).any():
@@ -165,7 +173,15 @@ def _read_columns(table: Table, columns: list[int]) -> Trace:
     exponent, notes = table.time_exponent(usual_step(rows[:, 1]))
     channels, gains = zip(*(_in_millimetres(table.names[column]) for column in columns), strict=True)
     rows[:, 1] /= 10**-exponent
-    rows[:, 2:] *= gains
+    lost = np.column_stack([no_reading(values) for values in rows[:, 2:].T]) | np.array(flagged)[:, None]
+    rows[:, 2:] = np.where(lost, np.nan, rows[:, 2:]) * gains
+    if count := int(lost.any(axis=1).sum()):
+        notes.append(f"{table.path}: {count} of {len(rows)} samples are marked as lost, and are not used.")
+        if not np.isfinite(rows[:, 2:]).any():
+            raise InputError(
+                f"{table.path} marks every sample as lost, by a flag or a value like 999. Record it again."
+            )
+        rows = rows[~lost.any(axis=1) | np.isfinite(rows[:, 2:]).any(axis=1)]
     return _in_order(table.path, rows, channels, notes)
 
 

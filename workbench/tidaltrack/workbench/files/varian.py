@@ -16,13 +16,13 @@ from tidaltrack.workbench.files.arm import Angles, Arm, signed_deg
 from tidaltrack.workbench.files.frames import (
     Frames,
     Stored,
-    check_numbering,
     check_shape,
     left_out,
     reading,
     why_not_kv,
 )
 from tidaltrack.workbench.files.machine import Machine
+from tidaltrack.workbench.files.numbering import in_numbered_order
 
 MAX_BYTES = 96 * 2**20  # the largest frame, uncompressed
 SCALED_TOP = 60_000  # short of what would look saturated
@@ -60,7 +60,8 @@ def open_xim(source: Path, paths: Sequence[Path], least_divisor: int = 1) -> Fra
     if timed:
         files.sort(key=lambda each: each.time_ns or 0)
     elif len(files) > 1:
-        check_numbering(source, [each.path for each in files])
+        by_path = {each.path: each for each in files}
+        files = [by_path[path] for path in in_numbered_order(source, list(by_path))]
     top = max(each.top for each in files)
     divisor = max(least_divisor, math.ceil(top / SCALED_TOP) if top > 65535 else 1)
     arm, remarks = _arm(files)

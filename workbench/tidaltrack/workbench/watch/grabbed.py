@@ -16,6 +16,7 @@ from tidaltrack.runtime.inputs.events import Pixels
 from tidaltrack.runtime.inputs.pairing import SAME_EXPOSURE_NS
 from tidaltrack.workbench.files.arm import UNDECLARED, Declared
 from tidaltrack.workbench.files.as_trained import as_trained, of_another_patient
+from tidaltrack.workbench.files.dicom_times import DAY_NS
 from tidaltrack.workbench.files.frames import Frames
 from tidaltrack.workbench.files.poses import read_poses
 from tidaltrack.workbench.files.session import WholeFrame
@@ -138,7 +139,12 @@ def check_fresh(time_ns: int) -> None:
 def _own_time_ns(frames: Frames) -> int | None:
     if frames.times_ns is None or not frames.clock:
         return None
-    return int(frames.times_ns[0]) - (time.localtime().tm_gmtoff * 10**9 if frames.clock == "local" else 0)
+    stated_ns = int(frames.times_ns[0])
+    if frames.clock == "unix":
+        return stated_ns
+    time_ns = stated_ns - (time.localtime().tm_gmtoff * 10**9 if frames.zone_ns is None else frames.zone_ns)
+    dated = stated_ns >= DAY_NS
+    return time_ns if dated else time_ns + round((time.time_ns() - time_ns) / DAY_NS) * DAY_NS
 
 
 def _complaint(error: InputError | OSError, path: Path) -> str:

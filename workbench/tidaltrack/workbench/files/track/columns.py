@@ -84,6 +84,7 @@ def setup_cells(setup: Setup | None) -> dict[str, str]:
         **(cells(axes("window_"), window) if isinstance(window, tuple) else cells(["window_mm"], [window])),
         **cells(["beam_on_ms", "beam_off_ms"], [setup.beam_on_ms, setup.beam_off_ms]),
         **{name: _as_text(text) for name, text in texts.items()},
+        **({"patient_id_length": str(len(number))} if (number := identity.patient_id).startswith("0") else {}),
         **cells(axes("isocentre_"), identity.isocentre_mm),
         **cells(["couch_deg"], [identity.couch_deg]),
         "replay": str(int(setup.replay)),

@@ -16,8 +16,9 @@ from tidaltrack.protocol.manifest import Identity
 from tidaltrack.workbench.files.table import Table, column_name, open_table
 from tidaltrack.workbench.files.track.columns import VERSION, Setup, axes
 
+MAX_ID_LENGTH = 64
 _NUMERIC = re.compile(
-    r"time_s|gate|version|size_ratio|closed_after_s|clock_added_s|beam_on|replay|.*_(px|mm|ms|deg|confidence)"
+    r"time_s|gate|version|size_ratio|closed_after_s|clock_added_s|beam_on|replay|patient_id_length|.*_(px|mm|ms|deg|confidence)"
 )
 
 
@@ -104,7 +105,10 @@ class _Columns:
             if numbers["gate"][-1] not in (0, 1):
                 raise table.error("the gate is neither 0 nor 1. Use the track as it was written.")
             if not times[-1] > (times[-2] if len(times) > 1 else -math.inf):
-                raise table.error("the time is missing, or not after the one above. Keep one session, in time order.")
+                raise table.error(
+                    "the time is missing, or not after the one above. Keep one session, in time order, and with all "
+                    "its decimals, which a spreadsheet may drop."
+                )
         self._count = len(times)
         if not self._count:
             raise InputError(f"{table.path} has no exposures. Name a session that had frames.")
@@ -129,6 +133,14 @@ def _read_setup(path: Path, columns: _Columns) -> Setup:
             "Keep one session in a file, with all its columns."
         )
     patient_id, plan, target, bundle, plan_uid = (label.pop().removeprefix("'") for label in labels)
+    if "\ufffd" in patient_id + plan + target:
+        raise InputError(
+            f"{path} is in another encoding than UTF-8, so its names cannot be read. Save it as CSV UTF-8."
+        )
+    if (length := columns.floats("patient_id_length")[0, 0]) <= MAX_ID_LENGTH and patient_id.isdigit():
+        patient_id = patient_id.zfill(int(length))  # a spreadsheet drops leading zeros
+    if re.fullmatch(r"\d([.,]\d+)?E\+\d+", patient_id):
+        raise InputError(f"A spreadsheet has rounded the patient's ID in {path}. Use the track as it was written.")
     isocentre_mm = as_point(optional[0, :3]) if np.isfinite(optional[0, :3]).all() else None
     couch_deg, on_ms, off_ms = (value if math.isfinite(value) else None for value in optional[0, 3:].tolist())
     identity = Identity(patient_id, plan, target, plan_uid, isocentre_mm, couch_deg)
