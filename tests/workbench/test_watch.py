@@ -191,7 +191,7 @@ def test_a_file_off_the_imagers_pace_needs_the_time_of_its_exposure(watching, pu
 def test_the_couch_and_the_beam_in_the_files_reach_the_daemon(watching, daemon):
     session = daemon.restart().loaded.session
     states = [{"MVBeamOn": 1}, {"CouchLng": 15.6}, {"CouchRtn": 170.0}, {}]
-    with watching() as step:
+    with watching(following=True) as step:
         for number, state in enumerate(states):
             data = xim(image(), **truebeam(0, time.time_ns(), **{"CouchLng": 15.5, "CouchRtn": 180.0} | state))
             write(f"{number}.xim", data)
@@ -203,6 +203,7 @@ def test_the_couch_and_the_beam_in_the_files_reach_the_daemon(watching, daemon):
     # A busy machine can make a message late, and the daemon then records it as such.
     switches = [getattr(item, "on", getattr(item, "beam_on", None)) for item in items]
     assert [on for on in switches if on is not None] == [True, False]
+    assert all(getattr(item, "following", True) for item in items)
 
 
 @pytest.mark.parametrize(

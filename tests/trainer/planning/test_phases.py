@@ -21,6 +21,8 @@ from tidaltrack.trainer.planning.phases import Bin, Blend, breathing_of, named_b
         ("Resp 0-90% 20% iDose (3)", 20),
         ("CT_RP_00", 0),
         ("Phase 60", 60),
+        ("4DCT_30pct", 30),
+        ("Thorax 70 percent", 70),
     ],
 )
 def test_the_phase_in_a_description(description, percent):

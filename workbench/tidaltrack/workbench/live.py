@@ -139,7 +139,7 @@ def send(sender: Sender, event: Sent) -> bool:
             return sender.send_markers(event.values, event.time_ns)
         case CouchMoved():
             return sender.send_couch_moved(event.time_ns, event.moving, event.couch_deg)
-    return sender.send_beam(event.on, event.time_ns)
+    return sender.send_beam(event.on, event.time_ns, event.following)
 
 
 class Listener:

@@ -29,6 +29,7 @@ _TARGET_PHASE = re.compile(rf"\bT\s*=\s*{_NUMBER}\s*%", re.I)
 _NOT_BREATHING = re.compile(r"(asir(-?v)?|safire|dose)\W*\d+\s*%", re.I)
 _PERCENT = re.compile(rf"{_NUMBER}\s*%(?:[ _]*(in|ex)(?:hale|halation|sp|p|spiration|piration)?(?![a-z]))?", re.I)
 _DIRECTION_FIRST = re.compile(rf"(?<![a-z])(in|ex)[ _]*{_NUMBER}\s*%", re.I)
+_PERCENT_IN_WORDS = re.compile(r"(?<=\d)[ _]*(pct|pc|perc|per ?cent|pro[cz](ent)?)(?![a-z])", re.I)
 _NO_SIGN = re.compile(r"(?<![a-z])(?:phase|ph|ct_rp|ct)[ _=]?(\d0)(?![\w.])", re.I)
 
 
@@ -54,9 +55,9 @@ class Numbered:
 
     def among(self, indices: set[float]) -> Bin | None:
         if len(indices) == self.count:
-            return _phase(100 * sorted(indices).index(self.index) / self.count)
+            return phase_at(100 * sorted(indices).index(self.index) / self.count)
         place = self.index if 0 in indices and self.count not in indices else self.index - 1
-        return _phase(100 * place / self.count) if place >= 0 and max(indices) <= self.count else None
+        return phase_at(100 * place / self.count) if place >= 0 and max(indices) <= self.count else None
 
 
 def breathing_of(image: Dataset) -> Bin | Blend | Numbered | None:
@@ -65,7 +66,7 @@ def breathing_of(image: Dataset) -> Bin | Blend | Numbered | None:
         return Blend()
     for holder in (image, *items(image, "RespiratorySynchronizationSequence")):
         if (percent := number(holder, "NominalPercentageOfRespiratoryPhase")) is not None:
-            return _phase(percent)
+            return phase_at(percent)
     for description in descriptions:
         if _BLEND_WORD.search(description):
             return Blend()
@@ -77,20 +78,21 @@ def breathing_of(image: Dataset) -> Bin | Blend | Numbered | None:
     if any(map(_RANGE.search, descriptions)) or _BLEND_WORD.search(text(image, "ImageType")):
         return Blend()
     unsigned = _NO_SIGN.search(descriptions[0])
-    return _phase(float(unsigned[1])) if unsigned else None
+    return phase_at(float(unsigned[1])) if unsigned else None
 
 
 def bin_in(description: str) -> Bin | None:
     """The one percentage that a text gives, if it gives one."""
+    description = _PERCENT_IN_WORDS.sub("%", description)
     if target := _TARGET_PHASE.search(description):  # followed by the range of phases that were accepted
-        return _phase(_value(target[1]))
+        return phase_at(_value(target[1]))
     description = _RANGE.sub("", _NOT_BREATHING.sub("", description))
     found = _PERCENT.findall(_DIRECTION_FIRST.sub(r"\2% \1 ", description))
     if len(found) != 1 or (percent := _value(found[0][0])) > 100:
         return None
     if direction := found[0][1].capitalize():  # a depth of breath, on the way in or out
         return Bin(50 + percent / 2 if direction == "In" else 50 - percent / 2, f"{percent:g}% {direction}")
-    return _phase(percent)
+    return phase_at(percent)
 
 
 def named_bin(name: str) -> Bin:
@@ -104,5 +106,5 @@ def _value(digits: str) -> float:
     return float(digits.replace(",", "."))
 
 
-def _phase(percent: float) -> Bin:
+def phase_at(percent: float) -> Bin:
     return Bin(round(percent, 2), f"{round(percent, 2):g}%")

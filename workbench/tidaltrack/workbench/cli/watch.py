@@ -33,6 +33,9 @@ def watch(
     allow_zeros: Annotated[
         bool, typer.Option("--allow-zeros", help="Take files that end in zeros, which otherwise count as unfinished.")
     ] = False,
+    following: Annotated[
+        bool, typer.Option("--following", help="The beam that the files report follows the tumour, not the gate.")
+    ] = False,
     address: AddressOption = None,
     keys: KeysOption = None,
 ) -> None:
@@ -44,7 +47,9 @@ def watch(
     logging.disable()  # the image libraries name a damaged file, and a name may be a patient's
     paths, daemon, log = paths_by_view("--frames", frames), Daemon(address, keys), Log(partial(print, flush=True))
     declared = Declared(angles, offsets)
-    grabber = Grabber(delay_ms, pattern, declared, angle_in_name, gantry_deg, file_times, allow_zeros, frame_rate)
+    grabber = Grabber(
+        delay_ms, pattern, declared, angle_in_name, gantry_deg, file_times, allow_zeros, frame_rate, following
+    )
     try:
         with suppress(KeyboardInterrupt):
             for _ in feed(paths, grabber, daemon, await_loaded(daemon), log):

@@ -1,6 +1,7 @@
 """What a frame's file says of the couch and the treatment beam, and the events that follow from it."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 from tidaltrack.protocol.geometry import MAX_ANGLE_DEG, Point, turn_deg
@@ -48,17 +49,18 @@ class CouchMoves:
 class BeamSwitches:
     """The beam counts as on from the first frame that says so to the last, so sampling never makes it seem late."""
 
-    def __init__(self) -> None:
+    def __init__(self, following: bool = False) -> None:
+        self._switch = partial(Beam, following=following)
         self._last_on_ns: int | None = None
         self._stated = False
 
     def before(self, time_ns: int, machine: Machine) -> list[Beam]:
         switches = self.lapsed(time_ns)
         if machine.beam_on:
-            switches += [Beam(time_ns=time_ns, on=True)] if self._last_on_ns is None else []
+            switches += [self._switch(time_ns=time_ns, on=True)] if self._last_on_ns is None else []
             self._last_on_ns = max(time_ns, self._last_on_ns or time_ns)
         elif machine.beam_on is not None:
-            switches += self.end() if self._stated else [Beam(time_ns=time_ns, on=False)]
+            switches += self.end() if self._stated else [self._switch(time_ns=time_ns, on=False)]
         self._stated |= machine.beam_on is not None
         return switches
 
@@ -67,4 +69,4 @@ class BeamSwitches:
 
     def end(self) -> list[Beam]:
         last_ns, self._last_on_ns = self._last_on_ns, None
-        return [] if last_ns is None else [Beam(time_ns=last_ns, on=False)]
+        return [] if last_ns is None else [self._switch(time_ns=last_ns, on=False)]

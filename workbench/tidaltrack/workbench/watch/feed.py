@@ -53,8 +53,8 @@ class Log:
 class Outbox:
     """Sends each frame after what its file says of the couch and the beam."""
 
-    def __init__(self, sender: Sender) -> None:
-        self._sender, self._moves, self._switches = sender, CouchMoves(), BeamSwitches()
+    def __init__(self, sender: Sender, following: bool) -> None:
+        self._sender, self._moves, self._switches = sender, CouchMoves(), BeamSwitches(following)
         self._unsent = deque[Sent]()
 
     def send(self, frame: WholeFrame) -> bool:
@@ -88,7 +88,7 @@ def feed(
         listener = Listener(stack.enter_context(Feed(daemon)), daemon, loaded.session, "while it was fed")
         while not (sender.wait_until_ready(0) and listener.sent_ns):
             listener.hear(0.01)
-        outbox = stack.enter_context(closing(Outbox(sender)))
+        outbox = stack.enter_context(closing(Outbox(sender, grabber.following)))
         folders, readers = {}, {view: Reader(view, loaded, grabber) for view in paths}
         for view, path in paths.items():
             folders[view] = Folder(path.absolute(), grabber.pattern, partial(log.skip, view), grabber.frame_rate)

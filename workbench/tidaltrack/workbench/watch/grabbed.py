@@ -44,6 +44,7 @@ class Grabber:
     file_times: bool = True
     allow_zeros: bool = False
     frame_rate: float | None = None
+    following: bool = False  # whether the beam in the files follows the tumour, and not the gate
 
 
 class UnreadableError(InputError):
