@@ -186,7 +186,9 @@ def test_a_replay_permits_no_beam_but_its_track_has_the_gate(daemon, tmp_path):
 
 def test_a_live_session_takes_nothing_from_a_replay(daemon):
     with Sender(daemon, replay=True) as sender:
-        until(lambda: send_exposure(sender) and sender.send_markers({"chest": 1}, time.time_ns()))
+        until(lambda: sender.wait_until_ready(1))
+        send_exposure(sender)
+        assert sender.send_markers({"chest": 1}, time.time_ns())
         counters = until(lambda: (counters := daemon.status().counters).unexpected >= 3 and counters)
     assert (counters.frames, counters.markers) == (0, 0)
 
