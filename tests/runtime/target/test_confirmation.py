@@ -96,13 +96,13 @@ def test_a_still_look_alike_near_the_plan_is_never_adopted(how, with_markers):
     assert s.held_for(Hold.MARKERS_DISAGREE if with_markers else Hold.UNCONFIRMED, s.between(decisions, 50, 70))
 
 
-@pytest.mark.parametrize(("with_markers", "back_s"), [(True, 23.7), (False, 25.6)])
+@pytest.mark.parametrize(("with_markers", "back_s"), [(True, 35.7), (False, 37.6)])
 def test_after_a_gap_the_tumour_is_believed_where_the_markers_expect_it_or_once_it_moves(with_markers, back_s):
-    frames = s.arc(0, 21.5) + s.arc(23.7, 29)
-    decisions = s.play(s.new_tracker(room=GANTRY_ROOM), frames, s.markers(0, 29) * with_markers)
-    assert with_markers or s.held_for(Hold.UNCONFIRMED, s.between(decisions, 23.7, 25))
-    assert s.worst_error_mm(s.between(decisions, back_s, 29), s.breathing) < 1
-    assert s.all_open(s.between(decisions, 27.6, 28))
+    frames = s.arc(0, 33.5) + s.arc(35.7, 41)
+    decisions = s.play(s.new_tracker(room=GANTRY_ROOM), frames, s.markers(0, 41) * with_markers)
+    assert with_markers or s.held_for(Hold.UNCONFIRMED, s.between(decisions, 35.7, 37))
+    assert s.worst_error_mm(s.between(decisions, back_s, 41), s.breathing) < 1
+    assert s.all_open(s.between(decisions, 39.6, 40))
 
 
 @pytest.mark.parametrize("with_markers", [True, False])

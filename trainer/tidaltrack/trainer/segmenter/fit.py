@@ -30,6 +30,7 @@ class Effort:
     seconds: float
     rendering_share: float  # of those seconds, with augmentation
     cut_short: bool  # the clock set the schedule, so the seed alone does not reproduce the result
+    stopped_early: bool  # because more steps would have gained little
 
 
 def fit(
@@ -40,12 +41,17 @@ def fit(
     seconds: float,
     rng: np.random.Generator,
     on_progress: Callable[[float], None],
+    last_step: Callable[[int, int], int] = lambda step, planned: planned,
 ) -> Effort:
-    """Take `steps` steps. On a machine too slow for that, fit the whole schedule into `seconds` instead."""
+    """Take `steps` steps. The rest of the schedule is fitted into fewer if `seconds` or `last_step` calls for that."""
     device = scenes[0].device
     a_draw = min(BATCHES_A_DRAW[device.type], max(BATCHES_A_DRAW["cpu"], steps // (MIN_ROUNDS * DRAWS)))
     take_step = Step(moved(network, device, torch.channels_last).train(), recipe, as_graphs=device.type == "cuda")
     began, rendering_s, step, images, progress, cut_short = time.monotonic(), 0.0, 0, 0, 0.0, False
+    planned, knee = steps, (0, 0.0)  # the step and the progress from which the schedule runs evenly to its end
+
+    def by_steps(step: int) -> float:
+        return knee[1] + (1 - knee[1]) * ((step - knee[0]) / (steps - knee[0])) if step < steps else 1.0
 
     def render(progress: float) -> tuple[list[Batch], float]:
         began_s = time.thread_time()
@@ -58,21 +64,23 @@ def fit(
             batches, took_s = coming.result()
             rendering_s += took_s
             if step + len(batches) < steps:
-                coming = renderer.submit(render, progress + len(batches) / steps)
+                coming = renderer.submit(render, progress + by_steps(step + len(batches)) - by_steps(step))
             with own_stream(device):
                 for batch in batches:
                     if progress >= SETTLED and network.training:
                         network.eval()
                     take_step(batch, recipe.learning_rate(progress))
                     step, images = step + 1, images + len(batch.images)
+                    if (last := last_step(step, steps)) < steps:
+                        knee, steps = (step, by_steps(step)), last
                     by_clock = ((time.monotonic() - began) / seconds - HEAD_START) / (1 - HEAD_START)
-                    progress, cut_short = max(step / steps, by_clock), cut_short or by_clock > step / steps
+                    progress, cut_short = max(by_steps(step), by_clock), cut_short or by_clock > by_steps(step)
                     on_progress(min(progress, 1))
                     if progress >= 1:
                         break
     network.eval()
     spent_s = time.monotonic() - began
-    return Effort(step, images, round(spent_s, 1), round(rendering_s / spent_s, 3), cut_short)
+    return Effort(step, images, round(spent_s, 1), round(rendering_s / spent_s, 3), cut_short, step == steps < planned)
 
 
 def moved(network: Finder, device: torch.device, layout: torch.memory_format) -> Finder:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from tidaltrack.trainer.segmenter import default_recipe, paper_recipe
+from tidaltrack.trainer.segmenter.early_stop import EarlyStop
 from tidaltrack.trainer.segmenter.finder import Finder
 from tidaltrack.trainer.segmenter.fit import Effort, fit
 from tidaltrack.trainer.segmenter.recipe import Recipe
@@ -29,6 +30,7 @@ def learn_views(
     seconds: float,
     rng: np.random.Generator,
     on_progress: Callable[[str, float], None],
+    early: EarlyStop | None = None,
 ) -> dict[str, Learned]:
     """Each network gets one thread.
 
@@ -44,10 +46,17 @@ def learn_views(
                 raise InterruptedError
             on_progress(f"Learning view {name}", share)
 
+        def last_step(step: int, planned: int) -> int:
+            return early.last_step(name, network, step, planned) if early else planned
+
         torch.set_num_threads(1)
-        with torch.autograd.set_multithreading_enabled(False):  # or all views would queue for the GPU's one thread
-            effort = fit(networks[name], recipe, scenes[name], training.planned_steps, seconds, own_rng, report)
-        return Learned(networks[name], effort)
+        network, steps = networks[name], training.planned_steps
+        try:
+            with torch.autograd.set_multithreading_enabled(False):  # or all views would queue for the GPU's one thread
+                return Learned(network, fit(network, recipe, scenes[name], steps, seconds, own_rng, report, last_step))
+        finally:
+            if early:
+                early.leave()
 
     with ThreadPoolExecutor(len(scenes)) as pool:
         try:

@@ -30,8 +30,3 @@ class Training:
     @property
     def planned_steps(self) -> int:
         return self.steps or round(STEPS_A_MINUTE * self.minutes)
-
-
-def too_short(steps: int, on_gantry: bool) -> bool:
-    """With under half of the default's steps, a view that fails might yet have been learned."""
-    return steps < STEPS_A_MINUTE * (GANTRY_MINUTES if on_gantry else FIXED_MINUTES) / 2

@@ -21,14 +21,15 @@ from tidaltrack.trainer.device import chosen_device, device_name, refusing_a_ful
 from tidaltrack.trainer.planning.patient import Patient
 from tidaltrack.trainer.segmenter.cautions import cautions
 from tidaltrack.trainer.segmenter.contact_sheet import write_contact_sheet
+from tidaltrack.trainer.segmenter.early_stop import EarlyStop
 from tidaltrack.trainer.segmenter.finder import write_onnx
-from tidaltrack.trainer.segmenter.fit import draw_all_round, moved
+from tidaltrack.trainer.segmenter.fit import Effort, draw_all_round, moved
 from tidaltrack.trainer.segmenter.held_out import Examples, held_out
 from tidaltrack.trainer.segmenter.learn import RECIPES, Learned, learn_views
 from tidaltrack.trainer.segmenter.scenes import prepare, whole_panels
 from tidaltrack.trainer.segmenter.sector_plot import write_sector_plot
 from tidaltrack.trainer.segmenter.sessions import session_verdict
-from tidaltrack.trainer.segmenter.settings import Training, too_short
+from tidaltrack.trainer.segmenter.settings import FIXED_MINUTES, GANTRY_MINUTES, STEPS_A_MINUTE, Training
 from tidaltrack.trainer.segmenter.verdict import answer, judged
 from tidaltrack.trainer.threads import without_library_pools
 
@@ -67,7 +68,8 @@ def train_model(
             np.save(files.view_folder(folder, name) / files.ANATOMY, whole_panels(patient, ready.planned, view))
 
         left_s = began + 0.97 * allowed_s - time.monotonic() - finishing_s
-        learned = learn_views(ready.scenes, training, max(left_s, MIN_LEARNING_S), rng, on_progress)
+        early = None if training.steps else EarlyStop(ready.views, examples, training.recipe)
+        learned = learn_views(ready.scenes, training, max(left_s, MIN_LEARNING_S), rng, on_progress, early)
 
         views: dict[str, TrainedView] = {}
         for name, view in ready.views.items():
@@ -95,7 +97,7 @@ def train_model(
             patient.identity, planned_mm, training.recipe, views, exhale, path_mm, breath, machine=machine
         )
         networks = {name: each.network for name, each in learned.items()}
-        short = any(too_short(learned[name].effort.steps, view.on_gantry) for name, view in room.items())
+        short = any(_too_short(learned[name].effort, view) for name, view in room.items())
         tracking = replace(tracking, sessions=session_verdict(tracking, ready.scenes, networks, short, rng))
         for name, view in views.items():
             network = moved(networks[name], torch.device("cpu"), torch.contiguous_format)
@@ -104,6 +106,12 @@ def train_model(
         manifest = ModelManifest(tracking=tracking, training=record)
         seal(folder, manifest)
     return manifest
+
+
+def _too_short(effort: Effort, view: View) -> bool:
+    """With under half of the default's steps, a view that fails might yet have been learned."""
+    usual = STEPS_A_MINUTE * (GANTRY_MINUTES if view.on_gantry else FIXED_MINUTES)
+    return effort.steps < usual / 2 and not effort.stopped_early
 
 
 def _write_view(
@@ -116,7 +124,7 @@ def _write_view(
     np.save(place / files.HELD_OUT_PIXELS, area.pixel_from_cell(answers.peaks[kept]))
     cell_mm = view.geometry.mm_per_px * area.binning
     write_contact_sheet(place / files.CONTACT_SHEET, examples, answers, cell_mm)
-    view = judged(view, examples, answers, too_short(effort.steps, view.geometry.on_gantry))
+    view = judged(view, examples, answers, _too_short(effort, view.geometry))
     if view.sectors:
         write_sector_plot(place / files.SECTOR_PLOT, place.name, view)
     return view

@@ -33,7 +33,7 @@ def train(
     recipe: Annotated[Recipe, typer.Option(case_sensitive=False, help="Ours, or the published one.")] = "default",
     device: Annotated[Device, typer.Option(case_sensitive=False, help="auto takes a GPU if one works.")] = "auto",
     steps: Annotated[
-        int | None, typer.Option(min=1, help="Training steps. Default: in proportion to --minutes.")
+        int | None, typer.Option(min=1, help="Training steps, with no early stop. Default: in proportion to --minutes.")
     ] = None,
     seed: Seed = 0,
     *,
@@ -94,9 +94,11 @@ def _print_result(manifest: ModelManifest, out: Path) -> None:
 
     record, (x, y, z) = manifest.training, manifest.tracking.planned_mm
     print(f"It learned from {record['phases_used']} of the CT's {record['phases_in_ct']} phases.")
-    if any(effort["steps"] < record["steps"] for effort in record["effort"].values()):
-        done = min(effort["steps"] for effort in record["effort"].values())
-        print(f"The time allowed {done} of the {record['steps']} training steps.")
+    least = min(record["effort"].values(), key=lambda effort: effort["steps"])
+    if least["stopped_early"]:
+        print(f"It learned this tumour quickly, and stopped after {least['steps']} training steps.")
+    elif least["steps"] < record["steps"]:
+        print(f"The time allowed {least['steps']} of the {record['steps']} training steps.")
     print(f"Planned position in the room: x {x:z.1f}, y {y:z.1f}, z {z:z.1f} mm.")
     print(f"Default window around it: {Settings().window.words}.")
     print("Each view alone, on simulated images that it did not train on:")
