@@ -119,3 +119,63 @@ def test_phases_numbered_from_0_from_1_or_in_tens(clinic, numbers, percents):
     clinic.whole(scans[1])
     patient = clinic.load()
     assert ([phase.percent for phase in patient.phases], patient.planned_phase) == (percents, 1)
+
+
+def described(clinic, descriptions, drawn_on=0):
+    """Each series is brighter by its place in the list."""
+    scans = [
+        clinic.ct(description, hu=lambda x, y, z, at=at: hu_at(x, y, z) + at)
+        for at, description in enumerate(descriptions)
+    ]
+    clinic.whole(scans[drawn_on])
+    return clinic
+
+
+TENS = range(0, 100, 10)
+
+
+@pytest.mark.parametrize(
+    ("descriptions", "percents"),
+    [
+        ([f"Chest 4D {p}%" + {0: " Inhale", 50: " Exhale"}.get(p, "") for p in TENS], TENS),
+        (["0% In", "25% Ex", "50% Ex", "75% In"], [0, 25, 50, 75]),
+        (["0% Inhale", "50% Exhale"], [0, 50]),
+        (["CT 0% Inhale"], [0]),
+        (["50% Ex", "0% In", "50% In", "100% In"], [25, 50, 75, 100]),
+        (["Resp Ex50", "Resp In0", "Resp In50", "Resp In100"], [25, 50, 75, 100]),
+        ([f"Lung 2.5 T{p:02}" for p in (0, 20, 50, 70)], [0, 20, 50, 70]),
+        (["4DCT_0", "4DCT_50"], [0, 50]),
+        ([f"CT_{p}" for p in (0, 10, 50, 90)], [0, 10, 50, 90]),
+        ([f"Phase {n}" for n in range(1, 11)], TENS),
+        ([f"Resp bin {n} of 5" for n in (1, 2, 3)], [0, 20, 40]),
+        ([f"S{300 + n} gated {n / 4}" for n in range(4)], [0, 25, 50, 75]),
+        (["Max inhale", "25%", "End of expiration", "75%"], [0, 25, 50, 75]),
+        (["4D EOI", "4D EOE"], [0, 50]),
+    ],
+)
+def test_phases_that_only_the_set_shows(clinic, descriptions, percents):
+    assert percents_and_offsets(described(clinic, descriptions).load()) == [(p, at) for at, p in enumerate(percents)]
+
+
+@pytest.mark.parametrize(
+    ("descriptions", "message"),
+    [
+        (["Chest"] * 4, "look like a 4D-CT"),
+        ([f"Recon {n}" for n in range(301, 305)], "look like a 4D-CT"),
+        ([f"4D {letter}" for letter in "ABCD"], "look like a 4D-CT"),
+        (["4D 0%", "4D early", "4D middle", "4D late"], "look like a 4D-CT"),
+        (list("ABCDEF"), "look like a 4D-CT"),
+        (["0%", "20% In", "50%"], "order is not known"),
+    ],
+)
+def test_a_set_like_a_4d_ct_is_never_taken_as_one_phase(clinic, descriptions, message):
+    with pytest.raises(InputError, match=message):
+        described(clinic, descriptions).load()
+
+
+@pytest.mark.parametrize(
+    "descriptions",
+    [["Chest B30f", "Chest B50f", "Chest B70f"], ["Soft", "Lung", "Bone", "iMAR"], [f"DIBH {n}" for n in range(4)]],
+)
+def test_other_reconstructions_and_breath_holds_are_no_phases(clinic, descriptions):
+    assert percents_and_offsets(described(clinic, descriptions).load()) == [(None, 0)]

@@ -15,6 +15,7 @@ from tidaltrack.protocol.geometry import Floats
 from tidaltrack.protocol.manifest import Breath
 from tidaltrack.trainer.planning.breath import BREATH_TAGS, breath_of_ct
 from tidaltrack.trainer.planning.files import number, require, tags, text
+from tidaltrack.trainer.planning.phase_sets import Member, check_phases, read_together
 from tidaltrack.trainer.planning.phases import PHASE_TAGS, Bin, Blend, Numbered, breathing_of
 
 MAX_PHASES = 40
@@ -124,6 +125,12 @@ class Scan:
     def image_uids(self) -> frozenset[str]:
         return frozenset(image.uid for image in self.images)
 
+    @cached_property
+    def member(self) -> Member:
+        first = self.images[0]
+        volume = first.shape, tuple(first.corner_mm.round()), len(self.slices)
+        return Member(self.series.breathing, first.description, volume, first.breath == "breath-hold")
+
     def __str__(self) -> str:
         first = self.images[0]
         kind = f"the {self.bin.label} phase" if self.bin else "the average or MIP CT" if self.is_blend else "the CT"
@@ -138,6 +145,7 @@ def sort_into_scans(images: list[Image]) -> list[Scan]:
         by_series[image.series].append(image)
     scans = [Scan(_in_percent(series, by_series), members) for series, members in by_series.items()]
     _check_not_split(scans)
+    scans = [each for study in _studies(scans) for each in _read_together(study)]
     return sorted(scans, key=lambda scan: (scan.bin or Bin(np.inf, ""), scan.images[0].series_number, scan.series.uid))
 
 
@@ -147,6 +155,18 @@ def _in_percent(series: Series, others: Iterable[Series]) -> Series:
     numbers = [other.breathing for other in others if other.frame == series.frame]
     indices = {each.index for each in numbers if isinstance(each, Numbered) and each.count == own.count}
     return replace(series, breathing=own.among(indices))
+
+
+def _studies(scans: list[Scan]) -> list[list[Scan]]:
+    studies = defaultdict(list)
+    for scan in scans:
+        studies[scan.series.frame, _acquisition(scan)].append(scan)
+    return list(studies.values())
+
+
+def _read_together(study: list[Scan]) -> list[Scan]:
+    read = zip(study, read_together([scan.member for scan in study]), strict=True)
+    return [Scan(replace(scan.series, breathing=member.breathing), scan.images) for scan, member in read]
 
 
 def _check_not_split(scans: list[Scan]) -> None:
@@ -162,10 +182,8 @@ def _check_not_split(scans: list[Scan]) -> None:
 
 def phases_with(anchor: Scan, scans: list[Scan]) -> list[Scan]:
     """The 4D set that a scan belongs to, or that scan alone."""
-    if not anchor.bin:
-        return [anchor]
-    phases = [scan for scan in scans if scan.bin and scan.series.frame == anchor.series.frame]
-    phases = [scan for scan in phases if _acquisition(scan) == _acquisition(anchor)]
+    study = next(each for each in _studies(scans) if anchor in each)
+    phases = [scan for scan in study if scan.bin] if anchor.bin else [anchor]
     for wording in (r"[\d.,]+\s*%", r"[\d.,]+"):  # a second reconstruction is described in other words
         alike = [scan for scan in phases if _without(wording, scan) == _without(wording, anchor)]
         if _repeated(phases) and {scan.bin for scan in alike} == {scan.bin for scan in phases}:
@@ -177,6 +195,7 @@ def phases_with(anchor: Scan, scans: list[Scan]) -> list[Scan]:
         )
     if len(phases) > MAX_PHASES:
         raise InputError(f"The 4D-CT has {len(phases)} phases, and the limit is {MAX_PHASES}. Export fewer.")
+    check_phases(anchor.member, [scan.member for scan in phases], [scan.member for scan in study])
     return phases
 
 
