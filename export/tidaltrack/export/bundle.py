@@ -100,8 +100,7 @@ def write_bundle(model: Path, manifest: ModelManifest, folder: Path, build: Buil
             from tidaltrack.export.engines import write_engine
 
             engines[view] = write_engine(target, gpu)
-    if engines:
-        (folder / MODEL_PATH).write_bytes(bytes(model.resolve()))
+    (folder / MODEL_PATH).write_bytes(bytes(model.resolve()))
     refuse_foreign_motion(model, manifest)
     if (model / MOTION).is_dir():
         write_rehearsal(folder / MOTION, fitted.rehearsal(read_rehearsal(model / MOTION)))

@@ -11,6 +11,7 @@ from tidaltrack.protocol.decision import Decision
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.messages import Beam, Published
 from tidaltrack.protocol.store import Bundle
+from tidaltrack.runtime.daemon.readiness import lacking
 from tidaltrack.runtime.inputs.events import Frame
 from tidaltrack.runtime.recording.items import FORMAT_VERSION, Closing, Opening
 from tidaltrack.runtime.recording.reader import RecordedSession
@@ -70,7 +71,7 @@ def track_recording(
     whole_frames = recording.opening.settings.daemon.record == "whole-frames"
     # The recorded beam followed the recorded gate, so it says nothing of the timing of another.
     same_core = recording.opening.version == FORMAT_VERSION and recording.opening.bundle == bundle.id
-    same_gate = same_core and settings == recorded_settings(bundle, recording)
+    same_gate = same_core and settings == recorded_settings(bundle, recording) and not lacking(settings)
     made: list[Decision] = []
     recorded: list[Decision] = []
     with (
