@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from tidaltrack.protocol.holds import Hold
 from tidaltrack.runtime.inputs.markers import MarkerSignal
 from tidaltrack.runtime.target.rays import Ray, cross
-from tidaltrack.runtime.target.view_motion import Sample, ViewMotion
+from tidaltrack.runtime.target.view_motion import BREATH_S, Sample, ViewMotion
 
 LOST_S = 1.0  # after this long unseen, the tumour may be anywhere in its breath
 
@@ -19,6 +19,7 @@ class Confirmation:
         self._views: dict[str, ViewMotion] = {n: ViewMotion(earlier._views[n] if earlier else None) for n in views}
         self._proved_s = -math.inf  # when a sighting that needed no more proof was last believed
         self._tentative = False  # whether it was lost, and has not moved since
+        self._found_s = -math.inf  # when it last became so
         self._unlearned: tuple[Mapping[str, Sample], MarkerSignal, float, bool] | None = None
 
     def doubts(
@@ -33,6 +34,7 @@ class Confirmation:
         gap_s = max(LOST_S, life_s)
         testable = any(each.usual_mm for each in seeing.values())
         confirmed = not testable or any(each.moving(time_s, gap_s) for each in seeing.values())
+        self._found_s = self._found_s if self._tentative else time_s
         tentative = self._tentative = not confirmed and (self._tentative or unproved_s > gap_s)
         if confirmed or (sure and not tentative):
             believed = proved = True
@@ -57,6 +59,10 @@ class Confirmation:
             (samples, markers, gap_s, believed), self._unlearned = self._unlearned, None
             for name, sample in samples.items():
                 self._views[name].add(sample, markers, gap_s, believed)
+
+    def seen_since_s(self, time_s: float) -> float:
+        """The wait for a sighting to move is not time unseen, unless it lasted longer than a rest between breaths."""
+        return max(self._found_s, time_s - BREATH_S / 2)
 
     def live(self, views: Iterable[str]) -> bool:
         return all(self._views[name].live for name in views)

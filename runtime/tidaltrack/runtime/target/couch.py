@@ -123,10 +123,10 @@ class CouchCorrection:
             self.hold = judge(rows[:-1, 1:], watched_s, math.hypot(CLEARLY_MM, lasting95_mm))
 
     def _judge_free(self, path_mm: Floats, watched_s: Floats, slack_mm: float) -> Hold | None:
-        self._move_mm, was_held = None, self._unplanned.at_mm is not None
+        self._move_mm, was_held = None, self.hold is Hold.WRONG_BREATH
         self._unplanned.update(self._updated_s, path_mm, watched_s)
         if (held_mm := self._unplanned.at_mm) is not None:
-            return None if self._fits(as_point(self._planned.position_mm - held_mm), 0) else Hold.WRONG_BREATH
+            return None if self._fits(as_point(self._planned.position_mm - held_mm), slack_mm) else Hold.WRONG_BREATH
         if was_held:
             self._positions = deque([self._positions[-1]])
         if was_held or watched_s[0] < (EXHALED_S if self._planned.depth < EXHALED_SHARE else BREATH_S):

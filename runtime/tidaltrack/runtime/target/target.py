@@ -146,7 +146,8 @@ class Target:
             for name, ray in rays.items():
                 self._views[name] = LastFrame(time_s, None, ray)
                 self._jolts[name].add(time_s, offsets_mm[name].tolist(), ray.error_mm)
-            if self._fix and depth_is_lost(time_s - self._fix.state.time_s, self._fix.ray, [*rays.values()]):
+            seen_s = self._confirmation.seen_since_s(time_s)
+            if self._fix and depth_is_lost(seen_s - self._fix.state.time_s, self._fix.ray, [*rays.values()]):
                 self._parallax = Parallax()
                 self._estimator.allow_for_a_shift()
             state = self._estimator.update(self._estimator.predict(time_s), rays)

@@ -11,7 +11,7 @@ from tidaltrack.trainer.segmenter.held_out import Examples
 from tidaltrack.trainer.segmenter.verdict import answer
 
 STEPS_APART = {False: 700, True: 1400}  # between two checks, by whether a view is on a gantry
-IMAGES, LEARNED = 128, 0.8  # of ordinary days, and the share of them that must be within 1 mm
+IMAGES, LEARNED = 128, 0.85  # of ordinary days, and the share of them that must be within 1 mm
 TIMES = 3  # it goes on to this many times the steps that that took, since hard days are learned last
 
 
