@@ -3,7 +3,7 @@ import os
 import pytest
 
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.protocol.output import whole_file
+from tidaltrack.protocol.output import refuse_existing, whole_file, whole_folder
 
 
 def test_a_pipe_is_refused_and_left_in_place(tmp_path):
@@ -65,3 +65,14 @@ def test_other_users_cannot_read_it_and_a_stricter_file_stays_so(tmp_path):
     write(tmp_path / "own", TRACK)
     assert (tmp_path / "new").stat().st_mode & 0o137 == 0
     assert (tmp_path / "own").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_folder_that_is_being_written_is_refused_to_a_second_writer_at_once(tmp_path):
+    (tmp_path / ".model.lock").touch()  # as a writer that was killed leaves it
+    with whole_folder(tmp_path / "model") as draft:
+        (draft / "first").touch()
+        with pytest.raises(InputError, match="Another command is writing"):
+            refuse_existing(tmp_path / "model")
+        with pytest.raises(InputError, match="Another command"), whole_folder(tmp_path / "model", replace=True):
+            pass
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["first", "model"]

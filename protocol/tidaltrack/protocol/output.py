@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import filelock
+
 from tidaltrack.protocol.errors import InputError
 
 PRIVATE = 0o640  # at most, for what names a patient: the owner and the group
@@ -23,6 +25,27 @@ def refuse_existing(path: Path) -> None:
     """An empty folder may be filled; anything else that is there would be lost."""
     if path.exists() and (path.is_file() or any(path.iterdir())):
         raise InputError(f"{path} already exists. {_CURE}")
+    if _lock_file(path).exists():
+        with _claimed(path):
+            pass
+
+
+def _lock_file(path: Path) -> Path:
+    return path.resolve().with_name(f".{path.resolve().name}.lock")
+
+
+@contextmanager
+def _claimed(path: Path) -> Iterator[None]:
+    """The lock ends with its process, so one that was killed blocks nobody."""
+    try:
+        held = filelock.FileLock(_lock_file(path), blocking=False).acquire()
+    except filelock.Timeout as error:
+        raise InputError(f"Another command is writing {path}. Choose another name, or wait for it to end.") from error
+    with held:
+        try:
+            yield
+        finally:
+            _lock_file(path).unlink(missing_ok=True)
 
 
 def check_output(path: Path, kind: str) -> None:
@@ -86,7 +109,7 @@ def whole_folder(path: Path, *, replace: bool = False) -> Iterator[Path]:
     path = path.resolve()
     if not replace:
         refuse_existing(path)
-    with _beside(path) as scratch:
+    with _beside(path) as scratch, _claimed(path):
         draft = scratch / "new"
         draft.mkdir()
         yield draft

@@ -1,11 +1,12 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.trainer.segmenter import default_recipe, detector, learn
+from tidaltrack.trainer.segmenter import default_recipe, detector, early_stop, learn
 from tidaltrack.trainer.segmenter.muon import Muon
 from tidaltrack.trainer.segmenter.scenes import prepare
 from tidaltrack.trainer.segmenter.settings import Training
@@ -25,6 +26,26 @@ def test_a_lone_view_learns_on_one_thread_and_the_callers_threads_are_left_as_th
     seen.append(torch.get_num_threads())
     torch.set_num_threads(1)
     assert seen == [1, 2]
+
+
+@pytest.mark.parametrize(("shares", "steps"), [({"a": 1.0, "b": 0.9}, 6), ({"a": 1.0, "b": 0.8}, 8)])
+def test_training_stops_early_only_if_every_view_has_learned(scenes, shares, steps, monkeypatch):
+    monkeypatch.setattr(early_stop, "STEPS_APART", {False: 2})
+    monkeypatch.setattr(early_stop, "_within_1mm", lambda network, view, share, recipe: share)
+    early = early_stop.EarlyStop(
+        {name: SimpleNamespace(geometry=DEMO_ROOM[name]) for name in shares}, shares, "default"
+    )
+    progress, rng = [], np.random.default_rng(0)
+    learned = learn.learn_views(scenes, Training(steps=8), 1e6, rng, lambda _, share: progress.append(share), early)
+    assert {(each.effort.steps, each.effort.stopped_early) for each in learned.values()} == {(steps, steps < 8)}
+    assert sorted(progress)[::2] == pytest.approx([1 / 8, *np.linspace(2 / 8, 1, steps - 1)])
+
+
+@pytest.mark.parametrize(("minutes", "spent_s", "least"), [(0.5, 0, 1), (1, 100, 3)])
+def test_too_few_minutes_are_refused_with_the_least_that_would_do(chest, tmp_path, minutes, spent_s, least):
+    with pytest.raises(InputError, match=f"time to learn.*Give at least [{least}-{2 * least - 1}]"):
+        train_model(chest, {"a": DEMO_ROOM["a"]}, tmp_path / "model", Training(minutes, device="cpu"), spent_s=spent_s)
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_full_gpu_is_named_and_nothing_is_written(chest, tmp_path, monkeypatch):

@@ -26,12 +26,7 @@ class EarlyStop:
         """The step at which to end. Each view's thread asks after every step, and now and then waits for the others."""
         if step % self._apart or TIMES * step >= planned:
             return planned
-        view, examples, training = self._views[name], self._examples[name], network.training
-        shown = np.flatnonzero(examples.ordinary & np.isfinite(examples.cells[:, 0]))
-        chosen = shown[np.linspace(0, len(shown) - 1, IMAGES).astype(int)]
-        misses = answer(network, examples.images[chosen], view, self._recipe).cells - examples.cells[chosen]
-        network.train(training)
-        self._shares[name] = np.mean(np.hypot(*misses.T) * view.geometry.mm_per_px * view.area.binning < 1)
+        self._shares[name] = _within_1mm(network, self._views[name], self._examples[name], self._recipe)
         try:
             self._barrier.wait()
         except BrokenBarrierError:
@@ -44,3 +39,11 @@ class EarlyStop:
 
     def _decide(self) -> None:
         self._learned = min(self._shares.values()) >= LEARNED
+
+
+def _within_1mm(network: Finder, view: TrainedView, examples: Examples, recipe: Recipe) -> float:
+    shown, training = np.flatnonzero(examples.ordinary & np.isfinite(examples.cells[:, 0])), network.training
+    chosen = shown[np.linspace(0, len(shown) - 1, IMAGES).astype(int)]
+    misses = answer(network, examples.images[chosen], view, recipe).cells - examples.cells[chosen]
+    network.train(training)
+    return float(np.mean(np.hypot(*misses.T) * view.geometry.mm_per_px * view.area.binning < 1))

@@ -1,5 +1,6 @@
 """Train a segmenter for each view, and write the MODEL."""
 
+import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
@@ -12,6 +13,7 @@ import torch
 from msgspec.structs import replace
 
 from tidaltrack.protocol import manifest as files
+from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import View, as_point
 from tidaltrack.protocol.manifest import ModelManifest, Tracking, TrainedView
 from tidaltrack.protocol.output import whole_folder
@@ -36,7 +38,8 @@ from tidaltrack.trainer.threads import without_library_pools
 PREPARING = 0.25  # the share of the time after which no further phase is prepared
 # Judging and writing take this long for each view, and so many times as long as the held-out images took to render.
 FINISHING_S, FINISHING_TIMES = 4.0, 3.0
-MIN_LEARNING_S = 5.0
+LEAST_LEARNING = 0.2  # a training that could give learning less of its time than this is refused
+ENDS_AT = 0.97
 CALIBRATION_DRAWS, CALIBRATION_IMAGES = 16, 64
 KEPT_IMAGES = 240  # of those held out, for the check on an export
 EXHALE_IN_PATIENT = (0.0, 0.3, 1.0)  # towards the head, and a little towards the back
@@ -54,6 +57,7 @@ def train_model(
 ) -> ModelManifest:
     """`spent_s` of the training's minutes have already gone, such as on reading the CT."""
     began, allowed_s = time.monotonic() - spent_s, 60 * training.minutes
+    training.check_minutes(room.values())
     machine = patient.machine_in(Room.of(room))
     device, rng = chosen_device(training.device), np.random.default_rng(training.seed)
     with without_library_pools(), refusing_a_full_gpu(), whole_folder(out) as folder:
@@ -67,9 +71,9 @@ def train_model(
             files.view_folder(folder, name).mkdir(parents=True)
             np.save(files.view_folder(folder, name) / files.ANATOMY, whole_panels(patient, ready.planned, view))
 
-        left_s = began + 0.97 * allowed_s - time.monotonic() - finishing_s
+        left_s = _learning_s(training, time.monotonic() - began + finishing_s)
         early = None if training.steps else EarlyStop(ready.views, examples, training.recipe)
-        learned = learn_views(ready.scenes, training, max(left_s, MIN_LEARNING_S), rng, on_progress, early)
+        learned = learn_views(ready.scenes, training, left_s, rng, on_progress, early)
 
         views: dict[str, TrainedView] = {}
         for name, view in ready.views.items():
@@ -106,6 +110,16 @@ def train_model(
         manifest = ModelManifest(tracking=tracking, training=record)
         seal(folder, manifest)
     return manifest
+
+
+def _learning_s(training: Training, other_s: float) -> float:
+    """What is left of the minutes, if preparing and judging take `other_s`."""
+    if (needed := other_s / 60 / (ENDS_AT - LEAST_LEARNING)) > training.minutes:
+        raise InputError(
+            f"--minutes {training.minutes:g} leaves too little time to learn on this computer, as busy as it is now. "
+            f"Give at least {math.ceil(needed)}."
+        )
+    return 60 * ENDS_AT * training.minutes - other_s
 
 
 def _too_short(effort: Effort, view: View) -> bool:

@@ -46,6 +46,7 @@ def train(
     views = read_room(room)
     minutes = api.default_minutes(views) if minutes is None else minutes
     training = Training(minutes, recipe, seed, device, steps)
+    training.check_minutes(views.values())
     refuse_existing(out)
     from tidaltrack.trainer.device import device_words
 
