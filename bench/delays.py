@@ -11,7 +11,8 @@ import numpy as np
 from bench.forecast_data import print_header, print_row
 from bench.forecast_start import BREACH_MM, IMAGE_HZ, Session, sessions
 from tidaltrack.protocol.geometry import Floats
-from tidaltrack.runtime.settings import DEFAULT_RADIUS_MM, Settings
+from tidaltrack.protocol.window import DEFAULT_RADIUS_MM
+from tidaltrack.runtime.settings import Settings
 from tidaltrack.workbench.evaluate.beam import beam_of_spans
 from tidaltrack.workbench.evaluate.spans import covers, runs
 

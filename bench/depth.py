@@ -17,10 +17,11 @@ from bench.forecast_data import LEAD_S, PAIRED, print_header, print_row
 from tidaltrack.protocol import manifest as m
 from tidaltrack.protocol.decision import Decision, Hold, Sighting
 from tidaltrack.protocol.geometry import Floats, Pose, View, as_point
+from tidaltrack.protocol.window import DEFAULT_RADIUS_MM
 from tidaltrack.runtime.forecast.forecaster import Forecaster
 from tidaltrack.runtime.forecast.rehearsal import Recording
 from tidaltrack.runtime.inputs.events import Event, Frame, MarkerSample
-from tidaltrack.runtime.settings import DEFAULT_RADIUS_MM, Settings
+from tidaltrack.runtime.settings import Settings
 from tidaltrack.runtime.tracker import Tracker
 from tidaltrack.workbench.files.traces import read_markers
 

@@ -16,9 +16,10 @@ from bench.forecast_data import LEAD_S, MARKER_NOISE_MM, PAIRED, print_header, p
 from tidaltrack.protocol import manifest as m
 from tidaltrack.protocol.decision import Decision, Sighting
 from tidaltrack.protocol.geometry import Floats, View
+from tidaltrack.protocol.window import DEFAULT_RADIUS_MM
 from tidaltrack.runtime.forecast.forecaster import Forecaster
 from tidaltrack.runtime.inputs.events import Event, Frame, MarkerSample
-from tidaltrack.runtime.settings import DEFAULT_RADIUS_MM, Settings
+from tidaltrack.runtime.settings import Settings
 from tidaltrack.runtime.tracker import Tracker
 from tidaltrack.workbench.files.traces import read_markers
 

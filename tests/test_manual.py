@@ -9,7 +9,7 @@ import typer
 
 from tidaltrack.protocol.decision import Hold, Mode
 from tidaltrack.runtime.daemon.settings import DaemonSettings
-from tidaltrack.runtime.settings import Settings, read_settings
+from tidaltrack.runtime.settings import EXPORT_ONLY, Settings, read_settings
 from tidaltrack.workbench.cli import app
 
 ROOT = Path(__file__).parents[1]
@@ -84,7 +84,10 @@ def test_every_reason_mode_and_key_of_the_daemon_has_its_row(name, words):
 def test_the_gating_page_gives_the_real_defaults():
     for table in ("window", "margin", "limits"):
         for key, default in msgspec.structs.asdict(getattr(Settings(), table)).items():
-            assert f"| `{table}.{key}` | {'' if default is None else f'{default:g} '}|" in text_of("gating.md")
+            assert (
+                key in EXPORT_ONLY
+                or f"| `{table}.{key}` | {'' if default is None else f'{default:g} '}|" in text_of("gating.md")
+            )
 
 
 def test_the_gating_pages_example_is_read(tmp_path):

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from tidaltrack.protocol.geometry import Floats, Point, Pose, View
 from tidaltrack.protocol.record import Record
 from tidaltrack.protocol.verdict import FOR_A_GO, TO_GATE_AT_ALL, Grade, SessionVerdict, Verdict
+from tidaltrack.protocol.window import Window
 
 FORMAT_VERSION = 3
 
@@ -18,7 +19,7 @@ Recipe = Literal["default", "paper"]
 Precision = Literal["int8", "fp16", "fp32"]
 Breath = Literal["exhalation", "inhalation", "breath-hold"]
 BackendName = Literal["cpu", "tensorrt"]
-Refitted = Literal["room", "isocentre"]
+Refitted = Literal["room", "isocentre", "plan", "window"]
 
 # In each view's folder.
 SEGMENTER = "segmenter.onnx"  # input "image" [1, 1, rows, columns], output "scores" [1, channels, rows, columns]
@@ -127,6 +128,16 @@ class Tracking(Record, frozen=True):
     planned_breath: Breath = "exhalation"  # the part of the breath in which the target lies at `planned_mm`
     sessions: SessionVerdict | None = None  # from version 3 on
     machine: str = ""  # the room file's, or else the plan's; empty if neither names it
+    window: Window | None = None  # the patient's own, which only `export` gives
+
+    @property
+    def room_axes(self) -> Floats:
+        """3×3: `room_axes @ d` is the direction `d` of the patient's DICOM coordinates, in the room."""
+        # Exhaling goes towards the head and a little towards the back. On a level couch at any angle, the first of
+        # these is horizontal and the second vertical, so that one direction shows how the patient lies.
+        x, y, z = self.exhale_direction
+        head, back = np.array([x, y, 0]) / np.hypot(x, y), np.array([0, 0, np.sign(z)])
+        return np.column_stack([np.cross(back, head), back, head])
 
     @property
     def why_no_go(self) -> str:

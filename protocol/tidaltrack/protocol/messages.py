@@ -12,6 +12,7 @@ from tidaltrack.protocol.decision import Decision, Hold, against_following
 from tidaltrack.protocol.geometry import Point, Pose
 from tidaltrack.protocol.holds import DRY_RUN
 from tidaltrack.protocol.manifest import Breath, Identity, TrainedView
+from tidaltrack.protocol.window import Window
 
 VERSION = 1
 MAX_HEADER_BYTES = 64 * 1024
@@ -126,6 +127,8 @@ class Loaded(msgspec.Struct, frozen=True, kw_only=True):
     bundle: str
     planned_mm: Point
     window_mm: float | Point  # a sphere's radius, or a box's half-widths
+    window_offset_mm: Point = (0.0, 0.0, 0.0)
+    window_source: str = "settings"
     lead_ms: float
     beam_on_ms: float | None = None  # this and the next are None only from a daemon that has the lead for both
     beam_off_ms: float | None = None
@@ -133,6 +136,10 @@ class Loaded(msgspec.Struct, frozen=True, kw_only=True):
     exhale_direction: Point = (0.0, 1.0, -0.3)  # y is positive head first, and z is negative supine
     planned_breath: Breath = "exhalation"
     replay: bool = False
+
+    @property
+    def window(self) -> Window:
+        return Window.of(self.window_mm, self.window_offset_mm, self.window_source)
 
     def complaint(self, view: str, shape: tuple[int, ...]) -> str:
         """Why this session cannot use such a frame, or nothing."""

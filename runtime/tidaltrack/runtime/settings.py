@@ -5,65 +5,30 @@ import math
 import re
 import textwrap
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
 import msgspec
 from msgspec import Meta
-from numpy.typing import ArrayLike
 
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.protocol.geometry import Point, as_point
+from tidaltrack.protocol.manifest import Tracking
 from tidaltrack.protocol.toml_file import read_toml
+from tidaltrack.protocol.window import MAX_OVERSHOOT_MM
+from tidaltrack.protocol.window import Window as Window
 from tidaltrack.runtime.daemon.settings import DaemonSettings
 
-DEFAULT_RADIUS_MM = 3.0
-
-# The bounds also refuse NaN, infinity and most slips of the unit.
-WindowSize = Annotated[float, Meta(ge=1, le=30)]
+EXPORT_ONLY = {"offset_mm", "source"}  # of a window's keys
 
 
 class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """A table of the file. A misspelt key is refused, or its default would apply unnoticed."""
 
 
-class Window(Section, frozen=True):
-    """Where the tumour must be for the beam to be on: a sphere or a box around the planned position."""
-
-    radius_mm: WindowSize | None = None
-    half_widths_mm: tuple[WindowSize, WindowSize, WindowSize] | None = None
-
-    def __post_init__(self) -> None:
-        if self.radius_mm is not None and self.half_widths_mm is not None:
-            raise ValueError("Give radius_mm for a sphere or half_widths_mm for a box, not both")
-        if self.radius_mm is None and self.half_widths_mm is None:
-            msgspec.structs.force_setattr(self, "radius_mm", DEFAULT_RADIUS_MM)
-
-    def clearance_mm(self, offset_mm: ArrayLike) -> float:
-        """How far inside the window this offset from the planned position is; negative outside."""
-        offset = as_point(offset_mm)
-        if not math.isfinite(distance_mm := math.hypot(*offset)):
-            return -math.inf
-        if self.half_widths_mm:
-            return min(half - abs(along) for half, along in zip(self.half_widths_mm, offset, strict=True))
-        return (self.radius_mm or 0) - distance_mm
-
-    @property
-    def size_mm(self) -> float | Point:
-        """A box's half-widths, or a sphere's radius."""
-        return self.half_widths_mm or self.radius_mm or DEFAULT_RADIUS_MM
-
-    @property
-    def words(self) -> str:
-        if self.half_widths_mm:
-            return "a box of ±{:g}, ±{:g}, ±{:g} mm in x, y, z".format(*self.half_widths_mm)
-        return f"a sphere of {self.radius_mm:g} mm radius"
-
-
 class Margin(Section, frozen=True):
     """How far inside the window the forecast must be."""
 
     share_of_bound: Annotated[float, Meta(ge=0.1, le=2)] = 0.25
-    max_overshoot_mm: Annotated[float, Meta(ge=0, le=5)] = 2.0
+    max_overshoot_mm: Annotated[float, Meta(ge=0, le=5)] = MAX_OVERSHOOT_MM
     hysteresis_mm: Annotated[float, Meta(ge=0, le=2)] = 0.2
 
     def for_bound_mm(self, bound95_mm: float) -> float:
@@ -102,6 +67,17 @@ class Settings(Section, frozen=True):
             if self.latency_ms > (getattr(self, name) or math.inf):
                 raise ValueError(f"latency_ms is a part of {name}, so it cannot be longer")
 
+    def for_patient(self, tracking: Tracking) -> Self:
+        """With the bundle's own window, if it has one. That never reaches outside one that these settings give."""
+        if (own := tracking.window) is None:
+            return self
+        if self.window.source != "default" and not self.window.contains(own):
+            raise InputError(
+                f"The bundle's window, {own.words}, reaches outside the settings' window, {self.window.words}. "
+                "Remove [window] from the settings, or export the bundle with a window that fits inside it."
+            )
+        return msgspec.structs.replace(self, window=own)
+
     @property
     def delays_ms(self) -> tuple[float, float]:
         """How long after an exposure the beam comes on, and goes off."""
@@ -125,7 +101,11 @@ def read_settings(path: Path | None) -> Settings:
     if path is None:
         return Settings()
     try:
-        return msgspec.convert(read_toml(path, "Write each setting like `radius_mm = 2.5`."), Settings)
+        tables = read_toml(path, "Write each setting like `radius_mm = 2.5`.")
+        settings = msgspec.convert(tables, Settings)
+        if keys := EXPORT_ONLY.intersection(tables.get("window", ())):
+            raise InputError(f"window.{min(keys)} belongs to one patient. Give their window to `tidaltrack export`.")
+        return settings
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except msgspec.ValidationError as error:

@@ -253,6 +253,7 @@ class Tracker:
 def open_tracker(bundle: Bundle, settings: Settings) -> Tracker:
     """A tracker on the bundle's own backend, warmed up so that the first exposure is not late."""
     tracking = bundle.manifest.tracking
+    settings = settings.for_patient(tracking)
     with ExitStack() as resources:
         backend = open_backend(bundle, settings.gpus)
         resources.callback(backend.close)

@@ -19,7 +19,7 @@ from tidaltrack.workbench.live import running_daemon
 def test_load_and_end_from_the_command_line(started, bundle):
     loading = tidaltrack("load", bundle.name, "--address", started.address, cwd=bundle.parent)
     assert "Patient SPOT-1, target GTV, plan Plan 1" in loading.stdout
-    assert "sphere of 3 mm radius around x 1.0, y 2.0, z -1.0 mm" in loading.stdout
+    assert "x 1.0, y 2.0, z -1.0 mm. The window is a sphere of 3 mm radius (the default)." in loading.stdout
     assert tidaltrack("end", "--address", started.address).returncode == 0
     with connected(started) as (sender, feed):
         send_exposure(sender)

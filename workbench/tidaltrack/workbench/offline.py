@@ -15,7 +15,7 @@ from tidaltrack.runtime.daemon.readiness import lacking
 from tidaltrack.runtime.inputs.events import Frame
 from tidaltrack.runtime.recording.items import FORMAT_VERSION, Closing, Opening
 from tidaltrack.runtime.recording.reader import RecordedSession
-from tidaltrack.runtime.settings import Settings
+from tidaltrack.runtime.settings import Settings, Window
 from tidaltrack.runtime.threads import use_one_thread
 from tidaltrack.runtime.tracker import open_tracker
 from tidaltrack.workbench.files.as_trained import same_plan
@@ -36,7 +36,7 @@ def track_files(
     bundle: Bundle, settings: Settings, session: Session, out: Path, on_decision: Callable[[Decision], None]
 ) -> None:
     use_one_thread()
-    views = bundle.manifest.tracking.views
+    views, settings = bundle.manifest.tracking.views, settings.for_patient(bundle.manifest.tracking)
     with (
         open_tracker(bundle, settings) as tracker,
         write_track(out, list(views), session.exposures(0), track_setup(bundle, settings)) as track,
@@ -57,8 +57,10 @@ def track_files(
 
 
 def recorded_settings(bundle: Bundle, recording: RecordedSession) -> Settings:
-    """The session's own, less its GPUs if this bundle runs without any."""
-    settings = recording.opening.settings
+    """The session's own, less its GPUs if this bundle runs without any. A bundle's own window goes with it."""
+    settings, tracking = recording.opening.settings, bundle.manifest.tracking
+    if tracking.window or recording.opening.tracking.window:
+        settings = msgspec.structs.replace(settings, window=tracking.window or Window())
     return msgspec.structs.replace(settings, gpus={}) if bundle.manifest.backend == "cpu" else settings
 
 
@@ -67,6 +69,7 @@ def track_recording(
 ) -> Rerun:
     _check_suits(bundle, recording)
     use_one_thread()
+    settings = settings.for_patient(bundle.manifest.tracking)
     views, rerun = bundle.manifest.tracking.views, Rerun()
     whole_frames = recording.opening.settings.daemon.record == "whole-frames"
     # The recorded beam followed the recorded gate, so it says nothing of the timing of another.
@@ -114,5 +117,6 @@ def _check_suits(bundle: Bundle, recording: RecordedSession) -> None:
 
 def track_setup(bundle: Bundle, settings: Settings) -> Setup:
     tracking = bundle.manifest.tracking
-    gate = tracking.planned_mm, settings.lead_ms, settings.window.size_mm
-    return Setup(tracking.identity, bundle.id, *gate, False, *settings.delays_ms)
+    gate = tracking.planned_mm, settings.lead_ms, settings.window.size_mm, False
+    later = *settings.delays_ms, settings.window.offset_mm, settings.window.source
+    return Setup(tracking.identity, bundle.id, *(gate + later))

@@ -29,12 +29,13 @@ class Session:
     """Opening and closing one are slow, so the loop leaves both to another thread."""
 
     def __init__(self, folder: Path, settings: Settings, bundle_id: str | None = None, replay: bool = False) -> None:
-        self.bundle, self.settings = open_bundle(folder), settings
+        self.bundle = open_bundle(folder)
         if bundle_id not in (None, self.bundle.id):
             raise InputError(f"{folder} has changed since it was loaded. Load it again with `tidaltrack load`.")
         check_room(self.bundle, settings)
         self.dry_run = (Hold.REPLAY,) if replay else lacking(settings)  # why no beam is permitted, whatever is tracked
         tracking = self.bundle.manifest.tracking
+        self.settings = settings = settings.for_patient(tracking)
         self._tracker = open_tracker(self.bundle, settings)
         self._unfiled: list[Item] = []
         self.inbox = Inbox(set(tracking.views))

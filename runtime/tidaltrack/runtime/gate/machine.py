@@ -32,7 +32,7 @@ class Gate:
         if outlook is None:
             return (Hold.LEARNING,)
         # An error that lasts for many breaths gets none of the overshoot that a forecast's error does.
-        if not outlook.lasting95_mm <= settings.window.clearance_mm((0, 0, 0)):
+        if not outlook.lasting95_mm <= settings.window.inradius_mm:
             return (Hold.DEPTH_UNKNOWN,)
         room_mm = outlook.clearance_mm - (0 if self.open else settings.margin.hysteresis_mm)
         if room_mm >= outlook.margin_mm:

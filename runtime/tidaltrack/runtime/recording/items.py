@@ -21,7 +21,7 @@ class Opening(msgspec.Struct, frozen=True, kw_only=True):
     session: str
     bundle: str
     tracking: Tracking
-    settings: Settings
+    settings: Settings  # with the window that was in force
     replay: bool = False
 
     def loaded(self) -> Loaded:
@@ -31,6 +31,8 @@ class Opening(msgspec.Struct, frozen=True, kw_only=True):
             bundle=self.bundle,
             planned_mm=self.tracking.planned_mm,
             window_mm=self.settings.window.size_mm,
+            window_offset_mm=self.settings.window.offset_mm,
+            window_source=self.settings.window.source,
             lead_ms=self.settings.lead_ms,
             beam_on_ms=self.settings.delays_ms[0],
             beam_off_ms=self.settings.delays_ms[1],

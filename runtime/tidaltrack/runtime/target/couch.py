@@ -167,7 +167,7 @@ class CouchCorrection:
         return Hold.BREATH_NOT_HELD if _held_mm(path_mm, watched_s, HELD_S) is None else None
 
     def _fits(self, move_mm: Point, slack_mm: float) -> bool:
-        return self._window.clearance_mm(move_mm) >= -slack_mm
+        return self._window.clearance_mm(np.negative(move_mm)) >= -slack_mm
 
 
 def _held_mm(path_mm: Floats, watched_s: Floats, seconds: float) -> Floats | None:

@@ -76,6 +76,7 @@ def assess(
         raise InputError("The dry runs do not cover sparse imaging. Leave image_interval_s out of the settings.")
     with _runnable(folder) as (bundle, warnings):
         tracking = bundle.manifest.tracking
+        settings = settings.for_patient(tracking)
         gantry = any(view.geometry.on_gantry for view in tracking.views.values())
         conditions = dry_conditions(gantry, trial.seconds, trial.frame_rate)
         on_progress("Reading the CT", 0)

@@ -56,7 +56,7 @@ class DryRun:
     position: Accuracy
     ungated: Delivery
     gated: list[Gated]  # from the smallest window
-    chosen: Gated  # with the window of the settings
+    chosen: Gated  # with the window in force
     main_hold: str  # the reason that held that gate longest, or empty
     followed: Followed
 
@@ -76,7 +76,7 @@ def dry_conditions(gantry: bool, seconds: float | None, frame_rate: float | None
 def windows_around(window: Window) -> list[Window]:
     def scaled(by: float) -> Window:
         size_mm = np.clip(np.multiply(window.size_mm, by).round(1), 1, 30)
-        return Window(half_widths_mm=as_point(size_mm)) if window.half_widths_mm else Window(radius_mm=float(size_mm))
+        return window.resized(as_point(size_mm) if window.half_widths_mm else float(size_mm))
 
     return list(dict.fromkeys(window if by == 1 else scaled(by) for by in WINDOW_SCALES))
 

@@ -35,7 +35,7 @@ def write_assessment(out: Path, result: Assessment) -> None:
         "Target": identity.target,
         "Planned breath": result.tracking.planned_breath,
         "Tried": result.source,
-        "Window": settings.window.words,
+        "Window": settings.window.words_with_source,
         "Lead": lead_words(settings.lead_ms, *settings.delays_ms),
         "Run": f"{datetime.now().astimezone():%Y-%m-%d %H:%M %Z}",
     }
@@ -130,7 +130,7 @@ def _dry_runs(result: Assessment) -> Section:
         return [name, beam, percent(duty_cycle), *distances, _minutes(result, duty_cycle)]
 
     header = ["Breathing", "Beam", "Duty cycle", "Residual, mean", "Residual, farthest", "Margin for 95%", "Time"]
-    parts: list[Part] = [Text("The marked rows have the window of the settings, which the decision goes by.")]
+    parts: list[Part] = [Text("The marked rows have the window in force, which the decision goes by.")]
     for run in result.runs:
         rows = [row(run.breathing, "No gate", 1, run.ungated.distance_mm)]
         rows += [row("", f"Gated, {_size(x.window)}", x.duty_cycle, x.delivery.distance_mm) for x in run.gated]
@@ -161,7 +161,7 @@ def _trace(result: Assessment, run: DryRun) -> Chart:
     span_s = result.conditions.beam_from_s, result.conditions.seconds
     distance_mm = np.linalg.norm(run.truth.values - result.tracking.planned_mm, axis=1)
     series = [Series(f"{run.breathing} breathing: the tumour's distance from planned", run.truth.time_s, distance_mm)]
-    if radius_mm := run.chosen.window.radius_mm:
+    if (radius_mm := run.chosen.window.radius_mm) and not any(run.chosen.window.offset_mm):
         series.append(Series("Window", span_s, [radius_mm] * 2, "black", "dashed"))
     return line_chart(
         series, "Time (s)", "mm", shaded=Spans("Beam on", run.chosen.beam_on_s), x_range=span_s, height=70

@@ -11,6 +11,7 @@ from tidaltrack.protocol.connection import Daemon
 from tidaltrack.protocol.manifest import Identity, TrainedView
 from tidaltrack.protocol.messages import Status
 from tidaltrack.protocol.store import Bundle
+from tidaltrack.protocol.window import Window
 from tidaltrack.workbench.cli.daemon_options import AddressOption, KeysOption
 
 if TYPE_CHECKING:
@@ -112,7 +113,7 @@ def print_setup(bundle: Bundle, settings: "Settings") -> None:
     print(f"{_identity_words(manifest.tracking.identity)}: bundle {bundle.id}, ", end="")
     cards = "".join(f", view {view} on {engine.gpu}" for view, engine in manifest.engines.items())
     print(f"{manifest.precision} on the {manifest.backend} backend{cards}.")
-    print(_gate_words(manifest.tracking.planned_mm, settings.window.words, lead), flush=True)
+    print(_gate_words(manifest.tracking.planned_mm, settings.for_patient(manifest.tracking).window, lead), flush=True)
     _warn_of_verdicts(manifest.tracking.views)
     if reason := manifest.tracking.why_it_cannot_gate:
         print(f"Warning: this bundle never permits a beam: {reason}.", flush=True)
@@ -129,14 +130,12 @@ def _warn_of_verdicts(views: dict[str, TrainedView]) -> None:
 
 
 def _print_status(status: Status) -> None:
-    from tidaltrack.runtime.settings import Window, lead_words
+    from tidaltrack.runtime.settings import lead_words
 
     if loaded := status.loaded:
-        size = loaded.window_mm
-        window = Window(half_widths_mm=size) if isinstance(size, tuple) else Window(radius_mm=size)
         print(f"{_identity_words(loaded.identity)}: bundle {loaded.bundle}.")
         lead = lead_words(loaded.lead_ms, loaded.beam_on_ms, loaded.beam_off_ms)
-        print(_gate_words(loaded.planned_mm, window.words, lead))
+        print(_gate_words(loaded.planned_mm, loaded.window, lead))
         print(f"Session {loaded.session}. Recording: {status.recording}.")
         if loaded.replay:
             print("This is a replay's session, so the beam is held. A live frame ends it.")
@@ -155,6 +154,7 @@ def _identity_words(identity: Identity) -> str:
     return f"Patient {identity.patient_id}, target {identity.target}{plan}"
 
 
-def _gate_words(planned_mm: tuple[float, ...], window: str, lead: str) -> str:
+def _gate_words(planned_mm: tuple[float, ...], window: Window, lead: str) -> str:
     x, y, z = planned_mm
-    return f"The window is {window} around x {x:z.1f}, y {y:z.1f}, z {z:z.1f} mm. The lead is {lead}."
+    planned = f"The planned position is x {x:z.1f}, y {y:z.1f}, z {z:z.1f} mm."
+    return f"{planned} The window is {window.words_with_source}. The lead is {lead}."

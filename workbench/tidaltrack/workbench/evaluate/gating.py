@@ -58,12 +58,8 @@ def moments(history: History, planned_mm: Point, window: Window, beam: BeamTime)
     time_s = np.concatenate([first_s + step_s * (np.arange(count) + 0.5), ends_s])
     offset_mm = history.tumour_at(time_s) - planned_mm
     offset_mm[covers(beam.guessed, time_s)] = np.nan
-    if half_mm := window.half_widths_mm:
-        clearance_mm = (half_mm - abs(offset_mm)).min(axis=1)
-    else:
-        clearance_mm = window.clearance_mm((0, 0, 0)) - np.linalg.norm(offset_mm, axis=1)
     duration_s = np.repeat([step_s, 0], [count, len(ends_s)])
-    return Moments(time_s, duration_s, covers(beam.on, time_s), offset_mm, clearance_mm)
+    return Moments(time_s, duration_s, covers(beam.on, time_s), offset_mm, window.clearances_mm(offset_mm))
 
 
 def judge(history: History, planned_mm: Point, window: Window, gate: NDArray[np.bool_]) -> Delivery:
@@ -112,8 +108,8 @@ def _far_outside_s(at: Moments, beam: BeamTime) -> tuple[float, float]:
 
 def other_windows(window: Window) -> list[Window]:
     if window.half_widths_mm:
-        return [Window(half_widths_mm=as_point(np.multiply(window.half_widths_mm, by))) for by in OTHER_BOX_SCALES]
-    return [Window(radius_mm=radius_mm) for radius_mm in sorted({*OTHER_RADII_MM, window.radius_mm or 0})]
+        return [window.resized(as_point(np.multiply(window.half_widths_mm, by))) for by in OTHER_BOX_SCALES]
+    return [window.resized(radius_mm) for radius_mm in sorted({*OTHER_RADII_MM, window.radius_mm or 0})]
 
 
 def gate_with(history: History, planned_mm: Point, window: Window) -> NDArray[np.bool_]:

@@ -14,7 +14,7 @@ from tidaltrack.protocol.decision import LIFETIME_NS, Hold, Mode
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats, Point
 from tidaltrack.protocol.messages import Counters
-from tidaltrack.runtime.settings import Settings, Window
+from tidaltrack.runtime.settings import Settings
 from tidaltrack.workbench.evaluate.accuracy import KNOWN_DEPTH_MM, share
 from tidaltrack.workbench.evaluate.reasons import causes
 from tidaltrack.workbench.evaluate.recorded import Recorded
@@ -159,8 +159,7 @@ def _of_track(path: Path) -> History:
     if (setup := track.setup) is None:
         note = "This track does not give its settings, so the report takes the default lead and window."
         return History(track, timeline, outlooks_mm, Settings(), None, origin_s, notes=(note,))
-    size = setup.window_mm
-    window = Window(half_widths_mm=size) if isinstance(size, tuple) else Window(radius_mm=size)
+    window = setup.window
     settings = Settings(
         lead_ms=setup.lead_ms, beam_on_ms=setup.beam_on_ms, beam_off_ms=setup.beam_off_ms, latency_ms=0, window=window
     )

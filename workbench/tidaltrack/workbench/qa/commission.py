@@ -71,7 +71,7 @@ def commission(
     bundle: Bundle, patient: Patient, scope: Scope, on_progress: Callable[[str, float], None]
 ) -> list[Result]:
     """Never a daemon that is in use: simulated images must not reach a real beam."""
-    tracking, settings = bundle.manifest.tracking, scope.settings
+    tracking, settings = bundle.manifest.tracking, scope.settings.for_patient(bundle.manifest.tracking)
     stroke = _as_planned(usual_stroke(patient), tracking)
     room = scope.room or {name: view.geometry for name, view in tracking.views.items()}
     trace, gantry = scope.breathing(stroke, turns(room)), clearest_path(tracking) if turns(room) else None
@@ -92,7 +92,7 @@ def commission(
         "Target": tracking.identity.target,
         "Bundle": f"{bundle.id}, {bundle.manifest.precision} on {bundle.manifest.backend}",
         "Computer": platform.node(),
-        "Window": settings.window.words,
+        "Window": settings.window.words_with_source,
         "Lead": lead_words(settings.lead_ms, *settings.delays_ms),
         "Settings": scope.settings_file.name if scope.settings_file else "the defaults",
         "Daemon's room": Path(settings.daemon.room).name if settings.daemon.room else "not in the settings",

@@ -93,7 +93,9 @@ def whereabouts(history: History, session: Session) -> Section:
     if why := session.unknown.get("outside"):
         return Section(title, [Text(f"This cannot be judged: {why}.")])
     window, at = figures.window, moments(history, history.planned_mm, figures.window, real_beam(history))
-    reach_mm = max(1.8 * np.max(window.size_mm), 1.1 * np.nanmax(abs(at.offset_mm[at.on])))
+    reach_mm = max(
+        1.8 * np.max(window.size_mm) + np.abs(window.offset_mm).max(), 1.1 * np.nanmax(abs(at.offset_mm[at.on]))
+    )
     groups: list[tuple[str, Colour, np.ndarray]] = [
         ("Beam off", "pale", ~at.on),
         ("Beam on, inside", "green", at.on & (at.clearance_mm >= 0)),
@@ -129,10 +131,11 @@ def whereabouts(history: History, session: Session) -> Section:
 
 def _outline(window: Window, across: int, up: int) -> Series:
     if half_mm := window.half_widths_mm:
-        x, y = np.array([[1, 1, -1, -1, 1], [1, -1, -1, 1, 1]])
-        return Series("Window", half_mm[across] * x, half_mm[up] * y, "black", "dashed")
-    circle = (window.radius_mm or 0) * np.exp(2j * np.pi * np.linspace(0, 1, 73))
-    return Series("Window", circle.real, circle.imag, "black", "dashed")
+        x, y = np.array([[1, 1, -1, -1, 1], [1, -1, -1, 1, 1]]) * [[half_mm[across]], [half_mm[up]]]
+    else:
+        circle = window.inradius_mm * np.exp(2j * np.pi * np.linspace(0, 1, 73))
+        x, y = circle.real, circle.imag
+    return Series("Window", x + window.offset_mm[across], y + window.offset_mm[up], "black", "dashed")
 
 
 def windows(figures: Figures) -> Section:

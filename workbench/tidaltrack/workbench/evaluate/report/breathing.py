@@ -83,9 +83,8 @@ def _axis_chart(
         series.insert(0, Series("Truth", *broken(track.time_s, truth.at(track.time_s)[:, axis] - planned_mm), "grey"))
     if history.planned_mm:
         half_mm = window.half_widths_mm[axis] if window.half_widths_mm else window.radius_mm or 0
-        series += [
-            Series(name, span_s, [at, at], "black", "dashed") for name, at in [("Window", half_mm), ("", -half_mm)]
-        ]
+        edges_mm = {"Window": window.offset_mm[axis] + half_mm, "": window.offset_mm[axis] - half_mm}
+        series += [Series(name, span_s, [at, at], "black", "dashed") for name, at in edges_mm.items()]
     beam = Spans("Beam allowed" if history.beam_spans is None else "Machine's beam on", real_beam(history).on)
     return line_chart(
         series,

@@ -53,7 +53,7 @@ def _facts(figures: Figures) -> dict[str, str]:
         "Target": who.target if who else "",
         "Bundle": figures.bundle,
         "Planned x, y, z (mm)": ", ".join(figure(each, digits=1) for each in figures.planned_mm or ()),
-        "Window": figures.window.words.removeprefix("a ").capitalize(),
+        "Window": figures.window.words_with_source,
         "Lead": lead_words(figures.lead_ms, figures.beam_on_ms, figures.beam_off_ms),
     }
     if who and who.isocentre_mm:

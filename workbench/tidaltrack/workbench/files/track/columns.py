@@ -9,6 +9,7 @@ from tidaltrack.protocol.decision import Decision
 from tidaltrack.protocol.geometry import Point
 from tidaltrack.protocol.manifest import Identity
 from tidaltrack.protocol.messages import Loaded
+from tidaltrack.protocol.window import Window
 
 VERSION = 1
 NO_DECISION = "no_decision"  # the reason for an exposure that the daemon never answered
@@ -30,11 +31,18 @@ class Setup:
     replay: bool = False  # the gate is then what it would have been, and permitted no beam
     beam_on_ms: float | None = None  # this and the next are the lead where a track does not give them
     beam_off_ms: float | None = None
+    window_offset_mm: Point = (0.0, 0.0, 0.0)
+    window_source: str = "settings"
 
     @classmethod
     def of(cls, loaded: Loaded) -> Self:
-        gate = loaded.planned_mm, loaded.lead_ms, loaded.window_mm
-        return cls(loaded.identity, loaded.bundle, *gate, loaded.replay, loaded.beam_on_ms, loaded.beam_off_ms)
+        gate = loaded.planned_mm, loaded.lead_ms, loaded.window_mm, loaded.replay
+        later = loaded.beam_on_ms, loaded.beam_off_ms, loaded.window_offset_mm, loaded.window_source
+        return cls(loaded.identity, loaded.bundle, *(gate + later))
+
+    @property
+    def window(self) -> Window:
+        return Window.of(self.window_mm, self.window_offset_mm, self.window_source)
 
 
 def row_cells(views: Sequence[str], time_s: str, decision: Decision, latency_ms: float | None) -> dict[str, str]:
@@ -82,6 +90,8 @@ def setup_cells(setup: Setup | None) -> dict[str, str]:
     return {
         **cells([*axes("planned_"), "lead_ms"], [*setup.planned_mm, setup.lead_ms]),
         **(cells(axes("window_"), window) if isinstance(window, tuple) else cells(["window_mm"], [window])),
+        **cells(axes("window_offset_"), setup.window_offset_mm),
+        "window_source": _as_text(setup.window_source),
         **cells(["beam_on_ms", "beam_off_ms"], [setup.beam_on_ms, setup.beam_off_ms]),
         **{name: _as_text(text) for name, text in texts.items()},
         **({"patient_id_length": str(len(number))} if (number := identity.patient_id).startswith("0") else {}),

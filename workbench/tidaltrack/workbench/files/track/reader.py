@@ -124,7 +124,7 @@ def _read_setup(path: Path, columns: _Columns) -> Setup:
     window = ["window_mm"] if np.isfinite(columns.floats("window_mm")).any() else axes("window_")
     values = columns.floats(*axes("planned_"), "lead_ms", *window)
     # These are empty before they were written, and the first four without a plan.
-    optional = columns.floats(*axes("isocentre_"), "couch_deg", "beam_on_ms", "beam_off_ms")
+    optional = columns.floats(*axes("isocentre_"), "couch_deg", "beam_on_ms", "beam_off_ms", *axes("window_offset_"))
     labels = [set(columns.words(name)) for name in ("patient_id", "plan", "target", "bundle", "plan_uid")]
     constant = np.isclose(optional, optional[0], equal_nan=True).all()
     if not ((values == values[0]).all() and constant) or max(map(len, labels)) > 1:
@@ -142,8 +142,9 @@ def _read_setup(path: Path, columns: _Columns) -> Setup:
     if re.fullmatch(r"\d([.,]\d+)?E\+\d+", patient_id):
         raise InputError(f"A spreadsheet has rounded the patient's ID in {path}. Use the track as it was written.")
     isocentre_mm = as_point(optional[0, :3]) if np.isfinite(optional[0, :3]).all() else None
-    couch_deg, on_ms, off_ms = (value if math.isfinite(value) else None for value in optional[0, 3:].tolist())
+    couch_deg, on_ms, off_ms = (value if math.isfinite(value) else None for value in optional[0, 3:6].tolist())
     identity = Identity(patient_id, plan, target, plan_uid, isocentre_mm, couch_deg)
     window_mm = float(values[0, 4]) if len(window) == 1 else as_point(values[0, 4:])
     replay = bool((columns.floats("replay") == 1).any())
-    return Setup(identity, bundle, as_point(values[0, :3]), float(values[0, 3]), window_mm, replay, on_ms, off_ms)
+    later = on_ms, off_ms, as_point(np.nan_to_num(optional[0, 6:])), columns.words("window_source")[0] or "settings"
+    return Setup(identity, bundle, as_point(values[0, :3]), float(values[0, 3]), window_mm, replay, *later)
