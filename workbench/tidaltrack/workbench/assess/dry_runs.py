@@ -21,6 +21,7 @@ from tidaltrack.workbench.evaluate.accuracy import Accuracy, accuracy
 from tidaltrack.workbench.evaluate.beam import beam_of_gate
 from tidaltrack.workbench.evaluate.gating import Delivery, judge, judge_beam
 from tidaltrack.workbench.evaluate.history import History, read_history
+from tidaltrack.workbench.evaluate.truth import Truth
 from tidaltrack.workbench.files.traces import AXES, Trace
 from tidaltrack.workbench.files.track import write_track
 from tidaltrack.workbench.offline import track_setup
@@ -91,7 +92,9 @@ def dry_run(
         tried = structs.replace(settings, window=window)
         decisions[window] = decided(bundle.manifest.tracking, tried, seen)
         whole = _history(bundle, tried, decisions[window])
-        history = histories[window] = replace(whole, truth=truth).since(conditions.beam_from_s)
+        history = histories[window] = replace(whole, truth=Truth.of_path(truth, whole.track)).since(
+            conditions.beam_from_s
+        )
         beam = beam_of_gate(history, history.timeline.gate)
         delivery = judge_beam(history, planned_mm, window, beam)
         gated[window] = Gated(window, delivery.beam_s / float(np.ptp(beam.span_s)), delivery, beam.on)

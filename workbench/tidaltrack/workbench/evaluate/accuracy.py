@@ -34,6 +34,15 @@ class Accuracy:
     within_2mm: float
     distance_mm: Spread
     axes_mm: tuple[Spread, ...]  # measured minus true
+    axes: str = "xyz"  # those that the truth gives; u and v are an image's, at the isocentre's scale
+
+    @property
+    def where(self) -> str:
+        return axes_words(self.axes)
+
+
+def axes_words(axes: str) -> str:
+    return {"xyz": "in 3D", "uv": "in the image"}.get(axes) or f"along {' and '.join(axes)}"
 
 
 def spread(values: ArrayLike) -> Spread:
@@ -56,7 +65,11 @@ def share(flags: ArrayLike, weights: Floats | None = None) -> float:
 def accuracy(measured_mm: ArrayLike, true_mm: ArrayLike) -> Accuracy:
     """Compare two arrays of [rows, axes], with NaN where a position is unknown."""
     measured, true = np.asarray(measured_mm, float), np.asarray(true_mm, float)
-    error_mm = (measured - true)[np.isfinite(true).all(axis=1)]
+    return accuracy_of((measured - true)[np.isfinite(true).all(axis=1)], "xyz")
+
+
+def accuracy_of(error_mm: Floats, axes: str) -> Accuracy:
+    """From a row for each truth, with NaN where there was no answer."""
     distance_mm = np.linalg.norm(error_mm, axis=1)
     answered = np.isfinite(distance_mm)
     return Accuracy(
@@ -66,4 +79,5 @@ def accuracy(measured_mm: ArrayLike, true_mm: ArrayLike) -> Accuracy:
         within_2mm=share(distance_mm < 2),
         distance_mm=spread(distance_mm),
         axes_mm=tuple(spread(axis) for axis in error_mm[answered].T),
+        axes=axes,
     )

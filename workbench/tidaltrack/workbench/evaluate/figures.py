@@ -10,7 +10,7 @@ from tidaltrack.protocol.manifest import Identity
 from tidaltrack.protocol.messages import Counters
 from tidaltrack.runtime.settings import Window
 from tidaltrack.workbench.evaluate import beam, gating
-from tidaltrack.workbench.evaluate.accuracy import Accuracy, Spread, accuracy, spread
+from tidaltrack.workbench.evaluate.accuracy import Accuracy, Spread, spread
 from tidaltrack.workbench.evaluate.exposures import Exposures, Sector, exposures, sectors
 from tidaltrack.workbench.evaluate.history import History
 from tidaltrack.workbench.evaluate.motion import Breathing, forecast_errors
@@ -116,7 +116,6 @@ class Figures:
 def session_figures(whole: History) -> Figures:
     history, setup, window = whole.learned, whole.track.setup, whole.settings.window
     track, planned_mm, reported = history.track, history.planned_mm, whole.beam_spans
-    true_mm = history.truth.at(track.time_s) if history.truth else None
     in_view = ~(history.held_for(UNSEEN) & np.isnan(track.position_mm[:, 0]))
     on_delay, off_delay = beam.measured_delays(whole) or (None, None)
     faulty, events = whole.timeline.faults()
@@ -150,8 +149,8 @@ def session_figures(whole: History) -> Figures:
         motion=_motion(history),
         size_ratio=lasting_ratio(track.time_s, track.size_ratio),
         forecast=_forecast(history),
-        accuracy=None if true_mm is None else accuracy(track.position_mm, true_mm),
-        accuracy_in_view=None if true_mm is None else accuracy(track.position_mm[in_view], true_mm[in_view]),
+        accuracy=history.truth.accuracy(track.time_s) if history.truth else None,
+        accuracy_in_view=history.truth.accuracy(track.time_s[in_view]) if history.truth else None,
         bound_mm=spread(track.position_uncertainty_mm),
         bound_held=whole.bound_held,
         exposures=exposures(whole.track),

@@ -1,6 +1,6 @@
 """What happened in a session, from its track or its recording."""
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field, fields, replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tidaltrack.protocol.decision import LIFETIME_NS, Hold, Mode
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.protocol.geometry import Floats, Point
+from tidaltrack.protocol.geometry import Floats, Point, View
 from tidaltrack.protocol.messages import Counters
 from tidaltrack.runtime.settings import Settings
 from tidaltrack.workbench.evaluate.accuracy import KNOWN_DEPTH_MM, share
@@ -20,8 +20,10 @@ from tidaltrack.workbench.evaluate.reasons import causes
 from tidaltrack.workbench.evaluate.recorded import Recorded
 from tidaltrack.workbench.evaluate.spans import joined, runs
 from tidaltrack.workbench.evaluate.timeline import Timeline
-from tidaltrack.workbench.files.traces import AXES, BRIDGED_S, Trace, read_positions
+from tidaltrack.workbench.evaluate.truth import AS_GIVEN, Truth, TruthOptions, compared
+from tidaltrack.workbench.files.traces import AXES, BRIDGED_S, Trace
 from tidaltrack.workbench.files.track import Track, read_track
+from tidaltrack.workbench.files.truth import read_truth
 
 UNIX_TIME_S = 1e9  # later times are dates, and the report counts from the first exposure instead
 
@@ -35,11 +37,12 @@ class History:
     planned_mm: Point | None
     origin_s: float = 0.0  # what was taken off the file's times
     name: str = ""  # of the file
-    truth: Trace | None = None
+    truth: Truth | None = None
     notes: tuple[str, ...] = ()
     beam_spans: Floats | None = None  # the machine's own
     # Only a recording has these.
     session: str = ""
+    room: Mapping[str, View] | None = None
     between: Floats | None = None  # rows of time, x, y and z: the positions that markers gave between sparse images
     gate_spans: Floats = field(default_factory=lambda: np.empty((0, 2)))  # after the last exposure too
     mistimed_beams: int = 0
@@ -66,13 +69,18 @@ class History:
 
     @property
     def error_mm(self) -> Floats:
-        """Of each row's position, in 3D. NaN without a truth."""
-        true_mm = self.truth.at(self.track.time_s) if self.truth else np.nan
-        return np.asarray(np.linalg.norm(self.track.position_mm - true_mm, axis=1))
+        """Of each row's position, along the truth's axes. NaN without a truth."""
+        return self.truth.distance_mm(self.track.time_s) if self.truth else np.full(len(self.track.time_s), np.nan)
+
+    @property
+    def error_label(self) -> str:
+        return f"Error {self.truth.where} (mm)" if self.truth and not self.truth.whole else "3D error (mm)"
 
     @property
     def bound_held(self) -> float:
-        """The share of positions that lay within their own bound of the truth."""
+        """The share of positions that lay within their own bound of the truth. Fewer axes would flatter it."""
+        if not (self.truth and self.truth.whole):
+            return np.nan
         spare_mm = self.track.position_uncertainty_mm - self.error_mm
         return share(spare_mm[np.isfinite(spare_mm)] >= 0)
 
@@ -109,13 +117,15 @@ class History:
         return np.array([not reasons.isdisjoint(each) for each in self.track.reasons])
 
     def tumour_at(self, time_s: Floats) -> Floats:
-        """The truth if there is one, else the tracker's position; NaN where it is not known."""
-        seen_mm = self.seen_at(time_s)
-        return seen_mm if self.truth else np.where(np.isnan(seen_mm), _at(self.path, time_s), seen_mm)
+        """The truth along its axes, and the tracker's position along the others; NaN where it is not known."""
+        seen_mm = _at(_located(self.track), time_s)
+        own_mm = np.where(np.isnan(seen_mm), _at(self.path, time_s), seen_mm)
+        return self.truth.at(time_s, own_mm) if self.truth else own_mm
 
     def seen_at(self, time_s: Floats) -> Floats:
         """Likewise, but never from the markers."""
-        return self.truth.at(time_s) if self.truth else _at(_located(self.track), time_s)
+        own_mm = _at(_located(self.track), time_s)
+        return self.truth.at(time_s, own_mm) if self.truth else own_mm
 
     @cached_property
     def path(self) -> Floats:
@@ -124,14 +134,16 @@ class History:
         return rows[np.unique(rows[:, 0], return_index=True)[1]]
 
 
-def read_history(source: Path, truth: Path | None = None, planned_mm: Point | None = None) -> History:
+def read_history(
+    source: Path, truth: Path | None = None, planned_mm: Point | None = None, reading: TruthOptions = AS_GIVEN
+) -> History:
     history = _of_recording(source) if source.suffix.lower() == ".mcap" else _of_track(source)
     history = replace(history, name=source.name)
     if planned_mm:
         if history.planned_mm:
             raise InputError(f"{source} says what position was planned. Leave out --planned.")
         history = replace(history, planned_mm=planned_mm)
-    return _with_truth(history, truth) if truth else history
+    return _with_truth(history, truth, reading) if truth else history
 
 
 def _located(track: Track) -> Floats:
@@ -189,6 +201,7 @@ def _of_recording(path: Path) -> History:
         origin_s,
         notes=(recorded.loss,) if recorded.loss else (),
         session=opening.session,
+        room={name: view.geometry for name, view in opening.tracking.views.items()},
         between=_from_markers(recorded.between - [origin_s, 0, 0, 0, 0], _located(track)[:, 0]),
         beam_spans=None if recorded.beam_spans is None else recorded.beam_spans - origin_s,
         gate_spans=every.spans(every.gate),
@@ -206,17 +219,13 @@ def _from_markers(between: Floats, seen_s: Floats) -> Floats:
     return between[long & np.isin(gap, gap[between[:, 4] == 1]), :4]
 
 
-def _with_truth(history: History, path: Path) -> History:
-    truth = read_positions(path)
-    notes = [*history.notes, *truth.notes]
-    if truth.time_s[0] > UNIX_TIME_S:
-        truth = replace(truth, time_s=truth.time_s - history.origin_s)
+def _with_truth(history: History, path: Path, reading: TruthOptions) -> History:
+    given = read_truth(path)
+    notes = [*history.notes, *given.notes]
+    if given.time_s.min() > UNIX_TIME_S:
+        given = replace(given, time_s=given.time_s - history.origin_s)
     elif history.origin_s:
         notes.append("The session is in Unix time and the truth is not, so its time 0 is taken as the first exposure.")
-    if np.isnan(truth.at(history.track.time_s)).all():
-        first_s, last_s = history.timeline.span_s
-        raise InputError(
-            f"{path} runs from {truth.time_s[0]:.2f} to {truth.time_s[-1]:.2f} s, and covers no exposure of the "
-            f"session, from {first_s:.2f} to {last_s:.2f} s. Give this session's truth, on the same clock."
-        )
-    return replace(history, truth=truth, notes=tuple(notes))
+    reading = replace(reading, room=history.room or reading.room)
+    truth = compared(path, given, history.track, reading, history.depth_known_s)
+    return replace(history, truth=truth, notes=(*notes, *truth.notes))

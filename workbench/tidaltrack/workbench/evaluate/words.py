@@ -43,4 +43,7 @@ def counted(number: int, thing: str) -> str:
 
 
 def reference(history: History) -> str:
-    return "the truth" if history.truth else "the tracker's own later positions, which include its errors"
+    own, truth = "the tracker's own later positions, which include its errors", history.truth
+    if truth and truth.path:
+        return "the truth" if truth.whole else f"the truth {truth.where}, and otherwise {own}"
+    return own

@@ -58,19 +58,32 @@ def usual_step(times: Floats) -> float:
 
 
 def read_positions(path: Path) -> Trace:
-    """The x, y and z of a positions file, a truth file or a track. Rows without a whole position are left out."""
+    """The x, y and z of a positions file or a track. Rows without a whole position are left out."""
     with open_table(path) as table:
-        names = [_in_millimetres(name)[0] for name in table.names]
-        if missing := [axis for axis in AXES if axis not in names]:
+        if missing := [axis for axis in AXES if axis not in position_columns(table)]:
             raise InputError(
                 f"{path} has no column {' or '.join(missing)}. It has: {', '.join(table.names)}. "
                 "Name the positions x_mm, y_mm and z_mm, or x_cm and so on."
             )
-        trace = _read_columns(table, [names.index(axis) for axis in AXES])
-    whole = np.isfinite(trace.values).all(axis=1)
-    if whole.sum() < 2:
-        raise InputError(f"{path} has fewer than two rows with a position. Name a file in which the tumour was found.")
-    return replace(trace, time_s=trace.time_s[whole], values=trace.values[whole])
+        return read_axes(table, at_least=3)
+
+
+def position_columns(table: Table) -> dict[str, int]:
+    names = [_in_millimetres(name)[0] for name in table.names]
+    return {axis: names.index(axis) for axis in AXES if axis in names}
+
+
+def read_axes(table: Table, at_least: int = 1) -> Trace:
+    """Those of x, y and z that have numbers, in the rows that have them all."""
+    trace = _read_columns(table, list(position_columns(table).values()))
+    used = np.flatnonzero(np.isfinite(trace.values).any(axis=0))
+    whole = np.isfinite(trace.values[:, used]).all(axis=1)
+    if whole.sum() < 2 or len(used) < at_least:
+        raise InputError(
+            f"{table.path} has fewer than two rows with a position. Name a file in which the tumour was found."
+        )
+    channels = tuple(trace.channels[column] for column in used)
+    return Trace(trace.time_s[whole], trace.values[whole][:, used], channels, trace.notes)
 
 
 def read_markers(files: Sequence[str | Path], offset_s: float = 0.0) -> Trace:

@@ -13,18 +13,25 @@ from tidaltrack.protocol.output import PAGE, check_output
 from tidaltrack.workbench.evaluate.course import Course, Session, course
 from tidaltrack.workbench.evaluate.history import History, read_history
 from tidaltrack.workbench.evaluate.report import fractions, summary
+from tidaltrack.workbench.evaluate.truth import AS_GIVEN, TruthOptions
 
 JSON_VERSION = 1
 
 
 def make_report(
-    sources: Sequence[Path], out: Path | None = None, truths: Sequence[Path] = (), planned_mm: Point | None = None
+    sources: Sequence[Path],
+    out: Path | None = None,
+    truths: Sequence[Path] = (),
+    planned_mm: Point | None = None,
+    reading: TruthOptions = AS_GIVEN,
 ) -> Course:
     """Work out the figures of one patient's sessions, and write their page if `out` is given."""
     if out and out.resolve() in [path.resolve() for path in (*sources, *truths)]:
         raise InputError(f"The report would replace its own input, {out}. Name another file for --out.")
     if out:
         check_output(out, PAGE.format(summary.TITLE if len(sources) == 1 else fractions.TITLE))
+    if reading.offset is not None and not truths:
+        raise InputError("--truth-offset says where the truth lies from the tumour. Give --truth as well.")
     if truths and len(truths) != len(sources):
         raise InputError(
             f"There are {len(sources)} sessions and {len(truths)} truths. Give one --truth for each, in their order."
@@ -36,7 +43,7 @@ def make_report(
     folder = os.path.commonpath([path.absolute().parent for path in sources])  # fractions may share one file name
 
     def read(at: int) -> History:
-        history = read_history(sources[at], truths[at] if truths else None, planned_mm)
+        history = read_history(sources[at], truths[at] if truths else None, planned_mm, reading)
         return replace(history, name=os.path.relpath(sources[at], folder))
 
     if len(sources) == 1:

@@ -50,7 +50,7 @@ def by_angle(history: History, figures: Figures) -> Section:
             Series("Error", angle_deg[~doubted], error_mm[~doubted], "blue", "dots"),
         ]
         top = extent([*(each.y for each in series), [0]])[1]
-        chart = line_chart(series, ANGLE, "3D error (mm)", x_range=TURN, y_range=(0, top), height=120)
+        chart = line_chart(series, ANGLE, history.error_label, x_range=TURN, y_range=(0, top), height=120)
         parts.append(replace(chart, x_step=SECTOR_DEG))
 
     table = [_row(sector, history.truth is not None) for sector in figures.sectors]

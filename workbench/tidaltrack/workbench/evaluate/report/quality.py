@@ -45,18 +45,24 @@ def against_truth(history: History, figures: Figures) -> Section:
     title, track, found, rest = "Accuracy against the truth", history.track, figures.accuracy, figures.accuracy_in_view
     if not (found and rest):
         return Section(title, [])
+    clicked = found.axes in "uv"
+    answered = "clicked images have a sighting" if clicked else "exposures have a position"
     tiles = [
-        Tile("Coverage", percent(found.coverage), f"of {found.count:,} exposures have a position"),
-        Tile("Within 1 mm", percent(found.within_1mm), "in 3D; no position is a miss"),
-        Tile("Within 2 mm", percent(found.within_2mm), "in 3D; no position is a miss"),
+        Tile("Coverage", percent(found.coverage), f"of {found.count:,} {answered}"),
+        Tile("Within 1 mm", percent(found.within_1mm), f"{found.where}; no position is a miss"),
+        Tile("Within 2 mm", percent(found.within_2mm), f"{found.where}; no position is a miss"),
     ]
+    names = dict(zip("xyzuv", [*AXIS_NAMES, "u, across the image", "v, down the image"], strict=True))
+    total = "3D" if found.axes == "xyz" else "Distance"
     rows = [
-        [name, figure(each.mean, signed=name != "3D"), figure(each.sd), figure(each.rms)]
-        + [figure(value, signed=name != "3D") for value in (each.p5, each.median, each.p95, each.p99, each.worst)]
-        for name, each in zip([*AXIS_NAMES, "3D"], [*found.axes_mm, found.distance_mm], strict=True)
+        [name, figure(each.mean, signed=name != total), figure(each.sd), figure(each.rms)]
+        + [figure(value, signed=name != total) for value in (each.p5, each.median, each.p95, each.p99, each.worst)]
+        for name, each in zip(
+            [*(names[axis] for axis in found.axes), total], [*found.axes_mm, found.distance_mm], strict=True
+        )
     ]
     series = [
-        Series("Error", *broken(track.time_s, history.error_mm)),
+        Series("Error", *broken(track.time_s, history.error_mm), style="dots" if clicked else "line"),
         Series("1 mm", history.timeline.span_s, [1, 1], "black", "dashed"),
     ]
     header = ["Tracked − true (mm)", "Mean", "SD", "RMS", "5th", "Median", "95th", "99th", "Worst"]
@@ -67,7 +73,7 @@ def against_truth(history: History, figures: Figures) -> Section:
             f"{percent(rest.within_1mm)} are within 1 mm and {percent(rest.within_2mm)} within 2 mm."
         )
         parts.append(Text(words))
-    return Section(title, [*parts, _from_zero(history, series, "3D error (mm)"), Table(header, rows)])
+    return Section(title, [*parts, _from_zero(history, series, history.error_label), Table(header, rows)])
 
 
 def bound(history: History, figures: Figures) -> Section:
@@ -85,7 +91,7 @@ def bound(history: History, figures: Figures) -> Section:
     series = [
         Series("95% bound", *broken(track.time_s, track.position_uncertainty_mm), "purple"),
         Series("Error", *broken(track.time_s, history.error_mm)),
-    ]
+    ][: 2 if history.truth and history.truth.whole else 1]
     return Section(title, [Text(words), _from_zero(history, series, "3D (mm)")])
 
 

@@ -88,7 +88,7 @@ def _tiles(session: Session) -> list[Tile]:
     tiles.append(tile("faults", "Faults", counted(faults.count, "event"), held, faults.count > 0))
 
     if found := figures.accuracy:
-        mean = f"mean error {figure(found.distance_mm.mean, 'mm')} in 3D"
+        mean = f"mean error {figure(found.distance_mm.mean, 'mm')} {found.where}"
         tiles.append(Tile("Within 1 mm of the truth", percent(found.within_1mm), mean))
     else:
         located, count = figures.exposures.located, figures.exposures.count
