@@ -123,7 +123,11 @@ def test_all_that_is_in_room_coordinates_follows_the_isocentre(model, tmp_path):
     assert read_rehearsal(bundle.folder / "motion").recording.positions.tolist() == [[7, -1, -5, -1]]
     tracking = bundle.manifest.tracking
     assert [tracking.planned_mm, *tracking.path_mm] == [(-1, -3, -4), (-1, -3, -4), (-1, -13, -3)]
-    assert (tracking.identity.isocentre_mm, tracking.identity.plan_uid) == ((12, 17, 35), "")
+    assert (tracking.identity.isocentre_mm, tracking.identity.plan, tracking.identity.plan_uid) == (
+        (12, 17, 35),
+        "",
+        "",
+    )
     pixels = spot_frame(ROOM["a"], PLANNED_MM, np.random.default_rng(0))
     assert miss_mm(bundle, "a", retaken(pixels, ROOM["a"], ROOM["a"], (-2, -5, -3)), (-1, -3, -4)) < 0.3
 

@@ -11,7 +11,7 @@ import onnx
 
 from tidaltrack.export.check import Agreement, compare, faults_by_view, load_images
 from tidaltrack.export.precision import convert
-from tidaltrack.export.refit import Refit, refit
+from tidaltrack.export.refit import Prescription, Refit, refit
 from tidaltrack.export.turning import turned_graph
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Point, View
@@ -37,6 +37,7 @@ from tidaltrack.protocol.store import (
     seal,
 )
 from tidaltrack.runtime.backends import MODEL_PATH, assign_gpus, open_backend
+from tidaltrack.runtime.export_command import refit_options
 from tidaltrack.runtime.forecast.rehearsal import read_rehearsal, write_rehearsal
 
 _CURES = {
@@ -54,6 +55,7 @@ class Build:
     room: Mapping[str, View] | None = None  # in place of the one that was trained for
     isocentre_mm: Point | None = None  # likewise, in DICOM patient coordinates
     allow_untrackable: bool = False
+    prescription: Prescription | None = None
 
 
 def export_bundle(
@@ -67,7 +69,7 @@ def export_bundle(
             f"{model} cannot gate a beam: {reason}. No bundle was written. {' '.join(advice)} "
             "To study it all the same, look at its contact sheets and add --allow-untrackable."
         )
-    fitted = refit(manifest, build.room, build.isocentre_mm)
+    fitted = refit(manifest, build.room, build.isocentre_mm, build.prescription)
     _keep_refit(out, fitted)
     with whole_folder(out, replace=replace) as draft:
         # The check runs the sealed files through the daemon's own backend, so what is checked is what is served.
@@ -122,15 +124,15 @@ def _check_graph(graph: Path, cure: str) -> None:
 
 
 def _keep_refit(out: Path, fitted: Refit) -> None:
-    """A forgotten option would quietly bring back the room or the isocentre of the training."""
+    """A forgotten option would quietly bring back the room or the plan of the training, or drop the window."""
     try:
         old = open_bundle(out).manifest
     except InputError:
         return
     same_patient = old.tracking.identity.patient_id == fitted.tracking.identity.patient_id
-    if same_patient and (forgotten := [each for each in old.refitted if each not in fitted.given]):
-        values = {"room": out, "isocentre": ",".join(map(str, old.tracking.identity.isocentre_mm or ()))}
-        options = shlex.join(f"--{each}={values[each]}" for each in forgotten)
+    given = {*fitted.given, *(["isocentre"] if "plan" in fitted.given else [])}
+    if same_patient and (forgotten := [each for each in old.refitted if each not in given]):
+        options = shlex.join(refit_options(out, old, forgotten))
         raise InputError(
             f"{out} was fitted to another {' and '.join(forgotten)} than it was trained for, and replacing it would "
             f"undo that. To keep the fit, add {options}. To drop it, remove the bundle first."

@@ -128,6 +128,7 @@ class Tracking(Record, frozen=True):
     planned_breath: Breath = "exhalation"  # the part of the breath in which the target lies at `planned_mm`
     sessions: SessionVerdict | None = None  # from version 3 on
     machine: str = ""  # the room file's, or else the plan's; empty if neither names it
+    ct_uids: tuple[str, ...] = ()  # the CT's frame of reference and structure sets, by which a new plan is checked
     window: Window | None = None  # the patient's own, which only `export` gives
 
     @property

@@ -2,9 +2,10 @@
 
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from tidaltrack.protocol.manifest import BundleManifest, Refitted
 from tidaltrack.protocol.store import Bundle
 from tidaltrack.runtime.backends import MODEL_PATH
 
@@ -18,8 +19,13 @@ def export_command(bundle: Bundle, gpus: Mapping[str, int], room: Path | None = 
         options += ["--gpu", f"{view}={number}"]
     if room or "room" in manifest.refitted:
         options += ["--room", str(room.absolute() if room else folder)]
-    if "isocentre" in manifest.refitted:
-        options.append(f"--isocentre={','.join(map(str, manifest.tracking.identity.isocentre_mm or ()))}")
+    options += refit_options(folder, manifest, [each for each in manifest.refitted if each != "room"])
     if manifest.tracking.why_it_cannot_gate:
         options.append("--allow-untrackable")
     return shlex.join(["tidaltrack", "export", model, *options])
+
+
+def refit_options(folder: Path, manifest: BundleManifest, kept: Iterable[Refitted]) -> list[str]:
+    """The options that take these over from a bundle."""
+    isocentre = ",".join(map(str, manifest.tracking.identity.isocentre_mm or ()))
+    return [f"--{each}={isocentre if each == 'isocentre' else folder}" for each in kept]

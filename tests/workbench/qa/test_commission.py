@@ -71,7 +71,7 @@ def test_plans_differ_only_in_what_both_know(changes, same):
 
 def test_the_planning_set_is_read_with_the_isocentre_that_the_bundle_was_fitted_to(tmp_path):
     write_planning_set(bead_patient(), tmp_path / "planning")
-    moved = structs.replace(PLANNED, plan_uid="", isocentre_mm=(3.0, 0.0, 0.0))
+    moved = structs.replace(PLANNED, plan="", plan_uid="", isocentre_mm=(3.0, 0.0, 0.0))
     tracking = open_bundle(write_spot_bundle(tmp_path / "b", identity=moved, planned_mm=(-2, 2, -1))).manifest.tracking
     patient = load_as_planned(tmp_path / "planning", tracking, Choices())
     check_same_plan(tmp_path / "b", tracking, patient)

@@ -65,7 +65,7 @@ Value = TypeVar("Value")
 class Exported:
     bundle: Bundle
     agreements: dict[str, "Agreement"]  # by view: how the bundle's positions compare with the trained model's
-    notes: list[str]  # on the fit to another room or isocentre
+    notes: list[str]  # on the fit to another room, isocentre or plan
     cautions: list[str]  # what a physicist must know before using it
 
 
@@ -110,25 +110,43 @@ def export(
     *,
     room: Room | None = None,
     isocentre_mm: Point | None = None,
+    plan: Place | None = None,
+    window: Window | Place | None = None,
+    window_offset_mm: Point | None = None,
+    ptv: str | None = None,
+    structures: Place | Sequence[Place] = (),
     precision: Precision = "fp32",
     backend: BackendName = "cpu",
     gpus: Mapping[str, int] | None = None,
     allow_untrackable: bool = False,
     replace: bool = False,
 ) -> Exported:
-    """Write a bundle, fitted to another room or isocentre if one is given. Read the result's `cautions`."""
+    """Write a bundle, with any other room, isocentre, plan or window that is given. Read the result's `cautions`."""
     from tidaltrack.export.bundle import Build, export_bundle
     from tidaltrack.export.cautions import cautions
-    from tidaltrack.export.refit import refit
+    from tidaltrack.export.refit import Prescription, refit
+    from tidaltrack.workbench.prescription import new_plan, own_window, plan_cautions, plan_notes
 
     _check_words(precision=(precision, Precision), backend=(backend, BackendName))
     views = None if room is None else _views(room)
     isocentre_mm = _choices(Choices(isocentre_mm)).isocentre_mm
     gpus = _checked("gpus", dict(gpus or {}), dict[str, int])
-    build = Build(precision, backend, gpus, views, isocentre_mm, allow_untrackable)
+    given = Path(window) if isinstance(window, str | Path) else _checked("window", window, Window) if window else None
+    offset_mm = (
+        None if window_offset_mm is None else _checked("window_offset_mm", window_offset_mm, tuple[float, float, float])
+    )
+    sets = [Path(each) for each in ([structures] if isinstance(structures, str | Path) else structures)]
+    trained = open_model(Path(model))
+    new = None if plan is None else new_plan(Path(plan), trained.tracking, views, isocentre_mm)
+    own = own_window(trained, given, offset_mm, ptv, sets)
+    prescription = Prescription(new.identity, new.machine, own) if new else Prescription(window=own)
+    build = Build(precision, backend, gpus, views, isocentre_mm, allow_untrackable, prescription)
     bundle, agreements = export_bundle(Path(model), Path(out), build, replace=replace)
-    notes = refit(open_model(Path(model)), views, isocentre_mm).notes if bundle.manifest.refitted else []
-    return Exported(bundle, agreements, notes, cautions(bundle.manifest, agreements))
+    notes = refit(trained, views, isocentre_mm, prescription).notes if bundle.manifest.refitted else []
+    found = cautions(bundle.manifest, agreements)
+    if new:
+        notes, found = plan_notes(new) + notes, found + plan_cautions(new, bundle.manifest.tracking)
+    return Exported(bundle, agreements, notes, found)
 
 
 def assess(

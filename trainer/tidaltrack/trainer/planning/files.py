@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pydicom
-from pydicom import Dataset
+from pydicom import Dataset, uid
 from pydicom.dataelem import RawDataElement
 from pydicom.tag import Tag
 
@@ -15,6 +15,7 @@ from tidaltrack.protocol.errors import InputError
 
 MAX_FILES = 50_000
 MAX_FILE_MB = 500
+RT_CLASSES = {uid.RTStructureSetStorage: "RTSTRUCT", uid.RTPlanStorage: "RTPLAN", uid.RTIonPlanStorage: "RTPLAN"}
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 
 
@@ -77,6 +78,19 @@ def read_whole(path: Path, wanted: list[int] | None = None) -> Dataset:
         sized = isinstance(element, RawDataElement) and element.length != _UNDEFINED_LENGTH
         if sized and len(element.value or b"") < element.length:  # type: ignore[union-attr]
             raise EOFError("it stops part of the way through")
+    return dataset
+
+
+def read_document(path: Path, kind: str, patient_id: str) -> Dataset:
+    """One RTPLAN or RTSTRUCT that the user has named, for a model's patient. For use while `reading`."""
+    if not path.is_file():
+        raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Name the {kind} file.")
+    dataset = read_whole(path) if is_dicom(path) else Dataset()
+    found = RT_CLASSES.get(uid.UID(text(dataset, "SOPClassUID"))) or text(dataset, "Modality").upper()
+    if found != kind:
+        raise InputError(f"{path} is {found or 'not DICOM'}, and no {kind}. Name the {kind} file.")
+    if (own_id := text(dataset, "PatientID")) != patient_id:
+        raise InputError(f'{path} is of patient "{own_id}", but the model is of "{patient_id}". Name their {kind}.')
     return dataset
 
 

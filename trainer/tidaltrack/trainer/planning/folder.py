@@ -9,7 +9,17 @@ from pydicom import Dataset, uid
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.trainer.planning.choices import same_name
-from tidaltrack.trainer.planning.files import is_dicom, list_files, number, read_header, read_whole, reading, tags, text
+from tidaltrack.trainer.planning.files import (
+    RT_CLASSES,
+    is_dicom,
+    list_files,
+    number,
+    read_header,
+    read_whole,
+    reading,
+    tags,
+    text,
+)
 from tidaltrack.trainer.planning.patient import AIR_HU
 from tidaltrack.trainer.planning.plans import Plan, read_plan
 from tidaltrack.trainer.planning.scans import IMAGE_TAGS, Image, Scan, read_image, sort_into_scans
@@ -19,7 +29,6 @@ _HEADER_TAGS = IMAGE_TAGS + tags(
     "PatientID", "Modality", "SOPClassUID", "RescaleType", "RescaleIntercept", "PixelRepresentation"
 )
 _SPECTRAL_MAP = re.compile(r"EFF_ATOMIC_NUM|ELECTRON_DENSITY|MAT_(SPECIFIC|FRACTIONAL|VALUE_BASED)")
-_RT_CLASSES = {uid.RTStructureSetStorage: "RTSTRUCT", uid.RTPlanStorage: "RTPLAN", uid.RTIonPlanStorage: "RTPLAN"}
 
 
 @dataclass(frozen=True)
@@ -77,7 +86,7 @@ def _sort_file(path: Path, by_patient: dict[str, _Files]) -> str | None:
     except InputError:
         return _damaged(path)
     with reading(path):
-        if kind in _RT_CLASSES.values():
+        if kind in RT_CLASSES.values():
             by_patient[text(header, "PatientID")].documents.append((kind, path))
         elif kind != "CT":
             return kind
@@ -90,7 +99,7 @@ def _sort_file(path: Path, by_patient: dict[str, _Files]) -> str | None:
 
 def _kind(header: Dataset) -> str:
     sop_class = uid.UID(text(header, "SOPClassUID") or text(header.file_meta, "MediaStorageSOPClassUID"))
-    modality = _RT_CLASSES.get(sop_class) or text(header, "Modality").upper()
+    modality = RT_CLASSES.get(sop_class) or text(header, "Modality").upper()
     if sop_class == uid.MediaStorageDirectoryStorage:
         return "DICOMDIR"
     if modality != "CT" and sop_class != uid.CTImageStorage:
@@ -121,7 +130,7 @@ def _damaged(path: Path) -> str:
     """Damage to a file that says it is a plan or a structure set is refused: it may be the one that was meant."""
     with path.open("rb") as file:
         start = file.read(512)
-    if any(sop_class.encode() in start for sop_class in _RT_CLASSES):
+    if any(sop_class.encode() in start for sop_class in RT_CLASSES):
         raise InputError(f"{path} is damaged or incomplete. Export it again.")
     return "damaged DICOM"
 

@@ -90,6 +90,7 @@ def patient_from(contents: Contents, target: Target, choices: Choices) -> Patien
         breath,
         setup.doses,
         setup.machines,
+        setup.ct_uids,
     )
 
 

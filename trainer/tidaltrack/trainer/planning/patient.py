@@ -71,6 +71,7 @@ class Patient:
     planned_breath: Breath = "exhalation"
     beams: tuple[BeamDose, ...] = ()  # those at this isocentre and couch angle
     machines: tuple[str, ...] = ()  # that those beams name
+    ct_uids: tuple[str, ...] = ()  # the CT's frame of reference, and the structure sets in it
 
     def machine_in(self, room: Room) -> str:
         """The room's name for it, or else the plan's. A plan for another is refused."""

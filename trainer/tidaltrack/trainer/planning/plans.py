@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from pydicom import Dataset
@@ -11,14 +12,16 @@ from pydicom import Dataset
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats, Point, as_point
 from tidaltrack.protocol.manifest import Breath
-from tidaltrack.trainer.planning.breath import breath_of_plan
+from tidaltrack.trainer.planning.breath_names import breath_of_plan
 from tidaltrack.trainer.planning.choices import Choices, Document
-from tidaltrack.trainer.planning.contours import Solid
 from tidaltrack.trainer.planning.delivery import read_dose
 from tidaltrack.trainer.planning.files import items, number, text
 from tidaltrack.trainer.planning.patient import ROOM_AXES, BeamDose
 from tidaltrack.trainer.planning.scans import Scan
-from tidaltrack.trainer.planning.structures import Structure
+
+if TYPE_CHECKING:  # `export` reads a plan without the libraries that contours need
+    from tidaltrack.trainer.planning.contours import Solid
+    from tidaltrack.trainer.planning.structures import Structure
 
 SAME_POINT_MM = 0.1
 SAME_ANGLE_DEG = 0.1
@@ -44,6 +47,9 @@ class Beam:
     machine: str
     dose: BeamDose = field(compare=False)
 
+    def may_be_at(self, couch_deg: float) -> bool:
+        return not self.couch_deg or any(_fits(self.couch_deg, couch_deg))
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -63,6 +69,10 @@ class Plan:
     def couch_deg(self) -> set[float]:
         return {angle % 360 for beam in self.beams for angle in beam.couch_deg}
 
+    def is_on(self, ct_uids: tuple[str, ...]) -> bool:
+        """By its frame of reference, or by its structure set if it states none."""
+        return bool(({self.frame} if self.frame else self.structure_set_uids).intersection(ct_uids))
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -75,6 +85,7 @@ class Setup:
     notes: list[str]
     doses: tuple[BeamDose, ...]
     machines: tuple[str, ...]
+    ct_uids: tuple[str, ...]
 
 
 def read_plan(path: Path, dataset: Dataset) -> Plan:
@@ -145,11 +156,12 @@ def plans_in_play(plans: list[Plan], choices: Choices) -> list[Plan]:
 
 
 def settle_setup(
-    plans: list[Plan], structures: list[Structure], scan: Scan, choices: Choices, target: Solid | None = None
+    plans: list[Plan], structures: list["Structure"], scan: Scan, choices: Choices, target: "Solid | None" = None
 ) -> Setup:
     in_play = plans_in_play(plans, choices)
     sets_here = {structure.document.uid for structure in structures if structure.frame == scan.series.frame}
-    on_scan = [p for p in plans if (p.frame == scan.series.frame if p.frame else p.structure_set_uids & sets_here)]
+    ct_uids = (scan.series.frame, *sorted(sets_here))
+    on_scan = [plan for plan in plans if plan.is_on(ct_uids)]
     fitting = [plan for plan in in_play if plan in on_scan]
     if in_play and not fitting and (choices.plan is not None or choices.isocentre_mm is None):
         raise InputError(
@@ -158,11 +170,11 @@ def settle_setup(
         )
     isocentre_mm = choices.isocentre_mm or _only_isocentre_mm(fitting, plans)
     matching = [plan for plan in fitting if any(_same(isocentre_mm, own) for own in plan.isocentres_mm)]
-    beams = _beams_nearest(isocentre_mm, matching or fitting)
+    beams = beams_nearest(isocentre_mm, matching or fitting)
     if target and not choices.allow_other_isocentre:
         _refuse_other_lesion(beams, [plan for plan in on_scan if not plan.unfit], target)
     couch_deg = _couch_deg(beams, choices)
-    beams = [(plan, beam) for plan, beam in beams if not beam.couch_deg or any(_fits(beam.couch_deg, couch_deg))]
+    beams = [(plan, beam) for plan, beam in beams if beam.may_be_at(couch_deg)]
     used = list(dict.fromkeys(plan for plan, _ in beams))
     source = "--isocentre" if choices.isocentre_mm else f"plan {' and '.join(str(plan.document) for plan in used)}"
     notes = [f"Isocentre: {spelled(isocentre_mm)} mm (DICOM patient), from {source}."]
@@ -173,8 +185,6 @@ def settle_setup(
     ]
     position = _patient_position([beam for _, beam in beams], scan)
     notes.append(f"Patient position: {position}, with the couch at {couch_deg:g}°. Valid for that angle only.")
-    cos, sin = np.cos(np.radians(couch_deg)), np.sin(np.radians(couch_deg))
-    room_axes = np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]]) @ ROOM_AXES[position]
     label = " + ".join(sorted({plan.document.label for plan in used}))
     uid = " + ".join(sorted({plan.uid for plan in used}))
     if len(used) > 1:
@@ -182,12 +192,22 @@ def settle_setup(
     breaths = {plan.breath for plan in used}
     breath = breaths.pop() if len(breaths) == 1 else None
     doses = tuple(beam.dose for _, beam in beams)
-    if machines := tuple({beam.machine.casefold(): beam.machine for _, beam in beams if beam.machine}.values()):
+    if machines := machines_of([beam for _, beam in beams]):
         notes.append(f"Machine: {' and '.join(machines)}. It is checked if the room file has `machine`.")
-    return Setup(label, uid, np.array(isocentre_mm, float), couch_deg, room_axes, breath, notes, doses, machines)
+    axes = room_axes(position, couch_deg)
+    return Setup(label, uid, np.array(isocentre_mm, float), couch_deg, axes, breath, notes, doses, machines, ct_uids)
 
 
-def _refuse_other_lesion(beams: list[tuple[Plan, Beam]], plans: list[Plan], target: Solid) -> None:
+def room_axes(position: str, couch_deg: float) -> Floats:
+    cos, sin = np.cos(np.radians(couch_deg)), np.sin(np.radians(couch_deg))
+    return np.asarray(np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]]) @ ROOM_AXES[position])
+
+
+def machines_of(beams: list[Beam]) -> tuple[str, ...]:
+    return tuple({beam.machine.casefold(): beam.machine for beam in beams if beam.machine}.values())
+
+
+def _refuse_other_lesion(beams: list[tuple[Plan, Beam]], plans: list[Plan], target: "Solid") -> None:
     """One isocentre may serve several lesions, but not one that has its own."""
     chosen = [point for _, beam in beams for point in beam.isocentres_mm]
     planned = [(plan, point) for plan in plans for point in plan.isocentres_mm]
@@ -203,7 +223,7 @@ def _refuse_other_lesion(beams: list[tuple[Plan, Beam]], plans: list[Plan], targ
         )
 
 
-def _beams_nearest(isocentre_mm: Point, plans: list[Plan]) -> list[tuple[Plan, Beam]]:
+def beams_nearest(isocentre_mm: Point, plans: list[Plan]) -> list[tuple[Plan, Beam]]:
     """The beams of another isocentre treat another target, perhaps with the couch and the patient turned."""
     points = [point for plan in plans for point in plan.isocentres_mm]
     nearest = min(points, key=lambda point: math.dist(point, isocentre_mm), default=isocentre_mm)
@@ -254,13 +274,17 @@ def _fits(angles_deg: Iterable[float], wanted_deg: float) -> list[bool]:
     return [abs(_signed_deg(angle - wanted_deg)) <= SAME_ANGLE_DEG for angle in angles_deg]
 
 
-def _couch_deg(beams: list[tuple[Plan, Beam]], choices: Choices) -> float:
+def refuse_tilted_couch(beams: list[tuple[Plan, Beam]]) -> None:
     for plan, beam in beams:
         if not beam.table_top_deg <= SAME_ANGLE_DEG:
             raise InputError(
                 f"The plan {plan.document} has a couch pitch, roll or eccentric rotation of "
                 f"{beam.table_top_deg:g}°, which is not modelled. Use a plan with a level couch."
             )
+
+
+def _couch_deg(beams: list[tuple[Plan, Beam]], choices: Choices) -> float:
+    refuse_tilted_couch(beams)
     angles = sorted({angle for _, beam in beams for angle in beam.couch_deg})
     wanted = _signed_deg(choices.couch_deg or 0)
     if all(fits := _fits(angles, wanted)) or (choices.couch_deg is not None and any(fits)):

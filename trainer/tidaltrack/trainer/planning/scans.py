@@ -13,7 +13,7 @@ from pydicom import Dataset
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats
 from tidaltrack.protocol.manifest import Breath
-from tidaltrack.trainer.planning.breath import BREATH_TAGS, breath_of_ct
+from tidaltrack.trainer.planning.breath_names import BREATH_TAGS, breath_of_ct
 from tidaltrack.trainer.planning.files import number, require, tags, text
 from tidaltrack.trainer.planning.phase_sets import Member, check_phases, read_together
 from tidaltrack.trainer.planning.phases import PHASE_TAGS, Bin, Blend, Numbered, breathing_of

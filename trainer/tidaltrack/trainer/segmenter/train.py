@@ -98,7 +98,15 @@ def train_model(
         }
         breath = patient.planned_breath
         tracking = Tracking(
-            patient.identity, planned_mm, training.recipe, views, exhale, path_mm, breath, machine=machine
+            patient.identity,
+            planned_mm,
+            training.recipe,
+            views,
+            exhale,
+            path_mm,
+            breath,
+            machine=machine,
+            ct_uids=patient.ct_uids,
         )
         networks = {name: each.network for name, each in learned.items()}
         short = any(_too_short(learned[name].effort, view) for name, view in room.items())

@@ -1,12 +1,15 @@
 """`tidaltrack export` and `tidaltrack selftest`."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, get_args
 
 import typer
 
 from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.geometry import as_point
 from tidaltrack.protocol.manifest import MOTION, BackendName, EngineBuild, Precision
+from tidaltrack.protocol.window import MAX_SIZE_MM, MIN_SIZE_MM, Window
 from tidaltrack.workbench.files.options import typed_point
 
 if TYPE_CHECKING:
@@ -34,6 +37,22 @@ def export(
     isocentre: Annotated[
         str | None, typer.Option(metavar="X,Y,Z", help="Fit to this isocentre on the same CT, in DICOM patient mm.")
     ] = None,
+    plan: Annotated[
+        Path | None, typer.Option(metavar="RTPLAN", help="Take this new plan on the same CT, or a BUNDLE's plan.")
+    ] = None,
+    window: Annotated[
+        str | None,
+        typer.Option(metavar="MM", help="The patient's own window: a radius, a box's half-widths X,Y,Z, or a BUNDLE."),
+    ] = None,
+    window_offset: Annotated[
+        str | None, typer.Option(metavar="X,Y,Z", help="The window's centre from the planned position, in room mm.")
+    ] = None,
+    ptv: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Take the largest window that keeps the target in this PTV.")
+    ] = None,
+    structures: Annotated[
+        list[Path] | None, typer.Option(metavar="RTSTRUCT", help="For --ptv: files or a folder with it and the target.")
+    ] = None,
     allow_untrackable: Annotated[
         bool,
         typer.Option("--allow-untrackable", help="Export a model that cannot gate a beam, only to study it."),
@@ -44,6 +63,8 @@ def export(
 
     numbers = _parse_gpus(gpus)
     isocentre_mm = None if isocentre is None else typed_point("--isocentre", isocentre)
+    offset_mm = None if window_offset is None else typed_point("--window-offset", window_offset)
+    own_window = None if window is None else _parse_window(window)
     print(f"Exporting in {precision} for the {backend} backend.", flush=True)
     if (precision, backend) == ("fp16", "cpu"):
         print("A CPU computes fp16 graphs in fp32: this rounds the weights, and is no faster.")
@@ -52,6 +73,11 @@ def export(
         out,
         room=room,
         isocentre_mm=isocentre_mm,
+        plan=plan,
+        window=own_window,
+        window_offset_mm=offset_mm,
+        ptv=ptv,
+        structures=structures or (),
         precision=precision,
         backend=backend,
         gpus=numbers,
@@ -66,6 +92,8 @@ def export(
         print("The rehearsal is included.")
     else:
         print("There is no rehearsal, so each session learns the breathing from its first breaths.")
+    if in_force := bundle.manifest.tracking.window:
+        print(f"The window is {in_force.words_with_source}.")
     identity = bundle.manifest.tracking.identity
     print(f"Wrote {out}: bundle {bundle.id}, patient {identity.patient_id}, target {identity.target}.", flush=True)
     for caution in done.cautions:
@@ -93,6 +121,20 @@ def selftest(
             failed.append(each)
     if failed:
         raise InputError(f"The self-test failed in {' and '.join(failed)}. Do not use that for this model here.")
+
+
+def _parse_window(typed: str) -> Window | Path:
+    words = re.split(r"\s*[,;]\s*|\s+", typed.lower().replace("±", "").replace("mm", "").strip(" ()[]\r\n"))
+    if len(words) in (1, 3) and all(re.fullmatch(r"\d{1,3}(\.\d*)?", word, re.ASCII) for word in words):
+        sizes_mm = [float(word) for word in words]
+        if min(sizes_mm) >= MIN_SIZE_MM and max(sizes_mm) <= MAX_SIZE_MM:
+            return Window.of(sizes_mm[0] if len(words) == 1 else as_point(sizes_mm))
+    elif typed and Path(typed).is_dir():
+        return Path(typed)
+    raise InputError(
+        f'Cannot use --window "{typed}". Give a radius such as 2.5, or a box\'s half-widths such as 2,4.5,3, '
+        f"from {MIN_SIZE_MM} to {MAX_SIZE_MM} mm."
+    )
 
 
 def _parse_gpus(options: list[str] | None) -> dict[str, int]:

@@ -17,13 +17,13 @@ MAX_SCALE_ERROR = 0.02
 
 
 def same_plan(one: Identity, other: Identity) -> bool:
-    """What either does not know is no difference. Version 1 stored less, and `export --isocentre` drops the UID."""
-    uids = {one.plan_uid, other.plan_uid} - {""}
+    """What either does not know is no difference. Version 1 stored less, and `export --isocentre` drops the plan."""
+    labels, uids = {one.plan, other.plan} - {""}, {one.plan_uid, other.plan_uid} - {""}
     moved = one.isocentre_mm and other.isocentre_mm and math.dist(one.isocentre_mm, other.isocentre_mm) > SAME_MM
     angles_deg = [each.couch_deg for each in (one, other) if each.couch_deg is not None]
     turned = len(angles_deg) == 2 and abs(turn_deg(*angles_deg)) > SAME_DEG
-    named_alike = (one.patient_id, one.plan, one.target) == (other.patient_id, other.plan, other.target)
-    return named_alike and len(uids) < 2 and not moved and not turned
+    named_alike = (one.patient_id, one.target) == (other.patient_id, other.target)
+    return named_alike and len(labels) < 2 and len(uids) < 2 and not moved and not turned
 
 
 def of_another_patient(source: Frames, tracking: Tracking | Loaded) -> bool:
