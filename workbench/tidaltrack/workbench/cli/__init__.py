@@ -12,6 +12,7 @@ from typer.core import TyperGroup, TyperOption
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.workbench.cli import (
     assess,
+    bridges,
     export,
     inspect,
     monitor,
@@ -31,6 +32,8 @@ EXTRAS = {
     **dict.fromkeys(["torch", "numba", "scipy", "shapely", "SimpleITK", "matplotlib", "onnxscript"], "train"),
     **dict.fromkeys(["onnx", "sympy"], "export"),
     **dict.fromkeys(["tensorrt", "pycuda"], "gpu"),
+    "pynetdicom": "receive",
+    "anycrc": "igtl",
 }
 
 
@@ -57,6 +60,7 @@ app = typer.Typer(cls=_Commands, no_args_is_help=True, add_completion=False, pre
 app.command()(simulate.demo)
 app.command()(room.nominal_room)
 app.command()(room.calibrate)
+app.command()(bridges.receive)
 app.command()(inspect.inspect)
 app.command()(train.train)
 app.command()(train.drr)
@@ -70,6 +74,7 @@ app.command()(track.replay)
 app.command()(watch.watch)
 app.command()(report.report)
 app.command()(monitor.monitor)
+app.command()(bridges.igtl)
 app.command()(simulate.simulate)
 app.command()(qa.qa)
 app.command()(qa.daily_check)

@@ -1,0 +1,1 @@
+"""Processes that connect tidaltrack to other programs in a department."""

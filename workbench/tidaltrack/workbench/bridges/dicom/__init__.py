@@ -1,0 +1,1 @@
+"""Receive planning data by DICOM push."""

@@ -1,0 +1,1 @@
+"""Speak OpenIGTLink to viewers and imagers, and the public protocol to the daemon."""
