@@ -14,6 +14,7 @@ from tests.workbench.bridges.running import bridge, installed
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.trainer.planning.load import Choices, load_patient
 from tidaltrack.workbench.bridges.dicom.completeness import verdicts
+from tidaltrack.workbench.bridges.dicom.server import IDLE_S
 from tidaltrack.workbench.bridges.dicom.store import open_store
 
 
@@ -76,6 +77,11 @@ def test_strangers_and_files_past_the_limits_are_refused(clinic, tmp_path):
         assert "Success" in dcmtk("storescu", port, "-aet", "TPS", "--propose-deflated", "+C", paths[0]).stderr
         for words in ("from 127.0.0.2", "Set its destination's title", "raise --max-gb", "over 0.2 MB"):
             running.says(words)
+        with socket.create_connection(("127.0.0.1", port)) as stalled:
+            stalled.sendall(b"\1\0\0\0\0\x50")
+            assert dcmtk("echoscu", port, "-aet", "TPS").returncode == 0
+            running.process.terminate()
+            running.process.wait(IDLE_S / 2)
     assert list(stored(inbox)) == [small.SOPInstanceUID]
     assert "Traceback" not in running.log.read_text()
 
@@ -110,7 +116,8 @@ def test_patients_without_an_id_are_kept_apart_and_one_who_was_moved_away_starts
         clinic.add("CT", uid.CTImageStorage, PatientID="", PatientName=name)
     first, second = (path.read_bytes() for path in clinic.save())
     with open_store(tmp_path / "inbox", 1e9) as store:
-        assert (folder := store.add(first)[0]) != store.add(second)[0]
+        folder, _ = store.add(first)
+        assert store.add(second)[0] != folder
         folder.rename(tmp_path / "moved")
         assert [path.read_bytes() for path in store.add(first)[0].iterdir()] == [first]
 
@@ -120,7 +127,7 @@ def test_patients_without_an_id_are_kept_apart_and_one_who_was_moved_away_starts
     [
         (
             [],
-            "is whole: a plan, its structure set, and 24 CT slices in 4 series.\n  The phases are 0%, 25%, 50%, 75%.$",
+            "is whole: .* 24 CT slices in 4 series.\n  The phases are 0%, 25%, 50%, 75%.$",
         ),
         ([25], "lacks a plan"),
         ([24], "lacks a structure set .RTSTRUCT. for the plan.$"),

@@ -142,7 +142,7 @@ def test_an_image_is_laid_through_the_planned_target():
 
 
 def test_an_image_that_is_old_or_has_no_place_or_is_another_patients_is_not_shown():
-    assert not shown(status(), preview(), published(1000), now=at(1001))["View a"].image.any()
-    assert not shown(status(), preview(), published(50, "two"))["View a"].image.any()
+    assert not shown(status(), published(), preview(), published(1000), now=at(1001))["View a"].image.any()
+    assert not shown(status(), published(), preview(), published(50, "two"))["View a"].image.any()
     assert "View #2" not in shown(status(), published(), preview(LONG_NAME))
     assert "View a" not in shown(status(), published(), preview(), patient="Another")

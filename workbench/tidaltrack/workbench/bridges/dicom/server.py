@@ -3,11 +3,13 @@
 import socket
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any, NoReturn
+from weakref import WeakSet
 
 from pydicom import Dataset, uid
 from pynetdicom import AE, _config, evt
@@ -66,10 +68,7 @@ def receive(folder: Path, host: str, port: int, allowed: Sequence[str], limits: 
         make = partial(entity.make_server, evt_handlers=handlers, server_class=_Server, **own)  # type: ignore[arg-type]
         with listening.serving(port, make) as port:
             notices.say(f"Receiving as {TITLE} on {listening.host}:{port}, into {folder}. Ctrl-C stops.")
-            try:
-                _report_when_quiet(arrivals, notices)
-            finally:
-                entity.shutdown()
+            _report_when_quiet(arrivals, notices)
 
 
 def _report_when_quiet(arrivals: SimpleQueue[Path], notices: Notices) -> NoReturn:
@@ -135,11 +134,19 @@ def _on_file(event: evt.Event, store: Store, arrivals: SimpleQueue[Path], notice
 class _Server(ThreadedAssociationServer):
     def __init__(self, *arguments: Any, listening: Listening, limits: Limits, notices: Notices, **options: Any) -> None:
         self._listening, self._limits, self._notices = listening, limits, notices
+        self._connections = WeakSet[socket.socket]()
         super().__init__(*arguments, **options)
 
     def get_request(self) -> tuple[socket.socket, tuple[str, int]]:
         connection, address = super().get_request()
-        return _LimitedSocket(connection, self._limits.file_mb, self._notices), address
+        self._connections.add(limited := _LimitedSocket(connection, self._limits.file_mb, self._notices))
+        return limited, address
+
+    def server_close(self) -> None:
+        super().server_close()
+        for connection in self._connections:  # or a stalled sender would keep the process from ending
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
         return self._listening.admits(client_address[0], self._notices)
@@ -151,6 +158,7 @@ class _LimitedSocket(socket.socket):
     def __init__(self, connection: socket.socket, max_mb: float, notices: Notices) -> None:
         super().__init__(fileno=connection.detach())
         self.settimeout(IDLE_S)
+        self.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._max_mb, self._notices, self._unanswered = max_mb, notices, 0
 
     def recv(self, size: int, flags: int = 0, /) -> bytes:
@@ -159,6 +167,7 @@ class _LimitedSocket(socket.socket):
                 f"Refused a file of over {self._max_mb:g} MB, and ended its transfer. See --max-file-mb."
             )
             raise ConnectionAbortedError
+        self.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)  # or a sender waits 40 ms for each file
         self._unanswered += len(data := super().recv(size, flags))
         return data
 

@@ -10,23 +10,28 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import FileLock, Timeout
-from pydicom import Dataset
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.output import PRIVATE
-from tidaltrack.trainer.planning.files import MAX_FILES, read_header, read_whole, reading, tags, text
+from tidaltrack.trainer.planning.files import MAX_FILES, read_whole, reading, text
 
 PRIVATE_FOLDER = 0o750
 KEEP_FREE_BYTES = 10**9  # a daemon may record on the same disk
 _DRAFT, _LOCK = ".incoming", ".lock"
 _PATIENT_KEYS = ("PatientID", "PatientName", "StudyInstanceUID")  # the first that a file has
-_TAGS = tags("SOPInstanceUID", *_PATIENT_KEYS)
 
 
 class FullError(InputError):
     """There is no room for a file."""
+
+
+class _Identified(NamedTuple):
+    path: Path
+    patient: tuple[str, str]
+    uid: str
 
 
 @dataclass
@@ -43,8 +48,8 @@ class Store:
         self._used_bytes = self._measure()
         self._patients: dict[tuple[str, str], _Patient] = {}
         for each in sorted(folder.glob("patient-*")):
-            if first := next(_headers(each), None):
-                self._patients.setdefault(_patient_key(first[1]), _Patient(each))
+            if first := next(_stored(each), None):
+                self._patients.setdefault(first.patient, _Patient(each))
 
     def add(self, data: bytes) -> tuple[Path, bool]:
         """Once it is safely on the disk: the patient's folder, and whether it replaced another version."""
@@ -52,8 +57,9 @@ class Store:
             self._check_room(len(data))
             try:
                 _write(draft := self._folder / _DRAFT, data)
-                header = _checked_header(draft)
-                patient, uid = self._patient_of(header), text(header, "SOPInstanceUID")
+                if not (file := _identify(draft)):
+                    raise InputError("It is damaged or incomplete. Export it again.")
+                patient, uid = self._patient_of(file.patient), file.uid
                 known = patient.files.get(uid)
                 old = known.read_bytes() if known and known.exists() else None
                 if old == data:
@@ -82,14 +88,14 @@ class Store:
     def _measure(self) -> int:
         return sum(path.stat().st_size for path in self._folder.glob("patient-*/*"))
 
-    def _patient_of(self, header: Dataset) -> _Patient:
-        patient = self._patients.get(key := _patient_key(header))
+    def _patient_of(self, key: tuple[str, str]) -> _Patient:
+        patient = self._patients.get(key)
         if patient is None or not patient.folder.is_dir():
             patient = self._patients[key] = _Patient(self._folder / f"patient-{_new_name(2)}")
             patient.folder.mkdir(PRIVATE_FOLDER)
             _sync(self._folder)
         if not patient.files:
-            patient.files = {text(each, "SOPInstanceUID"): path for path, each in _headers(patient.folder)}
+            patient.files = {each.uid: each.path for each in _stored(patient.folder)}
         return patient
 
 
@@ -107,24 +113,18 @@ def open_store(folder: Path, max_bytes: float) -> Iterator[Store]:
         yield Store(folder, max_bytes)
 
 
-def _checked_header(path: Path) -> Dataset:
+def _identify(path: Path) -> _Identified | None:
+    """None for a file that is damaged, stops early or has no UID."""
     with suppress(InputError), reading(path):
-        read_whole(path)
-        if text(header := read_header(path, _TAGS), "SOPInstanceUID") and _patient_key(header):
-            return header
-    raise InputError("It is damaged or incomplete. Export it again.")
+        dataset = read_whole(path)
+        keys = [(keyword, value) for keyword in _PATIENT_KEYS if (value := text(dataset, keyword))]
+        if uid := text(dataset, "SOPInstanceUID"):
+            return _Identified(path, keys[0] if keys else ("", ""), uid)
+    return None
 
 
-def _headers(folder: Path) -> Iterator[tuple[Path, Dataset]]:
-    for path in folder.glob("*.dcm"):
-        with suppress(InputError):
-            with reading(path):
-                _patient_key(header := read_header(path, _TAGS))
-            yield path, header
-
-
-def _patient_key(header: Dataset) -> tuple[str, str]:
-    return next(((keyword, value) for keyword in _PATIENT_KEYS if (value := text(header, keyword))), ("", ""))
+def _stored(folder: Path) -> Iterator[_Identified]:
+    return filter(None, map(_identify, folder.glob("*.dcm")))
 
 
 def _new_name(random_bytes: int) -> str:

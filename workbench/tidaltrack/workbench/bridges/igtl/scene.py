@@ -134,15 +134,15 @@ class Scene:
         if not (loaded and self._ras and header.session == loaded.session):
             return
         unplaced = loaded.views[header.view].geometry.on_gantry and header.pose.gantry_deg is None
-        if unplaced or now.wall_ns - header.time_ns > IMAGE_LIFETIME_NS:
+        old = now.wall_ns - header.time_ns > IMAGE_LIFETIME_NS
+        if unplaced or old or loaded.identity.patient_id != self._patient_id:
             return
         if len(device := f"View {header.view}") > codec.NAME_BYTES:
             device = f"View #{list(loaded.views).index(header.view) + 1}"
         placing = self._ras.placing(header, loaded)
         message = Message("IMAGE", device, header.time_ns, codec.image(preview.pixels, placing))
         blank = replace(message, content=codec.image(np.zeros_like(preview.pixels), placing))
-        if loaded.identity.patient_id == self._patient_id:
-            self._pictures[device] = _Picture(message, blank, now.steady_ns, header.session)
+        self._pictures[device] = _Picture(message, blank, now.steady_ns, header.session)
 
 
 def _adds_nothing(new: Published, old: Published) -> bool:
