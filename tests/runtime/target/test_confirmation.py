@@ -70,6 +70,7 @@ def test_a_sighting_that_stops_while_the_chest_breathes_is_refused_until_it_move
     held = s.frames(0, 29, until(24, s.breathing, until(swap_s)), views, rate_hz=10)
     live = s.frames(0, 29, s.breathing, "b", rate_hz=10) * (views == "a")
     decisions = s.play(s.new_tracker(), held, live, s.markers(0, 29), [CouchMoved(s.ns(18), False)])
+    assert not any(each.gate for each in s.between(decisions, swap_s + 1, 24))
     assert nothing_is_given(s.between(decisions, swap_s + 2, 24))
     assert s.held_for(Hold.MARKERS_DISAGREE, s.between(decisions, swap_s + 2, 18))
     assert s.worst_error_mm(s.between(decisions, 26, 29), s.breathing) < 0.5

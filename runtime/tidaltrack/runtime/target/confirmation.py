@@ -20,6 +20,7 @@ class Confirmation:
         self._proved_s = -math.inf  # when a sighting that needed no more proof was last believed
         self._tentative = False  # whether it was lost, and has not moved since
         self._found_s = -math.inf  # when it last became so
+        self.unseen_mm = 0.0  # by which the tumour may have just left the latest sightings behind
         self._unlearned: tuple[Mapping[str, Sample], MarkerSignal, float, bool] | None = None
 
     def doubts(
@@ -51,6 +52,7 @@ class Confirmation:
     def add(self, samples: Mapping[str, Sample], markers: MarkerSignal, life_s: float, believed: bool) -> None:
         """Every sighting of an exposure. They are judged in `catch_up`, so that no decision waits for that."""
         self._unlearned = samples, markers, max(LOST_S, life_s), believed
+        self.unseen_mm = max(self._views[name].unseen_mm(sample) for name, sample in samples.items())
         if believed:
             self._proved_s = max(self._proved_s, *(each.time_s for each in samples.values()))
 

@@ -32,6 +32,7 @@ from tidaltrack.runtime.target.view_motion import Sample
 from tidaltrack.runtime.target.weighing import Weighing
 
 MAX_BOUND_MM = 4.0  # a position that is less certain than this is a guess
+AHEAD_TIMES = 3.0  # by the time that the beam acts, an inhalation has gone so many times as far as it has now
 SIZES, FEWEST_SIZES = 64, 5  # a size is the median of a breath or more, since ribs pass over the tumour's edge
 COUGH_TIMES_USUAL, MIN_COUGH_MM = 2.0, 2.0
 FIRST_COUGH_MM = 3.0  # until the usual is known; a breath of 20 mm in 3 s bends half as sharply
@@ -85,7 +86,7 @@ class Target:
     ) -> None:
         """Nothing that was exposed until it `began` counts. The reason for that holds until the first fix."""
         self._tracking, self._limits, self._forecaster, self._began = tracking, settings.limits, forecaster, began
-        self._planned_mm = np.array(tracking.planned_mm)
+        self._planned_mm, self._window = np.array(tracking.planned_mm), settings.window
         self._unwatched_s = max(self._limits.standing_s, self._limits.one_view_s)  # in which a patient may shift
         self._estimator = Estimator(learned.bank, tracking.planned_mm)
         self._confirmation, self._parallax = Confirmation(tracking.views, learned.confirmation), Parallax()
@@ -182,6 +183,7 @@ class Target:
             Hold.COUGH: any(jolts.unsettled(now_s) for jolts in self._jolts.values()),
             Hold.MARKERS_FROZEN: sparse and markers.looping,  # beside fast images, a phantom's loop does no harm
             Hold.MARKERS_DISAGREE: disagree,
+            Hold.OUTSIDE_WINDOW: fix and self._may_have_left(fix),
             Hold.LEARNING: markers.levels and not self._confirmation.live(shown),
         }
         holds |= present(conditions) | self._marker_check.faults(now_s)
@@ -227,6 +229,11 @@ class Target:
         samples = {n: Sample.of(time_s, markers, offsets_mm[n], ray, seen[n], turns[n]) for n, ray in rays.items()}
         self._confirmation.add(samples, markers, life_s, proved and len(refused) < len(rays))
         return refused
+
+    def _may_have_left(self, fix: Fix) -> bool:
+        """A held picture takes a second to prove, but the markers show sooner that the tumour is on its way."""
+        room_mm = self._window.clearance_mm(fix.state.position_mm - self._planned_mm)
+        return 0 <= room_mm < AHEAD_TIMES * self._confirmation.unseen_mm
 
     def _believed(self) -> dict[str, LastFrame]:
         return {name: each for name, each in self._views.items() if each.ray and not each.fault}

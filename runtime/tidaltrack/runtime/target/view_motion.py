@@ -18,6 +18,7 @@ from tidaltrack.runtime.target.rays import Ray
 
 STEP_S, FEWEST = 0.09, 4  # between samples, and of them in a window
 MOTION_S, BREATH_S = 1.5, 6.0  # the windows in which a sighting is judged, and an image
+ONSET_S, ONSET_SHARE = 0.45, 0.12  # in which an inhalation shows, and the least of it that a live sighting shows
 LAG_S = 0.2  # by which the chest may lead or trail
 # A spread is the root mean square about a window's mean. The chest's is in its own standard deviations.
 BREATHING = 0.5  # the chest's usual spread in the shorter window
@@ -58,6 +59,12 @@ class ViewMotion:
     def moving(self, time_s: float, gap_s: float) -> bool:
         """Whether the latest sightings, with no gap longer than this, move as the tumour has."""
         return self._moving and time_s - self._samples[-1].time_s <= gap_s
+
+    def unseen_mm(self, sample: Sample) -> float:
+        """How far the chest says that the tumour has just moved, if the sighting has hardly moved with it."""
+        before = next((each for each in reversed(self._samples) if sample.time_s - each.time_s >= ONSET_S), sample)
+        seen_mm = math.dist(sample.offset_mm.tolist(), before.offset_mm.tolist())
+        return max(0.0, self.usual_mm * abs(sample.chest - before.chest) - seen_mm / ONSET_SHARE)
 
     def add(self, sample: Sample, markers: MarkerSignal, gap_s: float, believed: bool) -> None:
         """The usual motion is learned only from sightings that are `believed`."""
