@@ -13,10 +13,11 @@ from tidaltrack.protocol.errors import InputError
 PRIVATE = 0o640  # at most, for what names a patient: the owner and the group
 _CURE = "Choose another name, or remove it first."
 _KIND_BYTES = 8192
-TRACK, PAGE = "a track", 'a page titled "{}"'
+TRACK, PAGE, COHORT = "a track", 'a page titled "{}"', "a cohort's table"
 # All that may be replaced, as its first bytes show. Pages are told apart by the first words of their titles.
 _KINDS = {
     TRACK: rb"\A\W*time_s\b.*\bpredicted_x_mm\b.*\bgate\W+reasons\b",
+    COHORT: rb"\A\W*level\W+study_name\W+fraction\b",
     PAGE: rb"(?is)\A\s*<!doctype html>.*?<title>([a-z]+(?:[ -][a-z]+)*)",
 }
 

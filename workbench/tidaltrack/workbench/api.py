@@ -37,6 +37,7 @@ from tidaltrack.workbench.files.track import Track
 if TYPE_CHECKING:
     from tidaltrack.export.check import Agreement
     from tidaltrack.workbench.assess.assessment import Assessment
+    from tidaltrack.workbench.study.run import Study
 
 __all__ = [
     "Choices",
@@ -51,6 +52,7 @@ __all__ = [
     "read_track",
     "session_from_arrays",
     "session_from_files",
+    "study",
     "track",
     "train",
 ]
@@ -234,6 +236,28 @@ def track(
         path = Path(out) if out else Path(scratch, "track.csv")
         offline.track_files(opened, _settings(settings), session, path, on_decision)
         return read_track(path)
+
+
+def study(
+    table: Place,
+    out: Place,
+    *,
+    target: str = "",
+    room: Place | None = None,
+    settings: Settings | Place | None = None,
+    minutes: float | None = None,
+    steps: int | None = None,
+    device: Device = "auto",
+    jobs: int | None = None,
+    on_progress: OnProgress = lambda stage, share: None,
+    on_note: Callable[[str], None] = lambda note: None,
+) -> "Study":
+    """Train, export, track and score a table's patients. A patient's failure raises nothing: read `failures`."""
+    from tidaltrack.workbench.study.run import run_study
+    from tidaltrack.workbench.study.worker import Effort
+
+    effort, room = Effort(minutes, steps, device), None if room is None else Path(room)
+    return run_study(Path(table), Path(out), target, room, _settings(settings), effort, jobs, on_progress, on_note)
 
 
 def read_track(path: Place) -> Track:

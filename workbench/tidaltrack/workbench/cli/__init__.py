@@ -22,6 +22,7 @@ from tidaltrack.workbench.cli import (
     room,
     serve,
     simulate,
+    study,
     track,
     train,
     watch,
@@ -73,6 +74,8 @@ app.command()(serve.serve)
 app.command()(track.replay)
 app.command()(watch.watch)
 app.command()(report.report)
+app.command()(study.study)
+app.command()(study.example_study)
 app.command()(monitor.monitor)
 app.command()(bridges.igtl)
 app.command()(simulate.simulate)

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import chain, islice, takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 from tidaltrack.protocol.errors import InputError
 
@@ -36,6 +37,17 @@ _NO_VALUE = {"", "nan", "-nan", "na", "n/a", "#n/a", "#nv", "null", "none", "inf
 _STEP_OF_SECONDS, _STEP_OF_MILLISECONDS = (0.002, 0.6), (4, 1500)
 
 
+class Key(NamedTuple):
+    """The column that every row has, by which the header is found."""
+
+    pattern: re.Pattern[str]
+    words: str
+    names: str
+
+
+BY_TIME = Key(_TIME, "time column", "time_s or time_ms")
+
+
 def column_name(text: str) -> str:
     """`Time (s)`, `TIME [S]` and `time_s` are one name."""
     return re.sub(r"[\W_]+", "_", text.casefold()).strip("_")
@@ -54,13 +66,13 @@ def check_size(path: Path) -> None:
 class Table:
     """The rows below a header, read once and in order."""
 
-    def __init__(self, path: Path, lines: Iterator[str]) -> None:
+    def __init__(self, path: Path, lines: Iterator[str], key: Key = BY_TIME) -> None:
         self.path = path
-        self.line, self._delimiter, self.headings = _find_header(path, lines)
+        self.line, self._delimiter, self.headings = _find_header(path, lines, key)
         self._named = max(column for column, heading in enumerate(self.headings) if heading) + 1
         self._decimal_marks: dict[str, int] = {}
         self.names = [column_name(heading) for heading in self.headings]
-        self._first_clock = next(column for column, name in enumerate(self.names) if _TIME.fullmatch(name))
+        self._first_clock = next(column for column, name in enumerate(self.names) if key.pattern.fullmatch(name))
         self._rows = self._filled_rows(lines)
         if first := next(self._rows, None):
             if any(column_name(cell) in TIME_UNITS for cell in first) and not any(map(_NUMBER.fullmatch, first)):
@@ -69,7 +81,7 @@ class Table:
                 self._rows = chain([first], self._rows)
         if twice := next((name for name in self.names if name and self.names.count(name) > 1), None):
             raise InputError(f'{path} has two columns named "{twice}". Give each its own name.')
-        clocks = {column: match[1] for column, name in enumerate(self.names) if (match := _TIME.fullmatch(name))}
+        clocks = {column: match[1] for column, name in enumerate(self.names) if (match := key.pattern.fullmatch(name))}
         self.time_columns = set(clocks)
         self.time_column = next((column for column, unit in clocks.items() if unit), min(clocks))
         self._time_unit = clocks[self.time_column]
@@ -164,13 +176,13 @@ class Table:
 
 
 @contextmanager
-def open_table(path: Path) -> Iterator[Table]:
+def open_table(path: Path, key: Key = BY_TIME) -> Iterator[Table]:
     check_size(path)
     with path.open("rb") as start:  # a spreadsheet's "Unicode text" is UTF-16
         wide = start.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
     with path.open(encoding="utf-16" if wide else "utf-8-sig", errors="replace") as file:
         try:
-            yield Table(path, file)
+            yield Table(path, file, key)
         except csv.Error as error:
             raise InputError(f"{path} is not a readable table: {error}. Save it as CSV.") from error
 
@@ -184,16 +196,16 @@ def _is_open(cells: list[str]) -> bool:
     return bool(cells) and cells[-1].endswith("\n")
 
 
-def _find_header(path: Path, lines: Iterator[str]) -> tuple[int, str, list[str]]:
-    """The first line that names a time column and holds no data: its number, delimiter and cells."""
+def _find_header(path: Path, lines: Iterator[str], key: Key) -> tuple[int, str, list[str]]:
+    """The first line that names the key and holds no data: its number, delimiter and cells."""
     for number, line in enumerate(islice(lines, MAX_TITLE_LINES), 1):
         splits = {each: _cells(line, each) for each in DELIMITERS}
         for delimiter in sorted(splits, key=lambda each: -len(splits[each])):
             cells = [cell.strip() for cell in splits[delimiter]]
             is_title = any(re.fullmatch(r"[\d:./ -]*[:/][\d:./ -]*([ap]m)?", cell.lower()) for cell in cells)
-            if not is_title and any(_TIME.fullmatch(column_name(cell)) for cell in cells):
+            if not is_title and any(key.pattern.fullmatch(column_name(cell)) for cell in cells):
                 return number, delimiter, cells
     raise InputError(
-        f"{path} has no header with a time column. Save it as CSV in UTF-8, with commas, semicolons or tabs, "
-        "under a row of column names that has time_s or time_ms."
+        f"{path} has no header with a {key.words}. Save it as CSV in UTF-8, with commas, semicolons or tabs, "
+        f"under a row of column names that has {key.names}."
     )

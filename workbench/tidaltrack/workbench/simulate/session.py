@@ -97,13 +97,13 @@ def write_session(
                     on_progress((index + done / len(time_s)) / len(scene.room))
         if conditions.gantry:
             angle_deg = reported_deg(conditions.gantry.at(time_s), time_s, conditions.faults, scene.room)
-            _write_trace(files.frame_times, time_s, angle_deg, ["gantry_deg"])
+            write_trace(files.frame_times, time_s, angle_deg, ["gantry_deg"])
         else:
-            _write_trace(files.frame_times, time_s)
-        _write_trace(files.markers, *_markers(breathing, conditions, rng), ["chest_mm"])
+            write_trace(files.frame_times, time_s)
+        write_trace(files.markers, *_markers(breathing, conditions, rng), ["chest_mm"])
         # At every exposure, and often enough between sparse ones to judge a forecast.
         truth_s = sample_times(conditions.frame_rate * math.ceil(10 / conditions.frame_rate), 0, conditions.seconds)
-        _write_trace(files.truth, truth_s, scene.planned_mm + conditions.shift_mm + breath_mm(truth_s), AXES)
+        write_trace(files.truth, truth_s, scene.planned_mm + conditions.shift_mm + breath_mm(truth_s), AXES)
         if breathing.rehearsal_s >= MIN_REHEARSAL_S:
             _write_rehearsal(files, scene, breathing, rng)
     return SessionFiles(out, files.views)
@@ -146,12 +146,12 @@ def _write_rehearsal(files: SessionFiles, scene: Scene, breathing: Breathing, rn
     markers, positions = files.rehearsal
     markers.parent.mkdir()
     time_s = sample_times(MARKER_HZ, -breathing.rehearsal_s, 0)
-    _write_trace(markers, time_s, rng.normal(breathing.chest_mm(time_s), _MARKER_NOISE_MM), ["chest_mm"])
+    write_trace(markers, time_s, rng.normal(breathing.chest_mm(time_s), _MARKER_NOISE_MM), ["chest_mm"])
     position_mm = scene.planned_mm + breathing.offset_mm(time_s)
-    _write_trace(positions, time_s, rng.normal(position_mm, _REHEARSAL_NOISE_MM), AXES)
+    write_trace(positions, time_s, rng.normal(position_mm, _REHEARSAL_NOISE_MM), AXES)
 
 
-def _write_trace(path: Path, time_s: Floats, values: ArrayLike = (), names: Sequence[str] = ()) -> None:
+def write_trace(path: Path, time_s: Floats, values: ArrayLike = (), names: Sequence[str] = ()) -> None:
     table = np.column_stack([time_s, np.reshape(values, (len(time_s), len(names)))])
     cells = np.where(np.isnan(table), "", np.char.mod("%.4f", table))
     np.savetxt(path, cells, "%s", ",", header=",".join(["time_s", *names]), comments="")

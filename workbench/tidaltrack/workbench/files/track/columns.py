@@ -71,7 +71,7 @@ def cells(names: Sequence[str], values: Sequence[float | None] | None) -> dict[s
     return {name: f"{value:z.4f}" if value is not None and math.isfinite(value) else "" for name, value in pairs}
 
 
-def _as_text(text: str) -> str:
+def as_text(text: str) -> str:
     """A spreadsheet would run a cell that begins like a formula."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@", "'")) else text
 
@@ -91,9 +91,9 @@ def setup_cells(setup: Setup | None) -> dict[str, str]:
         **cells([*axes("planned_"), "lead_ms"], [*setup.planned_mm, setup.lead_ms]),
         **(cells(axes("window_"), window) if isinstance(window, tuple) else cells(["window_mm"], [window])),
         **cells(axes("window_offset_"), setup.window_offset_mm),
-        "window_source": _as_text(setup.window_source),
+        "window_source": as_text(setup.window_source),
         **cells(["beam_on_ms", "beam_off_ms"], [setup.beam_on_ms, setup.beam_off_ms]),
-        **{name: _as_text(text) for name, text in texts.items()},
+        **{name: as_text(text) for name, text in texts.items()},
         **({"patient_id_length": str(len(number))} if (number := identity.patient_id).startswith("0") else {}),
         **cells(axes("isocentre_"), identity.isocentre_mm),
         **cells(["couch_deg"], [identity.couch_deg]),
