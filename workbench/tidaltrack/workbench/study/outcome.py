@@ -93,7 +93,7 @@ class Score:
             duty_cycle=figures.duty_cycle,
             breach_s=figures.delivery.far_outside_s if figures.delivery else np.nan,
             angle_deg=angle_deg,
-            answered=np.isfinite(track.position_mm).all(axis=1),
+            answered=np.isfinite(track.position_mm.sum(axis=1)),
             gate=track.gate,
             truth_angle_deg=angle_deg[rows],
             error_mm=error_mm,

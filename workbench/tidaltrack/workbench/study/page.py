@@ -36,7 +36,7 @@ _TERMS = (
     "The verdict is training's, from the planning CT alone. Every patient was tracked, whatever it was. "
     "An exposure is answered if it has a position, and the duty cycle is the share of the time with the gate open. "
     "With a gantry, all figures begin when depth was first learned.",
-    "Errors are of the answers. The shares within and over 2 mm are of all that had a truth, so the rest had no answer. "
+    "Errors are of the answers. The shares within and over 2 mm are of all with a truth, so the rest had no answer. "
     "An error along some axes, or in the image at the isocentre's scale, may be larger in 3D. Taking off a marker's "
     "mean offset also takes off any steady error. So different kinds of truth are never pooled.",
 )

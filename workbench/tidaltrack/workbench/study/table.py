@@ -5,7 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, get_args
@@ -54,7 +54,7 @@ class Patient:
     target: str
     room: str
     choices: Choices
-    fractions: list[Fraction] = field(default_factory=list)
+    fractions: list[Fraction]
 
 
 def _one_of(kind: Any, column: str, cell: str) -> Any:
@@ -153,7 +153,7 @@ def _add(row: dict[str, str], patient: dict[str, Any], fractions: list[dict[str,
                 )
         elif read := _path if _BY_VIEW.fullmatch(name) else _OF_FRACTION.get(name):
             fraction[name] = read(name, cell)
-    if name := row.get("study_name"):
+    if name := row.get("study_name", ""):
         if len(name) > MAX_NAME or not name.isprintable():
             raise InputError(f"the study name must be one line of at most {MAX_NAME} characters. Shorten it.")
         private = [row[column] for column in (*_LABELS[:2], "dicom_patient") if len(row.get(column, "")) > 2]
@@ -185,13 +185,13 @@ def _patient(path: Path, own: dict[str, Any], rows: list[dict[str, Any]]) -> Pat
             raise InputError(f"{whose} has no {name}. Give it in a column of that name, or give --{name} for all.")
     if "model" in own and (chosen := own.keys() & _CHOICES.keys()):
         raise InputError(f"{whose} has a trained model, so {min(chosen)} would do nothing. Leave it empty.")
-    choices = Choices(*(own.get(name, False if read is _flag else None) for name, read in _CHOICES.items()))
+    choices: list[Any] = [own.get(name, False if read is _flag else None) for name, read in _CHOICES.items()]
     # A fraction may be named by its date, so only a small number is taken over.
     numbers = [int(text) if re.fullmatch(r"[0-9]{1,2}", text := row.get("fraction", "")) else math.nan for row in rows]
     numbered = all(map(math.isfinite, numbers)) and len(set(numbers)) == len(numbers)
     fractions = [_fraction(int(numbers[at]) if numbered else at + 1, row) for at, row in enumerate(rows)]
-    texts = [own.get(name, "") for name in ("label", "study_name", "planning", "model", "target", "room")]
-    return Patient(*texts, choices, fractions)  # type: ignore[arg-type, call-arg]
+    texts = {name: own.get(name, "") for name in ("label", "study_name", "planning", "model", "target", "room")}
+    return Patient(**texts, choices=Choices(*choices), fractions=fractions)
 
 
 def _fraction(number: int, row: dict[str, Any]) -> Fraction:
