@@ -57,7 +57,7 @@ def once(output: Path, files: Sequence[Path], options: object, make: Callable[[]
     stamp, digest = output.parent / f".{output.name}-inputs", hashlib.sha256(ascii(inputs).encode()).hexdigest()
     if output.exists() and stamp.exists() and stamp.read_text() == digest:
         return
-    for draft in output.parent.glob(f".{output.name}.*"):  # of a run that was killed
+    for draft in output.parent.glob(f".{output.name}.*/"):  # of a run that was killed
         shutil.rmtree(draft)
     stamp.unlink(missing_ok=True)
     make()

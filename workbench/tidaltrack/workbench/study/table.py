@@ -156,8 +156,8 @@ def _add(row: dict[str, str], patient: dict[str, Any], fractions: list[dict[str,
     if name := row.get("study_name", ""):
         if len(name) > MAX_NAME or not name.isprintable():
             raise InputError(f"the study name must be one line of at most {MAX_NAME} characters. Shorten it.")
-        private = [row[column] for column in (*_LABELS[:2], "dicom_patient") if len(row.get(column, "")) > 2]
-        if any(column_name(each) in column_name(name) for each in private):
+        private = [column_name(row.get(column, "")) for column in (*_LABELS[:2], "dicom_patient")]
+        if any(len(each) > 2 and each in column_name(name) for each in private):
             raise InputError(
                 f'the study name "{name}" would publish who the patient is. Give another, or leave it empty. '
                 "If the patient's column already holds study names, keep only study_name."
