@@ -65,6 +65,7 @@ class Estimator:
         self._surrogate = Surrogate()
         self._rays: dict[str, Ray] = {}  # each view's latest
         self._prediction: Prediction | None = None
+        self._unlearned: tuple[MarkerSignal, float, Floats, Ray, float] | None = None
 
     def add_markers(self, markers: MarkerSignal) -> None:
         self._markers, self._prediction = markers, None
@@ -72,6 +73,7 @@ class Estimator:
     def predict(self, time_s: float) -> Prediction:
         """It needs no ray, and is kept, so it can be worked out while the networks run."""
         if not self._prediction or self._prediction.time_s != time_s:
+            self.catch_up()
             step_s = None if self._time_s is None else time_s - self._time_s
             bank = self.bank.predict(max(step_s or 0.0, 0.0), self._markers.chest_at(time_s))
             bank = self._with_surrogate(bank, time_s)
@@ -86,12 +88,19 @@ class Estimator:
             weight = KEPT * self._rays.get(view, ray).error_mm ** -2 + (1 - KEPT) * ray.error_mm**-2
             self._rays[view] = replace(ray, error_mm=max(weight**-0.5, ray.error_mm / 2))
         position_mm, covariance_mm2 = self.bank.position
-        if step_s > 0 and (terms := terms_at(self._markers, prediction.time_s)) is not None:
-            best = min(rays.values(), key=lambda ray: ray.error_mm)  # it must not learn from what it has moved
-            self._surrogate.learn(terms, (position_mm + best.offset_mm(position_mm))[1], best.error_mm, min(step_s, 1))
+        if step_s > 0:
+            best = min(rays.values(), key=lambda ray: ray.error_mm)
+            self._unlearned = self._markers, prediction.time_s, position_mm, best, min(step_s, 1)
         in_image_mm2 = min(np.trace(ray.across @ covariance_mm2 @ ray.across.T) for ray in rays.values())
         lasting_mm2 = self._lasting_mm2(prediction.bank.noise_factor)
         return State.of(self._time_s, position_mm, covariance_mm2, lasting_mm2, math.sqrt(in_image_mm2))
+
+    def catch_up(self) -> None:
+        """Teach the surrogate from the last update's best ray, and not from a position that it has itself moved."""
+        if self._unlearned:
+            (markers, time_s, at_mm, ray, step_s), self._unlearned = self._unlearned, None
+            if (terms := terms_at(markers, time_s)) is not None:
+                self._surrogate.learn(terms, (at_mm + ray.offset_mm(at_mm))[1], ray.error_mm, step_s)
 
     def expects(self, time_s: float, ray: Ray) -> bool | None:
         """Whether the ray is at the height where the markers put the tumour, if they can say."""

@@ -107,6 +107,7 @@ class Target:
     def catch_up(self) -> None:
         """Do what the last exposure's decision did not wait for. The next exposure does this too."""
         self._confirmation.catch_up()
+        self._estimator.catch_up()
 
     def add_markers(self, markers: MarkerSignal) -> set[Hold]:
         if self._marker_check.add(markers):
