@@ -41,7 +41,9 @@ def play(path: Path, watch: Watch, stop: threading.Event) -> None:
                 due_s[item.view], area = time.monotonic() + PREVIEW_EVERY_S, loaded.views[item.view].area_at(item.pose)
                 place = dict(zip(("rows", "columns"), item.pixels.shape, strict=True))
                 place |= {"left_px": area.left_px, "top_px": area.top_px, "gantry_deg": item.pose.gantry_deg}
-                header = m.PreviewHeader(view=item.view, time_ns=item.time_ns + shift_ns, session=loaded.session, **place)
+                header = m.PreviewHeader(
+                    view=item.view, time_ns=item.time_ns + shift_ns, session=loaded.session, **place
+                )
                 watch.add(Preview(header, item.pixels))
         elif shift_ns:
             if stop.wait((item.sent_ns + shift_ns - time.time_ns()) / 1e9):

@@ -136,10 +136,15 @@ class Loaded(msgspec.Struct, frozen=True, kw_only=True):
     exhale_direction: Point = (0.0, 1.0, -0.3)  # y is positive head first, and z is negative supine
     planned_breath: Breath = "exhalation"
     replay: bool = False
+    image_life_s: float = 0.3  # the longest for which a view's image counts
 
     @property
     def window(self) -> Window:
         return Window.of(self.window_mm, self.window_offset_mm, self.window_source)
+
+    @property
+    def delays_s(self) -> tuple[float, float]:
+        return (self.beam_on_ms or self.lead_ms) / 1000, (self.beam_off_ms or self.lead_ms) / 1000
 
     def complaint(self, view: str, shape: tuple[int, ...]) -> str:
         """Why this session cannot use such a frame, or nothing."""
@@ -175,6 +180,7 @@ class Status(Message, frozen=True, kw_only=True, tag="status"):
     exposures_per_s: float  # this and the latency are over the last two seconds
     latency_ms: float | None  # the median from an exposure to the sending of its decision
     problem: str  # the latest trouble in words, or empty
+    following: bool = False  # whether the machine last said, in this session, that its beam follows the tumour
 
 
 class PreviewHeader(ImageHeader, frozen=True, kw_only=True, tag="preview"):

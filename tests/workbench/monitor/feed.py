@@ -36,7 +36,7 @@ def published(session="first", identity=IDENTITY, time_ns=None, **fields):
     )
 
 
-def status(session="first", problem="", view=VIEW, planned_mm=(0, 0, 0), frames=0):
+def status(session="first", problem="", view=VIEW, planned_mm=(0, 0, 0), frames=0, following=False, **setup):
     loaded = m.Loaded(
         session=session,
         identity=IDENTITY,
@@ -45,6 +45,7 @@ def status(session="first", problem="", view=VIEW, planned_mm=(0, 0, 0), frames=
         window_mm=3.0,
         lead_ms=400,
         views={"a": view},
+        **setup,
     )
     return m.Status(
         sent_ns=0,
@@ -54,6 +55,7 @@ def status(session="first", problem="", view=VIEW, planned_mm=(0, 0, 0), frames=
         exposures_per_s=15,
         latency_ms=12,
         problem=problem,
+        following=following,
     )
 
 

@@ -2,15 +2,15 @@
 
 import pytest
 
-from tests.runtime.scene import START_NS, faulty, frames, new_tracker, play, ticks
+from tests.runtime.scene import START_NS, faulty, frames, markers, new_tracker, play, ticks
 from tests.workbench.monitor.feed import published, status
-from tidaltrack.protocol.decision import Hold
-from tidaltrack.protocol.manifest import Identity
+from tidaltrack.protocol.decision import Hold, Sighting
 from tidaltrack.workbench.monitor.banner import banner
 from tidaltrack.workbench.monitor.faults import OUTAGE, FaultLog
 from tidaltrack.workbench.monitor.watch import Watch
 
 S = 10**9
+TENTHS = [step / 10 for step in range(620)]
 
 
 def messages(*streams):
@@ -22,14 +22,14 @@ def listed(*messages):
     watch = Watch("here")
     for message in messages:
         watch.add(message)
-    return watch.news(0)["faults"]
+    return watch.update(0)["faults"]
 
 
 def test_a_freeze_is_one_entry_without_its_recovery_and_the_wait_for_images_is_none():
     session = messages(ticks(0, 10), frames(2, 5), faulty(5, 8, Hold.FROZEN_IMAGE), frames(8, 10))
     (entry,) = listed(*session, status())
     assert entry.words == "The imager is repeating an image (views a, b)"
-    assert (entry.first_s - START_NS / S, entry.last_s - entry.first_s) == pytest.approx((5, 3), abs=0.07)
+    assert (entry.first_s - START_NS / S, entry.lasted_s) == pytest.approx((5, 3), abs=0.07)
     start = [banner(each, each.sent_ns, 0, each.sent_ns >= START_NS + 2 * S) for each in session[:80]]
     assert start[0].words == "Waiting for the first image."
     assert "fault" not in {each.state for each in start}
@@ -41,21 +41,43 @@ def test_one_blocked_view_and_a_pause_are_an_entry_each():
     assert [each.words for each in entries] == [Hold.STALE_IMAGE.words, f"{Hold.BLANK_IMAGE.words} (view b)"]
 
 
-def test_images_that_stopped_before_the_monitor_started_are_a_fault():
-    stale = published(reasons=(Hold.STALE_IMAGE,))
-    assert [each.words for each in listed(stale, status(frames=90), stale, status())] == [Hold.STALE_IMAGE.words]
+def test_the_end_of_imaging_is_no_fault_and_a_view_that_stops_is_one():
+    session = messages(ticks(0, 20), markers(0, 15), frames(0, 3), frames(3, 13, views="a"), frames(13, 15))
+    (entry,) = listed(*session)
+    assert (entry.words, entry.lasted_s) == (f"{Hold.STALE_IMAGE.words} (view b)", pytest.approx(9.7, abs=0.15))
+
+
+def test_views_that_take_turns_a_second_apart_have_not_stopped_if_imaging_is_sparse():
+    turns = [published(time_ns=step * S // 2, sightings={"ab"[step % 2]: Sighting()}) for step in range(8)]
+    entries = listed(published(time_ns=0), status(image_life_s=1.5), *turns)
+    assert [each for each in entries if each.words != OUTAGE] == []
+
+
+def test_each_fault_has_its_own_time_however_close_the_next_is():
+    spans = {Hold.COUGH: [(1, 3), (4.5, 5)], Hold.MARKERS_DISAGREE: [(2, 60)], Hold.CLOCK_OFF: [(7, 7.2), (7.5, 7.8)]}
+
+    def at(time_s):
+        reasons = tuple(hold for hold, each in spans.items() if any(a <= time_s < b for a, b in each))
+        return published(time_ns=round(time_s * S), reasons=reasons)
+
+    assert [(each.words, each.first_s, round(each.lasted_s, 1), each.times) for each in listed(*map(at, TENTHS))] == [
+        (Hold.CLOCK_OFF.words, 7, 0.5, 2),
+        (Hold.COUGH.words, 4.5, 0.5, 1),
+        (Hold.MARKERS_DISAGREE.words, 2, 58, 1),
+        (Hold.COUGH.words, 1, 2, 1),
+    ]
 
 
 def test_an_outage_is_listed_while_it_lasts_and_afterwards():
     log = FaultLog()
-    log.add(published(time_ns=10 * S), imaged=True)
-    assert [(each.words, each.first_s, each.last_s) for each in log.entries(2)] == [(OUTAGE, 10.15, 12.15)]
-    log.add(published("second", time_ns=15 * S), imaged=False)
-    assert [(each.words, each.first_s, each.last_s) for each in log.entries(0)] == [(OUTAGE, 10.15, 15)]
+    log.add(published(time_ns=10 * S), True, 0.3)
+    assert [(each.words, each.first_s, each.lasted_s) for each in log.entries(2)] == [(OUTAGE, 10.15, 2)]
+    log.add(published(time_ns=15 * S), True, 0.3)
+    assert [(each.words, each.first_s, each.lasted_s) for each in log.entries(0)] == [(OUTAGE, 10.15, 4.85)]
 
 
-def test_the_list_stays_until_another_patient_is_loaded():
+def test_the_list_stays_after_its_session_and_is_emptied_for_the_next_of_the_same_patient():
     cough = published(time_ns=0, reasons=(Hold.COUGH,))
     ended = published(None, None, time_ns=0, reasons=(Hold.NO_BUNDLE,))
-    assert len(listed(cough, ended, published("second", time_ns=0), status("second"))) == 1
-    assert listed(cough, ended, published("second", Identity("OTHER", "", "GTV"), time_ns=0), status("second")) == []
+    assert len(listed(cough, ended)) == 1
+    assert listed(cough, ended, published("second", time_ns=0), status("second")) == []

@@ -14,12 +14,13 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from tests.live import free_ports, ready_settings
+from bench.monitor import NOTE_STATES
+from tests.live import free_ports, ready_settings, until
 from tests.live import serving as serve
 from tests.spot import PLANNED_MM, ROOM, spot_frame, write_spot_bundle
 from tests.workbench.monitor.feed import TURNING, preview, published, status
 from tidaltrack.protocol.connection import Daemon, Sender
-from tidaltrack.protocol.decision import Hold, Sighting
+from tidaltrack.protocol.decision import Hold, Mode, Sighting
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.keys import write_keys
 from tidaltrack.protocol.manifest import Identity
@@ -30,15 +31,32 @@ from tidaltrack.workbench.monitor.watch import Watch
 expect.set_options(timeout=90_000)
 
 # Each banner is noted as it appears, since one may last less than the time between two looks.
-NOTE_BANNERS = """() => new MutationObserver(() => {
-    const state = gate.dataset.state, layer = { open: decision, silent: silence }[state] ?? standing;
-    const shown = `${state}: ${layer.innerText.replaceAll("\\n", "|")}`;
-    if (!document.body.dataset.seen?.includes(shown)) document.body.dataset.seen += shown;
-    const durations = decision.getAnimations().map((each) => each.effect.getTiming().duration);
-    window.longestMs = Math.max(window.longestMs ?? 0, ...durations);
-}).observe(gate, { attributes: true })"""
-BOXES = """() => [...document.querySelectorAll("#identity, #gate, .card, .image, #readouts, footer")]
+NOTE_BANNERS = """() => {
+    const note = () => {
+        const state = gate.dataset.state, layer = { open: decision, silent: silence }[state] ?? standing;
+        const shown = `${state}: ${layer.innerText.replaceAll("\\n", "|")}`;
+        if (!document.body.dataset.seen?.includes(shown)) document.body.dataset.seen += shown;
+        const durations = decision.getAnimations().map((each) => each.effect.getTiming().duration);
+        window.longestMs = Math.max(window.longestMs ?? 0, ...durations);
+    };
+    new MutationObserver(note).observe(gate, { attributes: true, childList: true, subtree: true });
+    note();
+}"""
+BOXES = """() => [...document.querySelectorAll("#identity, #gate, #setup, .card, .image, #readouts, footer")]
     .map((each) => each.getBoundingClientRect()).map(({ x, y, right, bottom }) => [x, y, right, bottom])"""
+# Those with a line that reaches outside the screen's width, or outside a box that hides its overflow.
+CUT_TEXTS = """() => [...document.querySelectorAll("dt, dd, h1, h2, figcaption, #gate p, #setup, #couch-note")]
+    .filter((each) => {
+        const range = new Range();
+        range.selectNodeContents(each);
+        const text = range.getBoundingClientRect();
+        for (let box = each; box && text.width; box = box.parentElement) {
+            const { top, right, bottom } = box.getBoundingClientRect();
+            const outside = Math.max(top - text.top, text.right - right, text.bottom - bottom) > 2;
+            if (outside && getComputedStyle(box).overflow === "hidden") return true;
+        }
+        return text.right > innerWidth;
+    }).map((each) => each.textContent)"""
 
 
 @contextmanager
@@ -104,7 +122,8 @@ def test_a_session_on_a_real_daemon(page, tmp_path):
         daemon.load(write_spot_bundle(tmp_path / "bundle"))
         with repeating(expose, 0.06):
             await_banner(page, "open: GATE OPEN|late: NOT CONFIRMED")  # the second, if this machine is busy
-            expect(page.locator("#identity")).to_contain_text(re.compile("SPOT-1.*GTV.*radius 3 mm.*400 ms"))
+            expect(page.locator("#identity")).to_contain_text(re.compile("SPOT-1.*GTV"))
+            expect(page.locator("#setup")).to_contain_text("3 mm radius (the default). Lead: 400 ms")
             expect(page.locator("#readouts")).to_contain_text(re.compile(r"rate\d+\.\d /s.*Latency\d+ ms"))
             # Cells are 0.8 mm, the isocentre is at 39.5, and the spot is at (1.6, 1.2, -1) mm.
             for view, cell in {"a": (41.5, 38.0), "b": (40.75, 38.0)}.items():
@@ -118,6 +137,10 @@ def test_a_session_on_a_real_daemon(page, tmp_path):
             assert_silent(page, "cannot reach")
             assert daemon.status(60).counters.frames > frames
             monitor.send_signal(signal.SIGCONT)
+
+            sender.send_beam(True, time.time_ns(), following=True)
+            sender.send_beam(False, time.time_ns())
+            expect(page.locator("#readouts")).to_contain_text("following, last 30 s")
 
             point_mm = None
             await_banner(page, "fault: BEAM HELD[^:]*The tumour cannot be made out")
@@ -133,29 +156,71 @@ def test_a_session_on_a_real_daemon(page, tmp_path):
     assert all(request.startswith(url) for request in requests)
 
 
+class SlowWatch(Watch):
+    """Its banners take `delay_s` to reach the page."""
+
+    delay_s, late = 0, 0
+
+    def banners(self):
+        for each in super().banners():
+            time.sleep(delay_s := self.delay_s)
+            self.late += bool(delay_s) and each["banner"].state == "open"
+            yield each
+
+
 def test_an_open_gate_goes_by_itself_and_a_late_answer_never_shows_it(page):
-    watch, answers = Watch("here"), []
+    watch = SlowWatch("here")
     with serving(watch, 0) as url, repeating(lambda: watch.add(breathing()), 0.03):
         visit(page, url)
         await_banner(page, "open: GATE OPEN")
         assert 0 < page.evaluate("longestMs") <= 150
 
-        page.route("**/news*", lambda route: answers.append(route))
-        while not answers:
-            page.wait_for_timeout(20)
+        watch.delay_s = 2
         expect(page.locator("#gate")).to_have_attribute("data-state", "silent")
-        assert_silent(page, "Treat the beam as held")
+        watch.delay_s, watch.late = 0.16, 0
         page.evaluate("delete document.body.dataset.seen")
-        late = 0
-        while late < 3:
-            page.wait_for_timeout(20)
-            if answers:
-                route = answers.pop()
-                response = route.fetch()
-                page.wait_for_timeout(160)
-                route.fulfill(response=response)
-                late += response.json()["banner"]["state"] == "open"
+        until(lambda: watch.late > 3)
+        await_banner(page, "late: NOT CONFIRMED")
         assert "open:" not in page.locator("body").get_attribute("data-seen")
+
+
+def test_the_pages_clock_never_makes_a_decision_younger(page):
+    with serving(Watch("here"), 0) as url:
+        page.route("**/monitor.js", lambda route: route.fulfill(content_type="text/javascript", body=""))
+        page.goto(url)
+        times_ms = page.evaluate(
+            """async () => {
+                const { pageMs, synchronise } = await import("./clock.js");
+                const answered = (askedMs, monitorMs, nowMs) => {
+                    performance.now = () => nowMs;
+                    synchronise(monitorMs, askedMs);
+                    return Math.round(pageMs(monitorMs));
+                };
+                const times = [answered(0, 5004, 10), answered(100, 5180, 200), answered(300, 9000, 310)];
+                performance.now = () => 3000;
+                return [...times, pageMs(11690)];
+            }"""
+        )
+    # A slow answer keeps the earlier relation, a page that has slept drops it, and without answers there is none.
+    assert times_ms == [0, 176, 300, -np.inf]
+
+
+def test_the_banner_stays_steady_through_whole_breaths(page):
+    """A lapse starts the count again, since a machine that stalls for 150 ms must show one."""
+    watch, rng = Watch("here"), np.random.default_rng(0)
+
+    def expose():
+        now_ns, y_mm = time.time_ns(), -10 * np.sin(np.pi * time.time() / 2) ** 4
+        seen = {"exposure_ns": now_ns, "sightings": {"a": Sighting(pixel=(100, 90 - y_mm))}, "mode": Mode.STEREO}
+        held, at_mm = (Hold.OUTSIDE_WINDOW,) * bool(y_mm < -3), (0, float(y_mm), rng.normal(0, 0.1))
+        watch.add(published(gate=not held, reasons=held, position_mm=at_mm, predicted_mm=at_mm, **seen))
+        watch.add(preview(now_ns))
+        watch.add(status())
+
+    with serving(watch, 0) as url, repeating(expose, 0.04):
+        page.goto(url)
+        page.evaluate(NOTE_STATES)
+        until(lambda: "held open held open held" in " ".join(page.evaluate("states")), 0.5)
 
 
 def test_late_decisions_give_a_steady_banner_that_is_never_open(page):
@@ -169,7 +234,7 @@ def test_late_decisions_give_a_steady_banner_that_is_never_open(page):
                 let nowMs = 0;
                 performance.now = () => nowMs;
                 const show = (state, afterMs, leftMs) => {
-                    showBanner({ state, words: "", dry_run: "" }, (nowMs += afterMs) + leftMs, 1000);
+                    showBanner({ state, title: "Title", words: "", dry_run: "" }, (nowMs += afterMs) + leftMs, 1000);
                     return gate.dataset.state + (decision.innerText.trim() ? "!" : "");
                 };
                 const inTime = (count) => Array.from({ length: count }, () => show("open", 100, 120));
@@ -182,22 +247,35 @@ def test_late_decisions_give_a_steady_banner_that_is_never_open(page):
 
 @pytest.mark.parametrize(("width", "height"), [(1280, 720), (1024, 768), (768, 1024), (640, 360)])
 def test_everything_fits_and_nothing_moves_when_trouble_comes(page, width, height):
-    watch, fields = Watch("here"), {"gate": True}
+    watch, identity = Watch("here"), Identity("2027-000123456", "LUL_SBRT_50Gy_5F", "GTVp_LUL_4DCT_50pct_peer_reviewed")
+    fields = {"identity": identity, "gate": True}
     page.set_viewport_size({"width": width, "height": height})
     watch.add(published(**fields))
-    watch.add(status())
-    with serving(watch, 0) as url, repeating(lambda: watch.add(published(**fields)), 0.05):
+    watch.add(status(window_offset_mm=(0, -1.5, 0), window_source="bundle, fitted to PTV_LUL_5000"))
+
+    def publish():
+        now_ns = time.time_ns()
+        watch.add(published(exposure_ns=now_ns, **fields))
+        watch.add(preview(now_ns))
+
+    with serving(watch, 0) as url, repeating(publish, 0.05):
         page.goto(url)
         expect(page.locator("#readouts div")).to_have_count(8)
-        calm, now_ns = page.evaluate(BOXES), time.time_ns()
+        expect(page.locator("#setup")).to_contain_text("offset by 0, -1.5, 0 mm (from the bundle, fitted to PTV_LUL")
+        calm = page.evaluate(BOXES)
         seen = {"a": Sighting(fault=Hold.WRONG_ANATOMY, hint="It looks flipped from left to right. " * 4)}
-        fields = {"reasons": tuple(Hold)[2:12], "couch_correction_mm": (-12.3, 12.3, -12.3)}
-        for message in published(exposure_ns=now_ns, sightings=seen, **fields), preview(now_ns):
-            watch.add(message)
+        fields = {
+            "identity": identity,
+            "sightings": seen,
+            "reasons": tuple(Hold)[4:12],
+            "couch_correction_mm": (-12.3, 12.3, -12.3),
+        }
         watch.add(status(problem="A message was held up. " * 12))
         expect(page.locator("#problem")).to_contain_text("held up")
         expect(page.locator("#couch.notable")).to_contain_text("12.3 mm towards the head")
+        expect(page.locator("figcaption")).to_contain_text("flipped")
         assert page.evaluate(BOXES) == calm
+        assert page.evaluate(CUT_TEXTS) == []
         scrolls = page.evaluate(
             "({ x: document.body.scrollWidth > innerWidth, y: document.body.scrollHeight > innerHeight })"
         )
@@ -291,6 +369,6 @@ def test_the_server_is_on_loopback_only_reads_and_needs_its_whole_address():
         assert address.hostname == "127.0.0.1"
         assert ask("GET", address.path) == 200
         assert ask("POST", address.path) == 501
-        assert {ask("GET", path) for path in ["/", "/other/news?after=0", f"{address.path}../server.py"]} == {404}
+        assert {ask("GET", path) for path in ["/", "/other/banners", f"{address.path}../server.py"]} == {404}
         with pytest.raises(InputError, match="another with --port"), serving(Watch("here"), address.port):
             pass

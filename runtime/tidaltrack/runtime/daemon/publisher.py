@@ -71,4 +71,5 @@ def status_of(session: Session | None, health: Health) -> m.Status:
         exposures_per_s=exposures_per_s,
         latency_ms=latency_ms,
         problem=health.problem or (session.problem if session else ""),
+        following=bool(session and session.following),
     )

@@ -40,6 +40,7 @@ class Session:
         self._unfiled: list[Item] = []
         self.inbox = Inbox(set(tracking.views))
         self.in_use = False  # whether live input has come
+        self.following = False  # whether the last beam that came on follows the tumour
         self.wanted_live = False  # whether a live frame has come to a replay
         opening = Opening(
             tidaltrack=version("tidaltrack"),
@@ -76,6 +77,8 @@ class Session:
         if isinstance(event, Frame):
             event = replace(event, late_ns=max(1, time.time_ns() - event.time_ns))  # 0 would mark it as from a file
         self.record(event)
+        if isinstance(event, m.Beam) and event.on:
+            self.following = event.following
         if isinstance(event, m.Beam) and lacking(self.settings):
             return []  # that beam never followed this gate, so it says nothing of the delays
         return self._tracker.handle(

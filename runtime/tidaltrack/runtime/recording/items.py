@@ -8,6 +8,7 @@ import numpy as np
 from tidaltrack.protocol.manifest import Tracking
 from tidaltrack.protocol.messages import Beam, Counters, Loaded, Published
 from tidaltrack.runtime.inputs.events import ClockOff, CouchMoved, Event, Frame, MarkerSample, Tick, Unusable
+from tidaltrack.runtime.inputs.imagers import image_life_s
 from tidaltrack.runtime.settings import Settings
 
 FORMAT_VERSION = 3
@@ -40,6 +41,7 @@ class Opening(msgspec.Struct, frozen=True, kw_only=True):
             exhale_direction=self.tracking.exhale_direction,
             planned_breath=self.tracking.planned_breath,
             replay=self.replay,
+            image_life_s=image_life_s(self.settings, self.settings.image_interval_s or 0.0),
         )
 
 

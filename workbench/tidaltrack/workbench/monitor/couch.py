@@ -35,15 +35,6 @@ def correction(move_mm: Point | None, loaded: Loaded | None, reasons: Collection
     return Correction(moves or ["No move needed"], note, math.hypot(*move_mm) > NOTABLE_SHIFT_MM)
 
 
-def off_plan_words(move_mm: Point | None, loaded: Loaded | None) -> str:
-    """Empty unless the planned part of the breath lies outside the window."""
-    if move_mm is None or loaded is None:
-        return ""
-    size = loaded.window_mm
-    outside = (np.abs(move_mm) > size).any() if isinstance(size, tuple) else math.hypot(*move_mm) > size
-    return f"The patient is {math.hypot(*move_mm):.0f} mm off the plan." if outside else ""
-
-
 def _for_the_patient(move_mm: Point, exhale_direction: Point) -> list[tuple[float, tuple[str, str]]]:
     """Exhaling goes towards the head and a little towards the back, which tells how the patient lies."""
     head = np.array([*exhale_direction[:2], 0]) / math.hypot(*exhale_direction[:2])

@@ -1,78 +1,98 @@
-"""The list of what went wrong for one patient, with one entry for each event."""
+"""List one session's faults, each with the time for which it stood. The table of holds says what is a fault."""
 
 from collections import deque
 from dataclasses import dataclass, field
 
 import msgspec
 
-from tidaltrack.protocol.decision import Hold
+from tidaltrack.protocol.decision import LIFETIME_NS, Decision, Hold
 from tidaltrack.protocol.messages import Published
-from tidaltrack.workbench.evaluate.reasons import ROUTINE, causes, present_faults
+from tidaltrack.workbench.evaluate.reasons import ROUTINE, present_faults
 
-SAME_EVENT_S = 2.0  # a fault that follows this soon is part of the one before
+REPEAT_S = 1.0  # the same fault again this soon is counted in the same entry, so that a flicker cannot fill the list
 OUTAGE_S = 0.25  # with no decision in force
 OUTAGE = "No decisions came from the daemon"
+# These also follow the normal end of imaging, so they are listed only as far as the latest image.
+MISSING_INPUT = (Hold.STALE_IMAGE, Hold.MARKERS_LOST)
+
+Key = tuple[Hold, str]  # with a view's name if that view has stopped while others go on
 
 
 class Entry(msgspec.Struct, frozen=True):
     words: str
     first_s: float
-    last_s: float
+    lasted_s: float  # in all
+    times: int = 1
 
 
 @dataclass
-class _Event:
+class _Fault:
     first_s: float
     last_s: float
-    held: bool  # whether it held the beam; one view's fault need not
-    replay: bool = False
-    views: dict[Hold, set[str]] = field(default_factory=dict)  # by cause. It has none if it is an outage
+    key: Key | None = None  # None for an outage
+    lasted_s: float = 0.0
+    times: int = 0
+    views: set[str] = field(default_factory=set)
+    entry: Entry | None = None  # as it is listed
 
-    @property
-    def entry(self) -> Entry:
-        words = []
-        for cause in causes(list(self.views)):
-            views = sorted(self.views[cause])
-            words.append(cause.words + (f" (view{'s' * (len(views) > 1)} {', '.join(views)})" if views else ""))
-        return Entry("Replay: " * self.replay + (". ".join(words) or OUTAGE), self.first_s, self.last_s)
+    def update_entry(self) -> None:
+        views = f" (view{'s' * (len(self.views) > 1)} {', '.join(sorted(self.views))})" if self.views else ""
+        self.entry = Entry((self.key[0].words if self.key else OUTAGE) + views, self.first_s, self.lasted_s, self.times)
 
 
 class FaultLog:
-    """It outlasts a session and a daemon, and is emptied only for another patient."""
+    """Times are the daemon's own, so a slow monitor adds no outage and no length."""
 
     def __init__(self) -> None:
-        self._events: deque[_Event] = deque(maxlen=50)  # the latest first
-        self._patient_id: str | None = None
-        self._expires_s: float | None = None
-        self._replay = False
+        self._faults: deque[_Fault] = deque(maxlen=200)  # the latest first
+        self._standing: dict[Key, _Fault] = {}  # at the last decision
+        self._images: dict[str, tuple[float, Hold | None]] = {}  # the time and the fault of each view's last
+        self._sent_s = self._expires_s = 0.0
 
-    def add(self, published: Published, imaged: bool) -> None:
-        """Times are the daemon's own, so a slow monitor adds no outage and no length."""
+    def add(self, published: Published, imaged: bool, image_life_s: float) -> None:
         decision, sent_s = published.tracked, published.sent_ns / 1e9
-        if self._expires_s is not None and sent_s - self._expires_s > OUTAGE_S:
-            self._events.appendleft(_Event(self._expires_s, sent_s, held=False))
-        self._expires_s = max(published.expires_ns / 1e9, sent_s)
-        if (identity := published.identity) and identity.patient_id != self._patient_id:
-            self._events.clear()
-            self._patient_id = identity.patient_id
-        self._replay = published.replay
-        holding = [each for each in present_faults(decision.reasons) if imaged or each is not Hold.STALE_IMAGE]
-        for cause in holding:
-            self._event(cause, sent_s, held=True)
-        for view, sighting in decision.sightings.items():
-            if sighting.fault and sighting.fault not in ROUTINE:
-                self._event(sighting.fault, sent_s, held=bool(holding)).views[sighting.fault].add(view)
+        step_s = min(max(0, sent_s - self._sent_s), LIFETIME_NS / 1e9 + OUTAGE_S)
+        if self._expires_s and (outage_s := sent_s - self._expires_s) > OUTAGE_S:
+            self._faults.appendleft(_Fault(self._expires_s, sent_s, entry=Entry(OUTAGE, self._expires_s, outage_s)))
+        self._sent_s, self._expires_s = sent_s, max(published.expires_ns / 1e9, sent_s)
+        for fault in self._standing.values():
+            fault.last_s, fault.lasted_s = sent_s, fault.lasted_s + step_s
+
+        present = self._of_views(decision, sent_s, image_life_s)
+        for hold in present_faults(decision.reasons):
+            if imaged or hold is not Hold.STALE_IMAGE:
+                present.setdefault((hold, ""), set())
+        before = self._standing
+        self._standing = {key: before.get(key) or self._begin(key, sent_s) for key in present}
+        for key, views in present.items():
+            self._standing[key].views |= views
+        for (hold, _), fault in (before | self._standing).items():
+            if decision.sightings or hold not in MISSING_INPUT:
+                fault.update_entry()
 
     def entries(self, silent_s: float) -> list[Entry]:
         """`silent_s` is how long an outage that is still going on has lasted."""
-        ongoing = [Entry(OUTAGE, self._expires_s, self._expires_s + silent_s)] if silent_s and self._expires_s else []
-        return ongoing + [event.entry for event in self._events]
+        ongoing = [Entry(OUTAGE, self._expires_s, silent_s)] if silent_s and self._expires_s else []
+        return ongoing + [fault.entry for fault in self._faults if fault.entry]
 
-    def _event(self, cause: Hold, time_s: float, held: bool) -> _Event:
-        recent = (each for each in self._events if abs(time_s - each.last_s) <= SAME_EVENT_S)
-        event = next((each for each in recent if cause in each.views or (held and each.held)), None)
-        if event is None:
-            self._events.appendleft(event := _Event(time_s, time_s, held, self._replay))
-        event.last_s, event.held = max(time_s, event.last_s), event.held or held
-        event.views.setdefault(cause, set())
-        return event
+    def _of_views(self, decision: Decision, now_s: float, life_s: float) -> dict[Key, set[str]]:
+        """A fault in one view need not hold the beam, and then no reason names it."""
+        latest_s = max((time_s for time_s, _ in self._images.values()), default=now_s)
+        imaging = abs(now_s - latest_s) <= life_s
+        if decision.sightings and not imaging:  # after a pause of all views, each has its usual time to deliver
+            self._images = dict.fromkeys(self._images, (now_s, None))
+        self._images |= {view: (now_s, sighting.fault) for view, sighting in decision.sightings.items()}
+        present: dict[Key, set[str]] = {}
+        for view, (time_s, fault) in self._images.items() if imaging or decision.sightings else ():
+            if (now_s if decision.sightings else latest_s) - time_s > life_s:
+                present[Hold.STALE_IMAGE, view] = {view}
+            elif fault and fault not in ROUTINE:
+                present.setdefault((fault, ""), set()).add(view)
+        return present
+
+    def _begin(self, key: Key, time_s: float) -> _Fault:
+        fault = next((each for each in self._faults if each.key == key and abs(time_s - each.last_s) <= REPEAT_S), None)
+        if fault is None:
+            self._faults.appendleft(fault := _Fault(time_s, time_s, key))
+        fault.times += 1
+        return fault

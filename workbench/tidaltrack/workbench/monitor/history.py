@@ -1,15 +1,18 @@
 """The recent decisions of one session: the motion, the size, and how the forecast and the gate did."""
 
+import math
 from collections import deque
 
 import msgspec
 import numpy as np
 
 from tidaltrack.protocol.decision import LIFETIME_NS, Decision, Mode
-from tidaltrack.protocol.geometry import Point
+from tidaltrack.protocol.geometry import Floats, Point
 from tidaltrack.workbench.evaluate.accuracy import KNOWN_DEPTH_MM
+from tidaltrack.workbench.evaluate.beam import beam_of_spans
 from tidaltrack.workbench.evaluate.reasons import present_faults
 from tidaltrack.workbench.evaluate.size import lasting_ratio
+from tidaltrack.workbench.evaluate.spans import joined, lengths_s
 
 SPAN_S = 30.0
 LONGEST_GAP_S = 0.25  # measured positions further apart say nothing of the time between them
@@ -21,7 +24,8 @@ class Sample(msgspec.Struct, frozen=True):
     measured_mm: Point | None  # only at an exposure in which the tumour was seen
     in_3d: bool
     predicted_mm: Point | None
-    gate: str  # open, held or fault
+    permit: bool  # for the beam that the machine delivers, gated or following
+    fault: bool
     size_ratio: float | None
 
 
@@ -35,26 +39,40 @@ class History:
     def __init__(self) -> None:
         self.samples: deque[Sample] = deque(maxlen=10_000)
         self.located: Decision | None = None  # the latest with a position
+        self._first_image_s, self._last_image_s = math.inf, -math.inf
 
-    def add(self, serial: int, decision: Decision, imaged: bool = True) -> None:
+    def add(self, serial: int, decision: Decision, imaged: bool = True, following: bool = False) -> None:
         time_s = (decision.exposure_ns or decision.time_ns) / 1e9
         self.located = decision if decision.position_mm else self.located
         seen = any(sighting.pixel for sighting in decision.sightings.values())
-        gate = "fault" if imaged and present_faults(decision.reasons) else "open" if decision.gate else "held"
+        if decision.sightings:
+            self._first_image_s, self._last_image_s = min(self._first_image_s, time_s), time_s
+        gate = decision.may_follow if following else decision.gate, imaged and bool(present_faults(decision.reasons))
         measured_mm = decision.position_mm if seen else None
         self.samples.append(
-            Sample(serial, time_s, measured_mm, in_3d(decision), decision.predicted_mm, gate, decision.size_ratio)
+            Sample(serial, time_s, measured_mm, in_3d(decision), decision.predicted_mm, *gate, decision.size_ratio)
         )
         while abs(time_s - self.samples[0].time_s) > SPAN_S:
             self.samples.popleft()
 
-    def duty_cycle(self) -> float | None:
-        """The share of the time with an open decision in force."""
-        times_s = np.maximum.accumulate([sample.time_s for sample in self.samples] or [0.0])
-        if times_s[-1] - times_s[0] < 1:
+    def timeline(self, on_s: float, off_s: float) -> dict[str, Floats]:
+        """Spans of time as the beam meets them, after its delays: with a decision, with a fault, and with the beam."""
+        rows = np.reshape([(each.time_s, each.permit, each.fault) for each in self.samples], (-1, 3))
+        start_s = np.maximum.accumulate(rows[:, 0])
+        spans = np.column_stack([start_s, np.minimum(np.append(start_s, np.inf)[1:], start_s + LIFETIME_NS / 1e9)])
+        return {
+            "held": joined(spans) + off_s,
+            "fault": joined(spans[rows[:, 2] > 0]) + off_s,
+            "beam": beam_of_spans(joined(spans[rows[:, 1] > 0]), on_s, off_s),
+        }
+
+    def duty_cycle(self, on_s: float, off_s: float) -> float | None:
+        """The beam's share of the time from the first image to the latest."""
+        first_s = max(self._first_image_s, self.samples[0].time_s if self.samples else math.inf)
+        if not (imaged_s := self._last_image_s - first_s) >= 1:
             return None
-        is_open = np.array([sample.gate == "open" for sample in self.samples])[:-1]
-        return float(np.minimum(np.diff(times_s), LIFETIME_NS / 1e9)[is_open].sum() / (times_s[-1] - times_s[0]))
+        beam = np.clip(self.timeline(on_s, off_s)["beam"] - off_s, first_s, self._last_image_s)
+        return float(lengths_s(beam).sum() / imaged_s)
 
     def size_ratio(self) -> float:
         return lasting_ratio(

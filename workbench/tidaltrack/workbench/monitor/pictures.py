@@ -12,12 +12,14 @@ from tidaltrack.protocol.geometry import Floats, Pixel, Point, View
 from tidaltrack.protocol.manifest import SearchArea, TrainedView
 from tidaltrack.protocol.messages import Loaded
 from tidaltrack.protocol.verdict import Grade
+from tidaltrack.protocol.window import Window
 from tidaltrack.runtime.imaging.prepare import cells_from_pixels, normalise
+from tidaltrack.workbench.evaluate.reasons import ROUTINE
 
 IN_PLANE = 0.4  # a room axis is drawn if the image shows this much of its length
 
 
-class Backdrop(msgspec.Struct, frozen=True):
+class ViewSetup(msgspec.Struct, frozen=True):
     """What stays the same through a session."""
 
     shape: tuple[int, int]
@@ -41,10 +43,11 @@ class Picture(msgspec.Struct, frozen=True):
     position: Pixel | None
     outline: list[Pixel]
     words: str
+    fault: bool = False
 
 
-def backdrop(view: TrainedView) -> Backdrop:
-    return Backdrop(
+def view_setup(view: TrainedView) -> ViewSetup:
+    return ViewSetup(
         view.area.shape,
         view.geometry.mm_per_px * view.area.binning,
         view.verdict.trackable,
@@ -52,20 +55,22 @@ def backdrop(view: TrainedView) -> Backdrop:
     )
 
 
-def guides(view: View, area: SearchArea, planned_mm: Point, window_mm: float | Point) -> Guides:
+def guides(view: View, area: SearchArea, planned_mm: Point, window: Window) -> Guides:
+    centre_mm, window_mm = np.add(planned_mm, window.offset_mm), window.size_mm
+
     def cells(offsets_mm: Floats) -> Floats:
-        return area.cell_from_pixel(view.pixel_from_room(planned_mm + offsets_mm))
+        return area.cell_from_pixel(view.pixel_from_room(centre_mm + offsets_mm))
 
     if isinstance(window_mm, tuple):
         corners = cells(np.array(list(product((-1, 1), repeat=3))) * window_mm)
-        window = np.asarray(cv2.convexHull(corners.astype(np.float32)), float)[:, 0]
+        outline = np.asarray(cv2.convexHull(corners.astype(np.float32)), float)[:, 0]
     else:
-        across = np.linalg.svd(np.subtract(planned_mm, view.source_mm)[None]).Vh[1:]
+        across = np.linalg.svd(np.subtract(centre_mm, view.source_mm)[None]).Vh[1:]
         angles = np.linspace(0, 2 * np.pi, 36, endpoint=False)
-        window = cells(window_mm * np.column_stack([np.cos(angles), np.sin(angles)]) @ across)
+        outline = cells(window_mm * np.column_stack([np.cos(angles), np.sin(angles)]) @ across)
     steps = _points((cells(np.eye(3)) - cells(np.zeros(3))) * view.mm_per_px * area.binning)
     axes = {name: step for name, step in zip("xyz", steps, strict=True) if np.hypot(*step) > IN_PLANE}
-    return Guides(_points(window), axes)
+    return Guides(_points(outline), axes)
 
 
 def picture(loaded: Loaded, preview: Preview, sighting: Sighting | None) -> Picture:
@@ -81,20 +86,21 @@ def picture(loaded: Loaded, preview: Preview, sighting: Sighting | None) -> Pict
     doubted = header.gantry_deg is None or (sighting is not None and sighting.fault is Hold.WRONG_ANGLE)
     drawn = None
     if not (view.geometry.on_gantry and doubted):
-        drawn = guides(view.geometry.posed(header.pose), area, loaded.planned_mm, loaded.window_mm)
+        drawn = guides(view.geometry.posed(header.pose), area, loaded.planned_mm, loaded.window)
     image = header.time_ns / 1e9, grey, None if header.gantry_deg is None else header.gantry_deg % 360, drawn
     if sighting is None or sighting.pixel is None:
-        return Picture(*image, None, [], _why_not(sighting))
+        fault = bool(sighting and sighting.fault and sighting.fault not in ROUTINE)
+        return Picture(*image, None, [], _why_no_position(sighting), fault)
     position, *outline = _points(area.cell_from_pixel([sighting.pixel, *sighting.outline_px]))
     return Picture(*image, position, outline, f"Tumour found, confidence {sighting.confidence:.2f}")
 
 
-def _why_not(sighting: Sighting | None) -> str:
+def _why_no_position(sighting: Sighting | None) -> str:
     if sighting is None:
         return "No result came for this image"
     if sighting.fault is None:
-        return "This image is too faint to use"
-    return f"{sighting.fault.words}: {sighting.hint}" if sighting.hint else sighting.fault.words
+        return "Too faint to place the tumour. This is no fault"
+    return f"{sighting.fault.words}. {hint[0].upper()}{hint[1:]}" if (hint := sighting.hint) else sighting.fault.words
 
 
 def _points(cells: Floats) -> list[Pixel]:

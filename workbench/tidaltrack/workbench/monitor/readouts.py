@@ -27,7 +27,8 @@ class Readout(msgspec.Struct, frozen=True):
 
 
 def readouts(status: Status, decision: Decision, history: History) -> list[Readout]:
-    counters, recent, duty = status.counters, f"last {SPAN_S:.0f} s", history.duty_cycle()
+    counters, recent = status.counters, f"last {SPAN_S:.0f} s"
+    duty = history.duty_cycle(*status.loaded.delays_s) if status.loaded else None
     error_mm = history.forecast_error_mm(status.loaded.lead_ms / 1000) if status.loaded else None
     refused = counters.mistimed + counters.malformed + counters.oversized + counters.unexpected
     lost = f"{counters.dropped_frames} dropped, {refused} refused"
@@ -36,7 +37,7 @@ def readouts(status: Status, decision: Decision, history: History) -> list[Reado
     return [
         Readout("Frame rate", f"{status.exposures_per_s:.1f} /s", lost),
         Readout("Latency", _figure(status.latency_ms, "{:.0f} ms"), "to the decision"),
-        Readout("Duty cycle", _figure(duty, "{:.0%}"), recent),
+        Readout("Duty cycle", _figure(duty, "{:.0%}"), f"{'following' if status.following else 'gated'}, {recent}"),
         Readout(
             "Position bound",
             _figure(located.position_uncertainty_mm, "{:.1f} mm"),

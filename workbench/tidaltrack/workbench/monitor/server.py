@@ -1,6 +1,5 @@
 """Serve the page on loopback. It only subscribes to the daemon, and answers only GET."""
 
-import os
 import re
 import secrets
 import threading
@@ -8,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import takewhile
 from pathlib import Path
 
 import msgspec
@@ -29,7 +29,6 @@ _HEADERS = {
 
 def run_monitor(daemon: Daemon, port: int, on_ready: Callable[[str], None]) -> None:
     """Take over this process until it is interrupted. `on_ready` gets the page's address."""
-    os.nice(5)  # the daemon comes first
     use_one_thread()
     watch = Watch(str(daemon))
     with Feed(daemon, "monitor") as feed, serving(watch, port) as url:
@@ -45,7 +44,7 @@ def run_monitor(daemon: Daemon, port: int, on_ready: Callable[[str], None]) -> N
 @contextmanager
 def serving(watch: Watch, port: int) -> Iterator[str]:
     """Yields the page's address. Its secret part keeps this machine's other users, and other web sites, out."""
-    secret = secrets.token_urlsafe(12)
+    secret, stopped = secrets.token_urlsafe(12), threading.Event()
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
@@ -54,22 +53,20 @@ def serving(watch: Watch, port: int) -> Iterator[str]:
 
         def do_GET(self) -> None:
             status, kind, body = _answer(self.path, secret, watch)
+            length = {"Content-Length": str(len(body))} if isinstance(body, bytes) else {"Connection": "close"}
             self.send_response(status)
-            for header in {
-                "Content-Type": f"{kind}; charset=utf-8",
-                "Content-Length": str(len(body)),
-                **_HEADERS,
-            }.items():
+            for header in {"Content-Type": f"{kind}; charset=utf-8", **length, **_HEADERS}.items():
                 self.send_header(*header)
             self.end_headers()
-            self.wfile.write(body)
+            for part in [body] if isinstance(body, bytes) else takewhile(lambda _: not stopped.is_set(), body):
+                self.wfile.write(part)
 
         def handle(self) -> None:
             with suppress(ConnectionError):  # the page was closed
                 super().handle()
 
         def log_message(self, *_: object) -> None:
-            """Dozens of requests a second are normal."""
+            """Several requests a second are normal."""
 
     try:
         server = ThreadingHTTPServer(("127.0.0.1", port), Handler)
@@ -80,14 +77,18 @@ def serving(watch: Watch, port: int) -> Iterator[str]:
         try:
             yield "http://{}:{}/{}/".format(*server.socket.getsockname(), secret)
         finally:
+            stopped.set()
             server.shutdown()
 
 
-def _answer(path: str, secret: str, watch: Watch) -> tuple[HTTPStatus, str, bytes]:
+def _answer(path: str, secret: str, watch: Watch) -> tuple[HTTPStatus, str, bytes | Iterator[bytes]]:
     given, slash, name = path.removeprefix("/").partition("/")
     if slash and secrets.compare_digest(given.encode(), secret.encode()):
-        if news := re.fullmatch(r"news\?after=([0-9]{1,18})", name):
-            return HTTPStatus.OK, "application/json", msgspec.json.encode(watch.news(int(news[1])))
+        if name == "banners":
+            events = (b"retry: 500\ndata: %b\n\n" % msgspec.json.encode(each) for each in watch.banners())
+            return HTTPStatus.OK, "text/event-stream", events
+        if asked := re.fullmatch(r"update\?after=([0-9]{1,18})", name):
+            return HTTPStatus.OK, "application/json", msgspec.json.encode(watch.update(int(asked[1])))
         if file := _FILES.get(name or "index.html"):
             return HTTPStatus.OK, _TYPES[file.suffix], file.read_bytes()
     return HTTPStatus.NOT_FOUND, "text/plain", b"Open the whole address that `tidaltrack monitor` printed.\n"

@@ -3,76 +3,97 @@
 import threading
 import time
 from collections import deque
+from collections.abc import Iterator
 from typing import Any
 
 from tidaltrack.protocol.connection import Preview
 from tidaltrack.protocol.decision import LIFETIME_NS, Decision, Sighting
 from tidaltrack.protocol.messages import Loaded, Published, Status
 from tidaltrack.runtime.inputs.pairing import SAME_EXPOSURE_NS
-from tidaltrack.workbench.monitor.banner import PATIENCE_NS, Banner, banner
-from tidaltrack.workbench.monitor.couch import correction, off_plan_words
+from tidaltrack.runtime.settings import Limits, lead_words
+from tidaltrack.workbench.monitor.banner import SILENCE_NS, Banner, banner
+from tidaltrack.workbench.monitor.couch import correction
 from tidaltrack.workbench.monitor.faults import FaultLog
 from tidaltrack.workbench.monitor.history import SPAN_S, History
-from tidaltrack.workbench.monitor.pictures import Backdrop, backdrop, picture
+from tidaltrack.workbench.monitor.pictures import picture, view_setup
 from tidaltrack.workbench.monitor.readouts import Readout, readouts
 
-WAIT_S = 0.2  # for news, before a page is told that there is none
+RESEND_S = 0.25  # how often a banner that permits nothing is sent again
 
 
 class _Session:
-    """All that is shown of one session but its faults. It is dropped whole when the daemon's session changes."""
+    """All that is shown of one session. It is dropped when the daemon's session changes."""
 
-    def __init__(self, name: str | None) -> None:
-        self.name = name
+    def __init__(self, name: str | None, faults: FaultLog) -> None:
+        self.name, self.faults = name, faults
         self.history = History()
-        self.imaged = False
+        self.imaged = self.following = False
         self.loaded: Loaded | None = None
-        self.backdrops: dict[str, Backdrop] = {}
+        self.setup: dict[str, Any] | None = None
         self.readouts: list[Readout] = []
         self.problem = ""
         self.status_serial = 0
         self.sightings: deque[tuple[int, str, Sighting]] = deque(maxlen=64)
         self.previews: dict[str, tuple[int, Preview, Sighting | None]] = {}
+        self._unanswered: dict[str, Preview] = {}  # by view
 
-    def add_decision(self, serial: int, decision: Decision) -> None:
+    def add_decision(self, serial: int, published: Published) -> None:
+        decision = published.tracked
         self.imaged |= bool(decision.sightings)
-        self.history.add(serial, decision, self.imaged)
+        self.history.add(serial, decision, self.imaged, self.following)
+        self.faults.add(published, self.imaged, self.loaded.image_life_s if self.loaded else Limits().image_age_s)
         if decision.exposure_ns is not None:
             self.sightings.extend((decision.exposure_ns, *each) for each in decision.sightings.items())
             # A frame that waits for a partner is answered after its preview.
-            for _, preview, sighting in list(self.previews.values()):
-                if sighting is None and abs(decision.exposure_ns - preview.header.time_ns) <= SAME_EXPOSURE_NS:
+            for preview in list(self._unanswered.values()):
+                if abs(decision.exposure_ns - preview.header.time_ns) <= SAME_EXPOSURE_NS:
                     self.add_preview(serial, preview)
 
     def add_status(self, serial: int, status: Status, decision: Decision) -> None:
         self.imaged |= status.counters.frames > 0  # perhaps before the monitor started
         if status.loaded and not self.loaded:
-            self.loaded = status.loaded
-            self.backdrops = {name: backdrop(view) for name, view in status.loaded.views.items()}
+            self.loaded, self.setup = status.loaded, _setup(status.loaded)
+        self.following = status.following
         self.readouts, self.problem = readouts(status, decision, self.history), status.problem
         self.status_serial = serial
 
     def add_preview(self, serial: int, preview: Preview) -> None:
-        """An outline is drawn only on the image that it was found in."""
+        """An outline is drawn only on the image that it was found in, so a new image waits for its result."""
         header = preview.header
         own = (
             sighting
             for time_ns, view, sighting in reversed(self.sightings)
             if view == header.view and abs(time_ns - header.time_ns) <= SAME_EXPOSURE_NS
         )
-        self.previews[header.view] = serial, preview, next(own, None)
+        sighting, overdue = next(own, None), self._unanswered.pop(header.view, None)
+        if sighting is None:
+            self._unanswered[header.view] = preview
+        if sighting or overdue or header.view not in self.previews:
+            self.previews[header.view] = serial, preview, sighting
+
+
+def _setup(loaded: Loaded) -> dict[str, Any]:
+    lead = lead_words(loaded.lead_ms, loaded.beam_on_ms, loaded.beam_off_ms)
+    return {
+        "words": f"Window: {loaded.window.words_with_source}. Lead: {lead}. Bundle: {loaded.bundle}.",
+        "planned_mm": loaded.planned_mm,
+        "window_mm": loaded.window_mm,
+        "window_offset_mm": loaded.window_offset_mm,
+        "lead_s": loaded.lead_ms / 1000,
+        "beam_off_s": loaded.delays_s[1],
+        "views": {name: view_setup(view) for name, view in loaded.views.items()},
+    }
 
 
 class Watch:
-    """One thread adds messages; the pages' threads ask for news."""
+    """One thread adds messages; the pages' threads read banners and updates."""
 
     def __init__(self, address: str) -> None:
         self._changed = threading.Condition()
         self._serial = 0  # of the latest message
-        self._banner_serial = 0  # of the latest one that a page must not wait for
-        self._session, self._faults = _Session(None), FaultLog()
+        self._session = _Session(None, FaultLog())
         self._latest: Published | None = None
-        self._heard_ns = 0
+        self._received_ns = 0
         self._why_silent = (
             f"Nothing has come from a daemon at {address}. Is `tidaltrack serve` running, and does it need --keys?"
         )
@@ -82,10 +103,9 @@ class Watch:
             self._serial += 1
             session = self._session
             if isinstance(message, Published):
-                if message.session != session.name:
-                    self._session = _Session(message.session)
-                self._session.add_decision(self._serial, message.tracked)
-                self._faults.add(message, self._session.imaged)
+                if message.session != session.name:  # its faults stay to be read until the next one begins
+                    self._session = _Session(message.session, FaultLog() if message.session else session.faults)
+                self._session.add_decision(self._serial, message)
                 self._set_latest(message)
             elif isinstance(message, Preview):
                 if message.header.session == session.name:
@@ -100,48 +120,55 @@ class Watch:
             self._why_silent = f"Cannot read the daemon's messages: {cause}. Use the same release of both."
             self._set_latest(None)
 
-    def news(self, after: int) -> dict[str, Any]:
-        """Waits briefly for a decision later than serial number `after`."""
-        asked_ns = time.monotonic_ns()
+    def banner(self) -> dict[str, Any]:
+        """`clock_ms` is this process's monotonic clock, which the page relates to its own through `update`."""
         with self._changed:
-            self._changed.wait_for(lambda: self._banner_serial > after, WAIT_S)
-            session, latest, now_ns, steady_ns = self._session, self._latest, time.time_ns(), time.monotonic_ns()
-            loaded, heard_ago_ns = session.loaded, steady_ns - self._heard_ns
-            move_mm = latest.tracked.couch_correction_mm if latest else None
-            shown = Banner("silent", self._why_silent)
-            if latest:
-                shown = banner(latest, now_ns, heard_ago_ns, session.imaged, off_plan_words(move_mm, loaded))
-            silent_ns = heard_ago_ns - LIFETIME_NS
+            session, clock_ns, shown = self._session, time.monotonic_ns(), Banner("silent", self._why_silent)
+            if self._latest:
+                age_ns = clock_ns - self._received_ns
+                shown = banner(self._latest, time.time_ns(), age_ns, session.imaged, session.following)
+        return {"banner": shown, "session": session.name, "clock_ms": clock_ns / 1e6, "silence_ms": SILENCE_NS / 1e6}
+
+    def banners(self) -> Iterator[dict[str, Any]]:
+        """Each permit and each change as it comes, for ever."""
+        seen, sent, sent_s = None, None, 0.0
+        while True:
+            with self._changed:
+                if self._latest is seen:
+                    self._changed.wait(RESEND_S)
+                seen, current = self._latest, self.banner()
+            shown: Banner = current["banner"]
+            if shown.state == "open" or (shown.state, shown.words) != sent or time.monotonic() - sent_s >= RESEND_S:
+                sent, sent_s = (shown.state, shown.words), time.monotonic()
+                yield current
+
+    def update(self, after: int) -> dict[str, Any]:
+        """All but the banner, leaving out what a page had by serial number `after`."""
+        with self._changed:
+            session, latest, clock_ns = self._session, self._latest, time.monotonic_ns()
+            loaded, silent_ns = session.loaded, clock_ns - self._received_ns - LIFETIME_NS
+            decision = latest.tracked if latest else Decision(time_ns=0)
             previews = {view: each[1:] for view, each in session.previews.items() if each[0] > after}
-            news: dict[str, Any] = {
+            update: dict[str, Any] = {
                 "serial": self._serial,
-                "now_s": now_ns / 1e9,
+                "clock_ms": clock_ns / 1e6,
+                "now_s": time.time(),
                 "span_s": SPAN_S,
-                "waited_ms": (steady_ns - asked_ns) / 1e6,
-                "patience_ms": PATIENCE_NS / 1e6,
-                "banner": shown,
-                "couch": correction(move_mm, loaded, latest.decision.reasons if latest else ()),
+                "couch": correction(decision.couch_correction_mm, loaded, decision.reasons),
                 "session": session.name,
+                "following": session.following,
                 "identity": latest and latest.identity,
-                "bundle": latest and latest.bundle,
                 "samples": [sample for sample in session.history.samples if sample.serial > after],
+                "faults": session.faults.entries(silent_ns / 1e9 if silent_ns > SILENCE_NS else 0),
             }
-            if session.status_serial > after or shown.state == "silent":
-                news["faults"] = self._faults.entries(silent_ns / 1e9 if silent_ns > PATIENCE_NS else 0)
+            if loaded:
+                update["timeline"] = {k: v.tolist() for k, v in session.history.timeline(*loaded.delays_s).items()}
             if session.status_serial > after:
-                news |= {"readouts": session.readouts, "problem": session.problem}
-                if loaded:
-                    news["setup"] = {
-                        "planned_mm": loaded.planned_mm,
-                        "window_mm": loaded.window_mm,
-                        "lead_s": loaded.lead_ms / 1000,
-                        "delays_s": [(ms or loaded.lead_ms) / 1000 for ms in (loaded.beam_on_ms, loaded.beam_off_ms)],
-                        "views": session.backdrops,
-                    }
+                update |= {"readouts": session.readouts, "problem": session.problem, "setup": session.setup}
         if loaded:
-            news["pictures"] = {view: picture(loaded, *each) for view, each in previews.items()}
-        return news
+            update["pictures"] = {view: picture(loaded, *each) for view, each in previews.items()}
+        return update
 
     def _set_latest(self, published: Published | None) -> None:
-        self._latest, self._heard_ns, self._banner_serial = published, time.monotonic_ns(), self._serial
+        self._latest, self._received_ns = published, time.monotonic_ns()
         self._changed.notify_all()

@@ -1,6 +1,8 @@
 // Each view's image, with the window and with what the tracker found in it.
 
-const OLD_S = 0.5;
+import { changed, setAttribute, setText } from "./dom.js";
+
+const OLD_S = 0.6;
 const container = document.getElementById("views");
 const views = new Map();
 const fromTemplate = (id) => document.getElementById(id).content.firstElementChild.cloneNode(true);
@@ -48,35 +50,35 @@ function makeDial(name, sectors) {
   return dial;
 }
 
-function showAngle(dial, angleDeg, believed) {
+function showAngle(dial, angleDeg, accepted) {
   const sent = angleDeg !== null, needle = dial.querySelector(".needle");
   needle.setAttribute("transform", `rotate(${angleDeg ?? 0})`);
   needle.setAttribute("visibility", sent ? "visible" : "hidden");
   dial.querySelector(".angle").textContent = sent ? `${Math.round(angleDeg) % 360}°` : "–";
-  dial.querySelector(".note").textContent = believed ? "" : sent ? "not believed" : "no angle was sent";
-  dial.classList.toggle("doubted", !believed);
+  dial.querySelector(".note").textContent = accepted ? "" : sent ? "angle refused" : "no angle was sent";
+  dial.classList.toggle("refused", !accepted);
 }
 
-export function setViews(backdrops) {
+export function setViews(setups) {
   views.clear();
   container.replaceChildren();
-  for (const [name, backdrop] of Object.entries(backdrops)) {
+  for (const [name, setup] of Object.entries(setups)) {
     const figure = fromTemplate("view");
-    const [rows, columns] = backdrop.shape, title = figure.querySelector("h2");
+    const [rows, columns] = setup.shape, title = figure.querySelector("h2");
     figure.dataset.view = name;
-    title.textContent = backdrop.trackable ? `View ${name}` : `View ${name}: not trackable in training`;
-    title.classList.toggle("warn", !backdrop.trackable);
+    title.textContent = setup.trackable ? `View ${name}` : `View ${name}: not trackable in training`;
+    title.classList.toggle("warn", !setup.trackable);
     Object.assign(figure.querySelector("canvas"), { width: columns, height: rows });
     // Cell (0, 0) is the centre of the first cell.
     figure.querySelector("svg").setAttribute("viewBox", `-0.5 -0.5 ${columns} ${rows}`);
-    const unit = Math.max(rows, columns) / 100, dial = backdrop.sectors.length ? makeDial(name, backdrop.sectors) : null;
-    drawScale(figure.querySelector(".scale"), backdrop, unit);
+    const unit = Math.max(rows, columns) / 100, dial = setup.sectors.length ? makeDial(name, setup.sectors) : null;
+    drawScale(figure.querySelector(".scale"), setup, unit);
     container.append(figure, ...(dial ? [dial] : []));
     views.set(name, { figure, dial, unit });
   }
 }
 
-export function showPicture(name, { time_s, grey, gantry_deg, guides, position, outline, words }) {
+export function showPicture(name, { time_s, grey, gantry_deg, guides, position, outline, words, fault }) {
   const view = views.get(name);
   if (!view) return;
   const { figure, dial, unit } = view, arm = 2 * unit, canvas = figure.querySelector("canvas");
@@ -85,23 +87,25 @@ export function showPicture(name, { time_s, grey, gantry_deg, guides, position, 
   for (let i = 0; i < pixels.length; i++) pixels[i] = 0xff000000 | (0x010101 * levels.charCodeAt(i));
   canvas.getContext("2d").putImageData(image, 0, 0);
   const group = figure.querySelector(".guides");
-  group.replaceChildren();
-  if (guides) drawGuides(group, guides, canvas.height, unit);
+  if (changed(group, guides)) {
+    group.replaceChildren();
+    if (guides) drawGuides(group, guides, canvas.height, unit);
+  }
   if (dial) showAngle(dial, gantry_deg, Boolean(guides));
   figure.querySelector(".outline").setAttribute("points", outline.join(" "));
   const cross = position ? `M${position}m${-arm} 0h${2 * arm}m${-arm} ${-arm}v${2 * arm}` : "";
   figure.querySelector(".position").setAttribute("d", cross);
-  Object.assign(view, { timeS: time_s, words, found: Boolean(position) });
+  Object.assign(view, { timeS: time_s, words, fault });
 }
 
 // An old image is dimmed and dated, and loses its caption, so that it cannot pass for a live one.
 export function showAges(nowS) {
-  for (const { figure, dial, timeS, words, found } of views.values()) {
+  for (const { figure, dial, timeS, words, fault } of views.values()) {
     if (timeS === undefined) continue;
     const ageS = nowS - timeS, old = ageS > OLD_S, caption = old ? "No newer image has come" : words;
-    const className = old ? "old" : found ? "" : "warn";
-    Object.assign(figure.querySelector("figcaption"), { textContent: caption, title: caption, className });
-    figure.querySelector(".age").textContent = old ? `Image ${ageS.toFixed(ageS < 10 ? 1 : 0)} s old` : "";
+    setText(figure.querySelector("figcaption"), caption);
+    setAttribute(figure.querySelector("figcaption"), "class", old ? "old" : fault ? "warn" : "");
+    setText(figure.querySelector(".age"), old ? `Image ${ageS.toFixed(ageS < 10 ? 1 : 0)} s old` : "");
     dial?.classList.toggle("old", old);
   }
 }
