@@ -122,6 +122,8 @@ class Sender(_Closing):
         gantry_deg: float | None = None,
         isocentre_px: Pixel | None = None,
         couch_deg: float | None = None,
+        dose_mgy: float | None = None,
+        dose_estimated: bool = False,
     ) -> bool:
         """A whole frame, which the caller may overwrite as soon as this returns. A gantry's view needs the angle."""
         if pixels.ndim != 2 or not np.can_cast(pixels.dtype, np.uint16):
@@ -135,6 +137,8 @@ class Sender(_Closing):
             isocentre_px=None if isocentre_px is None else (float(isocentre_px[0]), float(isocentre_px[1])),
             couch_deg=None if couch_deg is None else float(couch_deg),
             replay=self._replay,
+            dose_mgy=None if dose_mgy is None else float(dose_mgy),
+            dose_estimated=bool(dose_estimated),
         )
         line = m.encode(header) + b"\n"
         buffer = self._free_buffer(size := len(line) + 2 * pixels.size)

@@ -59,6 +59,7 @@ class View(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=True):
     flex_mm: ByAngle = ()  # how far the isocentre falls from where `matrix` has it
     offset_error_mm: ByAngle = ()  # likewise, from where a frame's pose has it
     nominal_source_deg: float | None = None  # where the machine takes its source to be, if calibration moved it
+    dose_mgy_per_frame: float | None = None
 
     @classmethod
     def from_matrix(cls, matrix: ArrayLike, shape: tuple[int, int]) -> Self:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tidaltrack.protocol.decision import Decision, Hold, against_following
+from tidaltrack.protocol.dose import Basis, Dose
 from tidaltrack.protocol.geometry import Point, Pose
 from tidaltrack.protocol.holds import DRY_RUN
 from tidaltrack.protocol.manifest import Breath, Identity, TrainedView
@@ -54,6 +55,12 @@ class ImageHeader(Message, frozen=True, kw_only=True):
 class FrameHeader(ImageHeader, frozen=True, kw_only=True, tag="frame"):
     couch_deg: float | None = None
     replay: bool = False  # on every input: it is from files, and only a replay's session takes it
+    dose_mgy: float | None = None
+    dose_estimated: bool = False  # from the tube's settings, so that the room file's figure is preferred
+
+    @property
+    def dose(self) -> Dose:
+        return Dose.of(self.dose_mgy, Basis.ESTIMATED if self.dose_estimated else Basis.STATED)
 
 
 class Markers(Message, frozen=True, kw_only=True, tag="markers"):

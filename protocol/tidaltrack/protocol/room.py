@@ -69,7 +69,7 @@ def room_text(views: Mapping[str, View], remarks: Iterable[str] = ()) -> str:
         lines += ["", f"machine = {json.dumps(machine, ensure_ascii=False)}"]
     for name, view in views.items():
         lines += ["", f"[views.{name}]"]
-        for key in ("on_gantry", "nominal_source_deg", "shape", "scale", "bright"):
+        for key in ("on_gantry", "nominal_source_deg", "shape", "scale", "bright", "dose_mgy_per_frame"):
             if (value := getattr(view, key)) is not None:
                 lines.append(f"{key} = {json.dumps(value)}")
         for key in ("matrix", "flex_mm", "offset_error_mm"):

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tidaltrack.protocol.dose import MAX_FRAME_MGY
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import MAX_FLEX_MM, ByAngle, MatrixRow, Point, View, resized_from_pixel, turn_deg
 from tidaltrack.protocol.messages import MAX_SIDE_PX
@@ -52,6 +53,7 @@ class _Table(msgspec.Struct, frozen=True):
     flex_mm: ByAngle = ()
     offset_error_mm: ByAngle = ()
     nominal_source_deg: _Angle | None = None
+    dose_mgy_per_frame: Annotated[float, msgspec.Meta(gt=0, le=MAX_FRAME_MGY)] | None = None
 
 
 _FORMS = {
@@ -70,6 +72,7 @@ _FORMS = {
     "source_tilt_deg": "one number from -80 to 80, with no quotes",
     "panel_offset_mm": "[sideways, towards the gantry], with decimal points and no quotes",
     **dict.fromkeys(["flex_mm", "offset_error_mm"], "rows of [gantry angle, mm along u, mm along v]"),
+    "dose_mgy_per_frame": f"one number above 0 and up to {MAX_FRAME_MGY:g}, with no quotes: one frame's air kerma in mGy",
 }
 
 
@@ -89,14 +92,22 @@ def named_view(name: str, keys: dict[str, Any]) -> View:
             raise InputError(f"nominal_source_deg is far from the source, at {view.source_deg:.0f}°. Remove it.")
     except InputError as error:
         raise InputError(f"in [views.{name}], {error}") from None
-    as_given = ("scale", "bright", "on_gantry", "flex_mm", "offset_error_mm", "nominal_source_deg")
+    as_given = (
+        "scale",
+        "bright",
+        "on_gantry",
+        "flex_mm",
+        "offset_error_mm",
+        "nominal_source_deg",
+        "dose_mgy_per_frame",
+    )
     return msgspec.structs.replace(view, **{key: getattr(table, key) for key in as_given})
 
 
 def _table(keys: dict[str, Any]) -> _Table:
     for key, value in keys.items():
         if key not in _FORMS:
-            close = difflib.get_close_matches(key.lower(), _FORMS, n=1)
+            close = ["dose_mgy_per_frame"] if "dose" in key else difflib.get_close_matches(key.lower(), _FORMS, n=1)
             cure = f"Is it {close[0]}?" if close else f"The keys are {', '.join(_FORMS)}."
             cure = "Move it above the first heading." if key == "machine" else cure
             raise InputError(f'"{key}" is unknown. {cure}')

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tidaltrack.runtime.daemon.inbox import Inbox
-from tidaltrack.runtime.inputs.events import Frame, MarkerSample
+from tidaltrack.runtime.inputs.events import DroppedFrame, Frame, MarkerSample
 
 MS = 1_000_000
 
@@ -14,12 +14,11 @@ def add(inbox, views, time_ms):
 
 def take(inbox, now_ms, most=1000):
     names, all_dropped = [], 0
-    for _ in range(most):
-        event, dropped = inbox.take(now_ms * MS)
-        all_dropped += dropped
-        if event is None:
-            break
-        names.append(f"{getattr(event, 'view', '')}{event.time_ns // MS}")
+    while len(names) < most and (event := inbox.take(now_ms * MS)):
+        if isinstance(event, DroppedFrame):
+            all_dropped += 1
+        else:
+            names.append(f"{getattr(event, 'view', '')}{event.time_ns // MS}")
     return names, all_dropped
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from tidaltrack.protocol.connection import Daemon, Feed, Sender
 from tidaltrack.protocol.decision import Decision
+from tidaltrack.protocol.dose import Basis
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.messages import Beam, Loaded, Published
 from tidaltrack.runtime.inputs.events import CouchMoved, MarkerSample
@@ -121,7 +122,9 @@ def replay(
     answered = False
     with write_track(out, list(loaded.views), session.exposures(start_ns), Setup.of(loaded)) as track:
         for decision, arrived_ns in play(session.events(start_ns), daemon, loaded):
-            if decision.exposure_ns is not None:
+            if decision.exposure_ns is None:
+                track.add(decision)
+            else:
                 track.add(decision, latency_ms=(arrived_ns - decision.exposure_ns) / 1e6)
                 answered = True
             on_decision(decision)
@@ -134,7 +137,8 @@ def send(sender: Sender, event: Sent) -> bool:
     """Whether it was taken."""
     match event:
         case WholeFrame(time_ns, view, pixels, pose):
-            return sender.send_frame(view, pixels, time_ns, pose.gantry_deg, pose.isocentre_px, event.couch_deg)
+            dose = event.dose.mgy, event.dose.basis is Basis.ESTIMATED
+            return sender.send_frame(view, pixels, time_ns, pose.gantry_deg, pose.isocentre_px, event.couch_deg, *dose)
         case MarkerSample():
             return sender.send_markers(event.values, event.time_ns)
         case CouchMoved():

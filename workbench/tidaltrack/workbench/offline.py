@@ -9,16 +9,18 @@ import msgspec
 
 from tidaltrack.protocol.decision import Decision
 from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.geometry import View
 from tidaltrack.protocol.messages import Beam, Published
 from tidaltrack.protocol.store import Bundle
 from tidaltrack.runtime.daemon.readiness import lacking
-from tidaltrack.runtime.inputs.events import Frame
+from tidaltrack.runtime.inputs.events import DroppedFrame, Frame
 from tidaltrack.runtime.recording.items import FORMAT_VERSION, Closing, Opening
 from tidaltrack.runtime.recording.reader import RecordedSession
 from tidaltrack.runtime.settings import Settings, Window
 from tidaltrack.runtime.threads import use_one_thread
 from tidaltrack.runtime.tracker import open_tracker
 from tidaltrack.workbench.files.as_trained import same_plan
+from tidaltrack.workbench.files.clock import clock_of
 from tidaltrack.workbench.files.session import Session, WholeFrame
 from tidaltrack.workbench.files.track import Setup, write_track
 
@@ -75,19 +77,25 @@ def track_recording(
     # The recorded beam followed the recorded gate, so it says nothing of the timing of another.
     same_core = recording.opening.version == FORMAT_VERSION and recording.opening.bundle == bundle.id
     same_gate = same_core and settings == recorded_settings(bundle, recording) and not lacking(settings)
+    room_mgy = {  # the session's own if it has one, since the imager may have been set otherwise then
+        name: view.geometry.dose_mgy_per_frame or views[name].geometry.dose_mgy_per_frame
+        for name, view in recording.opening.tracking.views.items()
+    }
     made: list[Decision] = []
     recorded: list[Decision] = []
     with (
         open_tracker(bundle, settings) as tracker,
-        write_track(out, list(views), None, track_setup(bundle, settings)) as track,
+        write_track(out, list(views), None, track_setup(bundle, settings), clock_of(recording)) as track,
     ):
         for item in recording.items():
+            if isinstance(item, Frame | DroppedFrame):
+                track.add_frame(item, room_mgy.get(item.view))
             if isinstance(item, Published):
                 recorded.append(item.tracked)
                 rerun.recorded += 1
             elif isinstance(item, Closing):
                 rerun.complete = True
-            elif not isinstance(item, Opening) and (same_gate or not isinstance(item, Beam)):
+            elif not isinstance(item, Opening | DroppedFrame) and (same_gate or not isinstance(item, Beam)):
                 # Each event's decisions follow it in the file.
                 rerun.different += sum(old != new for old, new in zip_longest(recorded, made))
                 if isinstance(item, Frame) and whole_frames:
@@ -108,11 +116,15 @@ def _check_suits(bundle: Bundle, recording: RecordedSession) -> None:
     if not same_plan(then.identity, now.identity):
         raise InputError(f"{recording.path} is of another patient, plan or target than {bundle.folder}. {cure}")
     for name, view in then.views.items():
-        if name not in now.views or view.geometry != now.views[name].geometry:
+        if name not in now.views or _without_dose(view.geometry) != _without_dose(now.views[name].geometry):
             raise InputError(f"View {name} of {recording.path} has another geometry in {bundle.folder}. {cure}")
         areas = [(each.area.window, each.area_centre_mm) for each in (view, now.views[name])]
         if areas[0] != areas[1] and recording.opening.settings.daemon.record != "whole-frames":
             raise InputError(f"{recording.path} holds only search areas, and {bundle.folder} has others. {cure}")
+
+
+def _without_dose(view: View) -> View:
+    return msgspec.structs.replace(view, dose_mgy_per_frame=None)
 
 
 def track_setup(bundle: Bundle, settings: Settings) -> Setup:

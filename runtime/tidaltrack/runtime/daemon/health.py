@@ -25,8 +25,8 @@ class Health:
         self._problem, self._problem_s = "", 0.0
         self._log_after_s: dict[str, float] = {}
 
-    def refuse(self, kind: Fault, words: str, count: int = 1) -> None:
-        setattr(self.counters, kind, getattr(self.counters, kind) + count)
+    def refuse(self, kind: Fault, words: str) -> None:
+        setattr(self.counters, kind, getattr(self.counters, kind) + 1)
         self.note(kind, words)
 
     def note(self, kind: str, words: str) -> None:

@@ -4,7 +4,7 @@ from collections import deque
 
 from tidaltrack.protocol.decision import LIFETIME_NS
 from tidaltrack.protocol.holds import LINGERS_S
-from tidaltrack.runtime.inputs.events import Event, Frame, Unusable
+from tidaltrack.runtime.inputs.events import Arrival, DroppedFrame, Frame, Unusable
 from tidaltrack.runtime.inputs.pairing import same_exposure
 
 BACKLOG = 4  # frames of a view that may wait behind another, so that a hiccup loses nothing
@@ -14,31 +14,29 @@ OVERLOAD_NS = 500_000_000  # for this long after a drop, none may
 class Inbox:
     def __init__(self, views: set[str]) -> None:
         self._latest_ns = dict.fromkeys(views, 0)
-        self._waiting: deque[Event] = deque()
+        self._waiting: deque[Arrival] = deque()
         self._fates: deque[tuple[str, int, bool]] = deque(maxlen=16)  # recent frames' view and time, and if dropped
         self._dropped_at_ns = -OVERLOAD_NS
 
-    def add(self, event: Event) -> None:
+    def add(self, event: Arrival) -> None:
         if isinstance(event, Frame):
             self._latest_ns[event.view] = event.time_ns
         if not self._repeats(event):
             self._waiting.append(event)
 
-    def take(self, now_ns: int) -> tuple[Event | None, int]:
-        """The next event, and how many frames were dropped on the way to it."""
-        dropped = 0
-        while self._waiting:
-            if not (isinstance(event := self._waiting.popleft(), Frame) and self._drops(event, now_ns)):
-                return event, dropped
-            dropped, self._dropped_at_ns = dropped + 1, now_ns
-        return None, dropped
+    def take(self, now_ns: int) -> Arrival | None:
+        event = self._waiting.popleft() if self._waiting else None
+        if isinstance(event, Frame) and self._drops(event, now_ns):
+            self._dropped_at_ns = now_ns
+            return DroppedFrame(event.time_ns, event.view, event.dose, overload=True)
+        return event
 
     def lacks_a_view(self, now_ns: int) -> bool:
         return now_ns - min(self._latest_ns.values()) > LINGERS_S * 1e9
 
-    def _repeats(self, event: Event) -> bool:
+    def _repeats(self, event: Arrival) -> bool:
         """A flood of bad messages needs one decision, not one each."""
-        last = self._waiting[-1] if self._waiting else None
+        last = next((each for each in reversed(self._waiting) if not isinstance(each, DroppedFrame)), None)
         return isinstance(event, Unusable) and isinstance(last, Unusable) and last.reason is event.reason
 
     def _drops(self, frame: Frame, now_ns: int) -> bool:

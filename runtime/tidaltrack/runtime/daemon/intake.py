@@ -7,7 +7,7 @@ from tidaltrack.protocol import messages as m
 from tidaltrack.protocol.decision import Hold
 from tidaltrack.runtime.daemon.health import Health
 from tidaltrack.runtime.daemon.session import Session
-from tidaltrack.runtime.inputs.events import ClockOff, CouchMoved, Event, Frame, MarkerSample, Unusable
+from tidaltrack.runtime.inputs.events import Arrival, ClockOff, CouchMoved, DroppedFrame, Frame, MarkerSample, Unusable
 from tidaltrack.runtime.inputs.room import RoomState
 
 Input = m.FrameHeader | m.Markers | m.Couch | m.Beam
@@ -16,9 +16,9 @@ _decoder = m.Decoder[Input](Input)
 
 def admit(
     parts: Sequence[memoryview], now_ns: int, session: Session | None, health: Health, room: RoomState
-) -> list[Event]:
+) -> list[Arrival]:
     """The events that one message gives rise to. `room` keeps what is live of the couch, with or without a session."""
-    unreadable: list[Event] = [Unusable(now_ns, Hold.BAD_MESSAGE)] if session else []
+    unreadable: list[Arrival] = [Unusable(now_ns, Hold.BAD_MESSAGE)] if session else []
     if len(parts) > 1:
         health.refuse("malformed", "A message had several parts. Send each as one.")
         return unreadable
@@ -58,20 +58,26 @@ def admit(
         health.refuse("unexpected", complaint)
         # A room may have a view that the bundle does without. It matters if it may be a missing view, misnamed.
         matters = message.view in session.loaded.views or session.inbox.lacks_a_view(now_ns)
-        return [Unusable(now_ns, Hold.WRONG_FRAME)] if matters else []
+        dropped = DroppedFrame(message.time_ns, message.view, message.dose)
+        return [dropped, Unusable(now_ns, Hold.WRONG_FRAME)] if matters else []
     if age_ns > session.settings.limits.image_age_s * 1e9:  # still tracked, but the tracker will hold
         health.note("late", _clock_words(age_ns))
     # Every frame carries the angle that stands, so a new session learns it, and so does a rerun of its recording.
     couch_deg = message.couch_deg if message.replay else room.couch_deg
-    return [Frame(message.time_ns, message.view, pixels, message.pose, couch_deg)]
+    return [Frame(message.time_ns, message.view, pixels, message.pose, couch_deg, dose=message.dose)]
 
 
-def _mistimed(message: Input, now_ns: int) -> list[Event]:
-    """Whatever its sender's clock says, the couch did move, and the beam did switch."""
-    refusal = ClockOff(now_ns, str(message.__struct_config__.tag), message.on if isinstance(message, m.Beam) else None)
-    if isinstance(message, m.Couch):
-        return [CouchMoved(now_ns, message.moving, message.couch_deg), refusal]
-    return [refusal]
+def _mistimed(message: Input, now_ns: int) -> list[Arrival]:
+    """Whatever its sender's clock says, the couch did move, the beam did switch, and the patient was exposed."""
+    tag = str(message.__struct_config__.tag)
+    match message:
+        case m.Beam():
+            return [ClockOff(now_ns, tag, message.on, message.following)]
+        case m.Couch():
+            return [CouchMoved(now_ns, message.moving, message.couch_deg), ClockOff(now_ns, tag)]
+        case m.FrameHeader():
+            return [DroppedFrame(message.time_ns, message.view, message.dose), ClockOff(now_ns, tag)]
+    return [ClockOff(now_ns, tag)]
 
 
 def _clock_words(age_ns: int) -> str:

@@ -19,7 +19,7 @@ from tidaltrack.runtime.daemon.notify import notify
 from tidaltrack.runtime.daemon.publisher import Publisher, status_of
 from tidaltrack.runtime.daemon.session import Session
 from tidaltrack.runtime.daemon.sockets import Sockets
-from tidaltrack.runtime.inputs.events import CouchMoved, Event, Frame, Tick
+from tidaltrack.runtime.inputs.events import Arrival, CouchMoved, DroppedFrame, Frame, Tick
 from tidaltrack.runtime.inputs.room import RoomState
 from tidaltrack.runtime.settings import Settings
 
@@ -88,16 +88,15 @@ class Loop:
         """Up to the next answer to an exposure. Says whether there was one, so that more may be waiting."""
         answered = False
         while (session := self._session) and not answered:
-            event, dropped = session.inbox.take(time.time_ns())
-            if dropped:
-                self._health.refuse("dropped_frames", "Frames are arriving faster than they can be tracked.", dropped)
-            if event is None:
+            if (event := session.inbox.take(time.time_ns())) is None:
                 break
+            if isinstance(event, DroppedFrame) and event.overload:
+                self._health.refuse("dropped_frames", "Frames are arriving faster than they can be tracked.")
             self._health.counters.frames += isinstance(event, Frame)
             answered = self._handle(event, session)
         return answered
 
-    def _handle(self, event: Event, session: Session) -> bool:
+    def _handle(self, event: Arrival, session: Session) -> bool:
         """Says whether the frames of an exposure were read."""
         decisions = session.handle(event)
         for decision in decisions:

@@ -4,10 +4,12 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Pose, View, turn_deg
 from tidaltrack.protocol.holds import Hold
+from tidaltrack.protocol.manifest import Tracking
 from tidaltrack.protocol.room import read_room, same_machine
 from tidaltrack.protocol.store import Bundle
 from tidaltrack.runtime.export_command import export_command
@@ -53,6 +55,15 @@ def check_room(bundle: Bundle, settings: Settings) -> None:
                 f"{bundle.folder} is for another calibration than {path}: view {name} {difference}. "
                 f"Fit it to this one with `{command}`."
             )
+
+
+def with_rooms_doses(tracking: Tracking, settings: Settings) -> Tracking:
+    """The daemon's room file may be newer than the bundle, and a new dose is no reason to export again."""
+    room, views = read_room(Path(settings.daemon.room)) if settings.daemon.room else {}, dict(tracking.views)
+    for name, view in tracking.views.items():
+        if name in room and (mgy := room[name].dose_mgy_per_frame):
+            views[name] = replace(view, geometry=replace(view.geometry, dose_mgy_per_frame=mgy))
+    return replace(tracking, views=views)
 
 
 def _difference(then: View, now: View) -> str:

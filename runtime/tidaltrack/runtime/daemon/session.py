@@ -15,8 +15,8 @@ from tidaltrack.protocol.decision import Decision, Hold
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.store import open_bundle
 from tidaltrack.runtime.daemon.inbox import Inbox
-from tidaltrack.runtime.daemon.readiness import check_room, lacking, lacking_words
-from tidaltrack.runtime.inputs.events import Event, Frame
+from tidaltrack.runtime.daemon.readiness import check_room, lacking, lacking_words, with_rooms_doses
+from tidaltrack.runtime.inputs.events import Arrival, DroppedFrame, Frame
 from tidaltrack.runtime.recording.items import Closing, Item, Opening
 from tidaltrack.runtime.recording.recorder import Recorder
 from tidaltrack.runtime.settings import Settings
@@ -46,7 +46,7 @@ class Session:
             tidaltrack=version("tidaltrack"),
             session=f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{secrets.token_hex(3)}",
             bundle=self.bundle.id,
-            tracking=tracking,
+            tracking=with_rooms_doses(tracking, settings),
             settings=settings,
             replay=replay,
         )
@@ -73,12 +73,14 @@ class Session:
     def due_ns(self) -> int | None:
         return self._tracker.due_ns
 
-    def handle(self, event: Event) -> list[Decision]:
+    def handle(self, event: Arrival) -> list[Decision]:
         if isinstance(event, Frame):
             event = replace(event, late_ns=max(1, time.time_ns() - event.time_ns))  # 0 would mark it as from a file
         self.record(event)
         if isinstance(event, m.Beam) and event.on:
             self.following = event.following
+        if isinstance(event, DroppedFrame):
+            return []
         if isinstance(event, m.Beam) and lacking(self.settings):
             return []  # that beam never followed this gate, so it says nothing of the delays
         return self._tracker.handle(

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tidaltrack.protocol.decision import Hold
+from tidaltrack.protocol.dose import NO_DOSE_KNOWN, Dose
 from tidaltrack.protocol.geometry import AS_DESCRIBED, Pose
 from tidaltrack.protocol.messages import Beam
 
@@ -20,6 +21,17 @@ class Frame:
     pose: Pose = AS_DESCRIBED
     couch_deg: float | None = None
     late_ns: int = 0  # how long after its exposure a live daemon came to it
+    dose: Dose = NO_DOSE_KNOWN
+
+
+@dataclass(frozen=True)
+class DroppedFrame:
+    """A frame that reached the daemon but not the tracker. It is only recorded: the patient was still exposed."""
+
+    time_ns: int  # as it was stamped, even if that was why it was refused
+    view: str
+    dose: Dose = NO_DOSE_KNOWN
+    overload: bool = False  # whether a newer frame displaced it
 
 
 @dataclass(frozen=True)
@@ -48,7 +60,8 @@ class ClockOff:
 
     time_ns: int  # of its arrival
     message: str = ""  # its type on the wire
-    beam_on: bool | None = None  # what it said, if it was a `beam`
+    beam_on: bool | None = None  # what it said, if it was a `beam`, like the next
+    following: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,3 +74,4 @@ class Unusable:
 
 Notice = Tick | CouchMoved | ClockOff | Unusable
 Event = Frame | MarkerSample | Beam | Notice
+Arrival = Event | DroppedFrame

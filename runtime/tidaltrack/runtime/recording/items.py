@@ -7,7 +7,16 @@ import numpy as np
 
 from tidaltrack.protocol.manifest import Tracking
 from tidaltrack.protocol.messages import Beam, Counters, Loaded, Published
-from tidaltrack.runtime.inputs.events import ClockOff, CouchMoved, Event, Frame, MarkerSample, Tick, Unusable
+from tidaltrack.runtime.inputs.events import (
+    Arrival,
+    ClockOff,
+    CouchMoved,
+    DroppedFrame,
+    Frame,
+    MarkerSample,
+    Tick,
+    Unusable,
+)
 from tidaltrack.runtime.inputs.imagers import image_life_s
 from tidaltrack.runtime.settings import Settings
 
@@ -51,7 +60,7 @@ class Closing(msgspec.Struct, frozen=True, kw_only=True):
     counters: Counters
 
 
-Item = Opening | Event | Published | Closing
+Item = Opening | Arrival | Published | Closing
 
 TOPICS: dict[str, type] = {
     "opening": Opening,
@@ -64,6 +73,7 @@ TOPICS: dict[str, type] = {
     "beam": Beam,
     "decision": Published,
     "closing": Closing,
+    "dropped_frame": DroppedFrame,
 }
 _TOPIC_OF = {kind: topic for topic, kind in TOPICS.items()}
 

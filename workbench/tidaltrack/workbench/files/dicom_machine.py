@@ -1,4 +1,4 @@
-"""What an RT Image or XA file says of the imager, the couch and the treatment beam, frame by frame."""
+"""What an RT Image or XA file says of the imager, the couch, the treatment beam and the dose, frame by frame."""
 
 import math
 import re
@@ -10,7 +10,7 @@ import pydicom
 from tidaltrack.protocol.geometry import Floats
 from tidaltrack.workbench.files.arm import Arm, signed_deg
 from tidaltrack.workbench.files.frames import why_not_kv
-from tidaltrack.workbench.files.machine import Machine
+from tidaltrack.workbench.files.machine import Machine, Tube
 
 SAME = 0.1  # in degrees or millimetres
 _AXES = ("Lateral", "Longitudinal", "Vertical")
@@ -69,7 +69,41 @@ def read_machine(header: pydicom.Dataset, count: int) -> list[Machine]:
     for frame, exposure in _exposures(header, count):
         if frame is not None and (units := _monitor_units(header, exposure)) >= 0:
             beam_on[frame] = bool(beam_on[frame]) or units > 0
-    return list(map(Machine, zip(*couch_mm, strict=True), zip(*angles_deg, strict=True), beam_on))
+    places = zip(*couch_mm, strict=True), zip(*angles_deg, strict=True)
+    return list(map(Machine, *places, beam_on, _tubes(header, count)))
+
+
+def _tubes(header: pydicom.Dataset, count: int) -> list[Tube]:
+    """A frame's own exposures come first. The image's figures are totals, so its frames share them."""
+    whole, exposures = _tube(header, count), dict[int | None, list[Tube]]()
+    for frame, exposure in _exposures(header, count):
+        if (tube := _tube(exposure, 1)).mas > 0:
+            exposures.setdefault(frame, []).append(tube)
+    tubes = [whole] * count
+    for frame, own in exposures.items():
+        if frame is not None:
+            kv = max(each.kv if each.kv > 0 else whole.kv for each in own)
+            tubes[frame] = Tube(whole.kerma_mgy, kv, sum(each.mas for each in own))
+    return tubes
+
+
+def _tube(dataset: pydicom.Dataset, frames: int) -> Tube:
+    def first(**scales: float) -> float:
+        values = (_number(dataset, keyword) * scale for keyword, scale in scales.items())
+        return next((value for value in values if value > 0), math.nan)
+
+    ma = first(XRayTubeCurrentInmA=1, XRayTubeCurrentInuA=1e-3, XRayTubeCurrent=1)
+    # The most exact first: `Exposure` is a whole number of mAs.
+    mas = first(
+        AveragePulseWidth=ma / 1e3,
+        ExposureInmAs=1 / frames,
+        ExposureInuAs=1e-3 / frames,
+        ExposureTimeInms=ma / 1e3 / frames,
+        ExposureTimeInuS=ma / 1e6 / frames,
+        ExposureTime=ma / 1e3 / frames,
+        Exposure=1 / frames,
+    )
+    return Tube(first(EntranceDoseInmGy=1 / frames), first(KVP=1), mas)
 
 
 def _numbers(dataset: pydicom.Dataset, keyword: str, count: int, default: Any = math.nan) -> Floats:

@@ -4,6 +4,7 @@ import math
 import re
 import struct
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -13,10 +14,10 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.protocol.geometry import Point, as_point
+from tidaltrack.protocol.geometry import as_point
 from tidaltrack.workbench.files.arm import Arm
 from tidaltrack.workbench.files.frames import Frames, Stored, check_shape, why_not_kv
-from tidaltrack.workbench.files.machine import Machine
+from tidaltrack.workbench.files.machine import Machine, Tube
 from tidaltrack.workbench.files.xml_file import number, read_xml
 
 LIST = "_Frames.xml"
@@ -52,7 +53,7 @@ def open_his(source: Path, paths: Sequence[Path]) -> Frames:
     frames = Frames(source, count, shape, partial(_intensities, paths), scale="raw", bright="air", as_acquired=True)
     if not (listed := paths[0].with_name(LIST)).exists():
         return frames
-    patient_id, couch_mm, entries = _read_list(listed, listed.stat().st_ctime_ns)
+    patient_id, machine, entries = _read_list(listed, listed.stat().st_ctime_ns)
     numbers = [int(digits[0]) if (digits := re.search(r"\d{1,9}", path.name)) else -1 for path in paths]
     if count > len(paths) or len(set(numbers)) < len(paths) or not entries.keys() >= set(numbers):
         raise InputError(
@@ -75,7 +76,7 @@ def open_his(source: Path, paths: Sequence[Path]) -> Frames:
         times_ns=np.rint(delta_ms * 1e6).astype(np.int64) if timed else None,
         patient_id=patient_id,
         arm=Arm(table[kept, 2], table[kept, 3:5] / MAGNIFICATION),
-        machine=[Machine(couch_mm, beam_on=None if math.isnan(on) else on == 1) for on in table[kept, 5].tolist()],
+        machine=[machine._replace(beam_on=None if math.isnan(on) else on == 1) for on in table[kept, 5].tolist()],
         kept=kept,
         notes=tuple(notes),
     )
@@ -109,8 +110,8 @@ def _intensities(paths: Sequence[Path]) -> Iterator[Stored]:
 
 
 @lru_cache(maxsize=1)  # a watched folder's list is needed for every frame
-def _read_list(path: Path, _changed_ns: int) -> tuple[str, Point, dict[int, _Entry]]:
-    """The patient's ID, the couch's position, and the frames by their numbers."""
+def _read_list(path: Path, _changed_ns: int) -> tuple[str, Machine, dict[int, _Entry]]:
+    """The patient's ID, what is true of the whole scan, and the frames by their numbers."""
     root, entries = read_xml(path), {}
     if not (frames := root.findall("Frames/Frame")):
         raise InputError(f"{path} lists no frames. Give the {LIST} that XVI wrote.")
@@ -127,7 +128,10 @@ def _read_list(path: Path, _changed_ns: int) -> tuple[str, Point, dict[int, _Ent
     if reason := why_not_kv(of_scan("kV")):
         raise InputError(f"{path} says that its scan {reason}. Give the kV imager's frames.")
     couch_mm = as_point([of_scan(f"AbsoluteTable{axis}PosIEC1217_MM") for axis in ("Lat", "Long", "Vert")])
-    return (root.findtext("Patient/ID") or "").strip(), couch_mm, entries
+    tube = Tube(kv=of_scan("kV"))
+    with suppress(InputError):  # an unreadable dose is no reason to refuse the frames
+        tube = tube._replace(mas=of_scan("mA") * of_scan("ms") / 1000)
+    return (root.findtext("Patient/ID") or "").strip(), Machine(couch_mm, tube=tube), entries
 
 
 def _entry(frame: Element, where: str) -> tuple[int, _Entry]:

@@ -1,10 +1,11 @@
-"""What a frame's file says of the couch and the treatment beam, and the events that follow from it."""
+"""What a frame's file says of the couch, the treatment beam and the dose, and the events that follow from it."""
 
 import math
 from functools import partial
 from typing import NamedTuple
 
-from tidaltrack.protocol.geometry import MAX_ANGLE_DEG, Point, turn_deg
+from tidaltrack.protocol.dose import Basis, Dose
+from tidaltrack.protocol.geometry import MAX_ANGLE_DEG, Point, View, turn_deg
 from tidaltrack.protocol.messages import Beam
 from tidaltrack.runtime.inputs.events import CouchMoved
 
@@ -13,12 +14,27 @@ BEAM_GAP_NS = 400_000_000  # a beam could pause unseen between frames that are f
 _UNKNOWN = (math.nan,) * 3
 
 
+class Tube(NamedTuple):
+    """One exposure's output, with NaN for what the file does not say."""
+
+    kerma_mgy: float = math.nan
+    kv: float = math.nan
+    mas: float = math.nan
+
+    def dose(self, view: View | None) -> Dose:
+        stated = Dose.of(self.kerma_mgy, Basis.STATED)
+        if stated.mgy or view is None or not self.kv > 0:
+            return stated
+        return Dose.of_technique(self.kv, self.mas, math.hypot(*view.source_mm))
+
+
 class Machine(NamedTuple):
     """At one exposure, with NaN or None for what the file does not say."""
 
     couch_mm: Point = _UNKNOWN  # on the vendor's own axes, so only a change means anything
     couch_angles_deg: Point = _UNKNOWN  # the rotation by IEC 61217, the pitch and the roll
     beam_on: bool | None = None
+    tube: Tube = Tube()
 
     @property
     def couch_deg(self) -> float | None:

@@ -1,13 +1,14 @@
 """A session's files as one stream of frames and marker samples in time order, for `track` and `replay`."""
 
 import heapq
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from tidaltrack.protocol.dose import NO_DOSE_KNOWN, Dose
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import AS_DESCRIBED, Pose, View
 from tidaltrack.protocol.manifest import Tracking
@@ -37,6 +38,7 @@ class WholeFrame:
     pixels: Pixels
     pose: Pose = AS_DESCRIBED
     machine: Machine = UNSTATED
+    dose: Dose = NO_DOSE_KNOWN  # by its own file
 
     @property
     def couch_deg(self) -> float | None:
@@ -47,6 +49,7 @@ class Exposure(NamedTuple):
     time_ns: int  # of its first frame
     time_s: str  # as the input gave it
     beam_on: bool | None = None  # by its file
+    doses: Mapping[str, Dose] = {}  # of each view that had a frame
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,7 @@ class Session:
     poses: dict[str, list[Pose]]
     markers: Trace | None
     notes: tuple[str, ...]  # what was inferred, converted or left out, for the user
+    room: Mapping[str, View] = field(default_factory=dict)
 
     @property
     def views(self) -> tuple[str, ...]:
@@ -84,8 +88,12 @@ class Session:
         shift_ns = start_ns - self._first_ns
         last = None
         for each in heapq.merge(*(self._exposures(view, shift_ns) for view in self.views), key=lambda each: each[:2]):
-            if last is None or each.time_ns - last.time_ns > SAME_EXPOSURE_NS:
-                yield (last := each)
+            if last and each.time_ns - last.time_ns <= SAME_EXPOSURE_NS:
+                last = last._replace(doses={**last.doses, **each.doses})
+            else:
+                yield from [last] if last else []
+                last = each
+        yield from [last] if last else []
 
     @property
     def _first_ns(self) -> int:
@@ -95,12 +103,17 @@ class Session:
     def _whole_frames(self, view: str, shift_ns: int) -> Iterator[WholeFrame]:
         frames = self.frames[view]
         for index, (time_ns, pixels) in enumerate(zip(self.times[view].time_ns, frames, strict=True)):
-            yield WholeFrame(int(time_ns) + shift_ns, view, pixels, self.poses[view][index], frames.machine_at(index))
+            pose, machine = self.poses[view][index], frames.machine_at(index)
+            yield WholeFrame(
+                int(time_ns) + shift_ns, view, pixels, pose, machine, machine.tube.dose(self.room.get(view))
+            )
 
     def _exposures(self, view: str, shift_ns: int) -> Iterator[Exposure]:
-        times, frames = self.times[view], self.frames[view]
+        times, frames, geometry = self.times[view], self.frames[view], self.room.get(view)
         for index, time_ns in enumerate(times.time_ns):
-            yield Exposure(int(time_ns) + shift_ns, times.text(index), frames.machine_at(index).beam_on)
+            machine = frames.machine_at(index)
+            dose = machine.tube.dose(geometry).or_rooms(geometry.dose_mgy_per_frame if geometry else None)
+            yield Exposure(int(time_ns) + shift_ns, times.text(index), machine.beam_on, {view: dose})
 
     def _marker_samples(self, shift_ns: int) -> Iterator[MarkerSample]:
         if markers := self.markers:
@@ -154,7 +167,7 @@ def session_of(
     notes = [note for part in parts for note in part.notes] + remarks
     if trace:
         notes.append(f"Marker channels: {', '.join(trace.channels)}.")
-    return Session(sources, times, poses, trace, tuple(dict.fromkeys(notes)))
+    return Session(sources, times, poses, trace, tuple(dict.fromkeys(notes)), room)
 
 
 def _poses(

@@ -21,7 +21,7 @@ from tidaltrack.workbench.files.frames import (
     reading,
     why_not_kv,
 )
-from tidaltrack.workbench.files.machine import Machine
+from tidaltrack.workbench.files.machine import Machine, Tube
 from tidaltrack.workbench.files.numbering import in_numbered_order
 
 MAX_BYTES = 96 * 2**20  # the largest frame, uncompressed
@@ -140,6 +140,11 @@ def _describe(path: Path) -> _Xim | str:
             (10 * value("CouchLat"), 10 * value("CouchLng"), 10 * value("CouchVrt")),
             (180 - value("CouchRtn"), value("CouchPit"), value("CouchRol")),
             None if math.isnan(value("MVBeamOn")) else value("MVBeamOn") > 0 and not held,
+            Tube(
+                value("KVAirKermaStop") - value("KVAirKermaStart"),  # they are running totals
+                value("KVKiloVolts"),
+                value("KVMilliAmperes") * value("KVMilliSeconds") / 1000,
+            ),
         ),
     )
 

@@ -80,13 +80,15 @@ class Reader:
         time_ns, machine = self._time_ns(arrival, frames), frames.machine_at(0)
         if time_ns <= self._last_ns + SAME_EXPOSURE_NS or zlib.crc32(pixels.data) in self._seen:
             raise InputError("It repeats a frame that was sent, or is older than one.")
+        view = self._loaded.views[self._view].geometry
+        dose = machine.tube.dose(view)
         if complaint := self._loaded.complaint(self._view, frames.shape):
             # Passed over, it would look like a view that is merely off. Sent, it holds the beam by name.
-            return WholeFrame(time_ns, self._view, pixels, AS_DESCRIBED, machine), [complaint]
+            return WholeFrame(time_ns, self._view, pixels, AS_DESCRIBED, machine, dose), [complaint]
         poses, notes = [AS_DESCRIBED], list[str]()
-        if (view := self._loaded.views[self._view].geometry).on_gantry:
+        if view.on_gantry:
             poses, notes = read_poses(view, frames, self._grabber.declared, self._given_deg(arrival.path))
-        return WholeFrame(time_ns, self._view, pixels, poses[0], machine), [*frames.notes, *notes]
+        return WholeFrame(time_ns, self._view, pixels, poses[0], machine, dose), [*frames.notes, *notes]
 
     def _time_ns(self, arrival: Arrival, frames: Frames) -> int:
         time_ns = min(arrival.begun_ns, arrival.modified_ns) - round(self._grabber.delay_ms * 1e6)

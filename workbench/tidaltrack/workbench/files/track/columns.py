@@ -1,11 +1,12 @@
 """What a track's row says of a decision, and of what it was made for."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 from tidaltrack.protocol.decision import Decision
+from tidaltrack.protocol.dose import Dose
 from tidaltrack.protocol.geometry import Point
 from tidaltrack.protocol.manifest import Identity
 from tidaltrack.protocol.messages import Loaded
@@ -63,7 +64,16 @@ def row_cells(views: Sequence[str], time_s: str, decision: Decision, latency_ms:
         ["gantry_deg", "position_uncertainty_mm", "size_ratio"],
         [decision.gantry_deg, decision.position_uncertainty_mm, decision.size_ratio],
     )
-    return row | {"closed_after_s": "", "clock_added_s": "", "beam_on": ""}
+    return row | {"closed_after_s": "", "clock_added_s": "", "beam_on": ""} | dose_cells(dict.fromkeys(views))
+
+
+def dose_cells(doses: Mapping[str, Dose | None]) -> dict[str, str]:
+    """None is a view that had no frame."""
+    row = {}
+    for view, dose in doses.items():
+        row[f"{view}_dose_mgy"] = f"{dose.mgy:.6f}" if dose and dose.mgy else ""
+        row[f"{view}_dose_basis"] = dose.basis if dose else ""
+    return row
 
 
 def cells(names: Sequence[str], values: Sequence[float | None] | None) -> dict[str, str]:

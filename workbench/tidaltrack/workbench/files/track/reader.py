@@ -14,11 +14,11 @@ from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats, as_point
 from tidaltrack.protocol.manifest import Identity
 from tidaltrack.workbench.files.table import Table, column_name, open_table
-from tidaltrack.workbench.files.track.columns import VERSION, Setup, axes
+from tidaltrack.workbench.files.track.columns import NO_DECISION, VERSION, Setup, axes
 
 MAX_ID_LENGTH = 64
 _NUMERIC = re.compile(
-    r"time_s|gate|version|size_ratio|closed_after_s|clock_added_s|beam_on|replay|patient_id_length|.*_(px|mm|ms|deg|confidence)"
+    r"time_s|gate|version|size_ratio|closed_after_s|clock_added_s|beam_on|replay|patient_id_length|.*_(px|mm|ms|deg|mgy|confidence)"
 )
 
 
@@ -42,11 +42,18 @@ class Track:
     closed_after_s: Floats  # where a decision between exposures closed the gate
     clock_added_s: Floats  # to the daemon's time, since its clock was set back
     beam_on: Floats  # 1 or 0, where a frame's file says whether the treatment beam was on
-    pixels: dict[str, Floats]  # by view, like the next two
+    pixels: dict[str, Floats]  # by view, like the next four
     confidence: dict[str, Floats]
     faults: dict[str, list[str]]
+    dose_mgy: dict[str, Floats]
+    dose_basis: dict[str, list[str]]  # empty where the view had no frame
     hints: list[str]  # each once
     setup: Setup | None  # None for a file with only the fixed columns
+
+    @property
+    def dropped(self) -> NDArray[np.bool_]:
+        """Which exposures got no decision."""
+        return np.array([NO_DECISION in each for each in self.reasons])
 
 
 def read_track(path: Path) -> Track:
@@ -78,6 +85,8 @@ def track_from_table(table: Table) -> Track:
         pixels={view: columns.floats(f"{view}_u_px", f"{view}_v_px") for view in views},
         confidence={view: columns.floats(f"{view}_confidence")[:, 0] for view in views},
         faults={view: columns.words(f"{view}_fault") for view in views},
+        dose_mgy={view: columns.floats(f"{view}_dose_mgy")[:, 0] for view in views},
+        dose_basis={view: columns.words(f"{view}_dose_basis") for view in views},
         hints=list(dict.fromkeys(hint for text in columns.words("hint") if text for hint in text.split("|"))),
         setup=_read_setup(table.path, columns) if "planned_x_mm" in table.names else None,
     )
