@@ -72,7 +72,7 @@ _FORMS = {
     "source_tilt_deg": "one number from -80 to 80, with no quotes",
     "panel_offset_mm": "[sideways, towards the gantry], with decimal points and no quotes",
     **dict.fromkeys(["flex_mm", "offset_error_mm"], "rows of [gantry angle, mm along u, mm along v]"),
-    "dose_mgy_per_frame": f"one number above 0 and up to {MAX_FRAME_MGY:g}, with no quotes: one frame's air kerma in mGy",
+    "dose_mgy_per_frame": f"one number above 0 and up to {MAX_FRAME_MGY:g}, with no quotes: air kerma in mGy",
 }
 
 

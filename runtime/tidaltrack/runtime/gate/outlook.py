@@ -49,22 +49,28 @@ class Lookout:
 
     def outlook(self, horizons: Horizons, forecasts: Mapping[float, Forecast], state: State, measured: bool) -> Outlook:
         """The worst of the forecasts for a beam that is yet to start, or else of those for one that is running."""
-        time_s, judged = horizons.from_s, [forecasts[each] for each in horizons.starting_s or horizons.running_s]
-        closing_mm = forecasts[horizons.running_s[0]].predicted_mm - self._planned_mm
-        offsets_mm = [forecast.predicted_mm - self._planned_mm for forecast in judged]
-        if measured:  # so that ticks change no later exposure's outlook
+        predicted_mm = {ahead_s: forecast.predicted_mm for ahead_s, forecast in forecasts.items()}
+        clearance_mm = self.clearance_mm(horizons, predicted_mm, state.position_mm if measured else None)
+        # A revocable start is judged again from nearer by, so it need only be likely to pass then.
+        bounded_s = horizons.running_s[-1:] if horizons.revocable else horizons.starting_s or horizons.running_s
+        bound95_mm = max(forecasts[each].bound95_mm for each in bounded_s)
+        return Outlook.of(clearance_mm, bound95_mm, state.lasting95_mm, self._margin)
+
+    def clearance_mm(self, horizons: Horizons, predicted_mm: Mapping[float, Floats], seen_mm: Floats | None) -> float:
+        """`seen_mm` is the position, if an exposure has just given one."""
+        time_s, closing_mm = horizons.from_s, predicted_mm[horizons.running_s[0]] - self._planned_mm
+        offsets_mm = [predicted_mm[each] - self._planned_mm for each in horizons.starting_s or horizons.running_s]
+        if seen_mm is not None:  # so that ticks change no later exposure's outlook
             self._earlier.append((time_s, closing_mm))
-            self._positions.append((time_s, state.position_mm - self._planned_mm))
-        if horizons.revocable:  # it is judged again from nearer by, so it need only be likely to pass then
-            clearance_mm, furthest = min(map(self._window.clearance_mm, offsets_mm)), forecasts[horizons.running_s[-1]]
-            return Outlook.of(clearance_mm, furthest.bound95_mm, state.lasting95_mm, self._margin)
+            self._positions.append((time_s, seen_mm - self._planned_mm))
+        if horizons.revocable:
+            return min(map(self._window.clearance_mm, offsets_mm))
         for earlier_s, earlier_mm in reversed(self._earlier):
             if MIN_STEP_S <= (step_s := time_s - earlier_s) <= MAX_STEP_S:
                 onward_mm = (closing_mm - earlier_mm) * max(STANDS_S / step_s, STANDS_SHARE)
                 offsets_mm.append(offsets_mm[-1] + onward_mm)
                 break
-        clearance_mm = min(*map(self._window.clearance_mm, offsets_mm), self._leaving_mm(time_s))
-        return Outlook.of(clearance_mm, max(each.bound95_mm for each in judged), state.lasting95_mm, self._margin)
+        return min(*map(self._window.clearance_mm, offsets_mm), self._leaving_mm(time_s))
 
     def _leaving_mm(self, time_s: float) -> float:
         """The clearance of a tumour that is on its way out, if going on as measured takes it outside.

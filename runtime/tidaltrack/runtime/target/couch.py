@@ -96,6 +96,11 @@ class BreathHold:
             self.at_mm = held_mm if (inhaled or lasting) and (self._breathes or possible) else None
 
 
+def is_on_plan(window: Window, move_mm: Point, lasting95_mm: float) -> bool:
+    """Whether a patient who needs this couch correction may still be gated with this window."""
+    return window.clearance_mm(np.negative(move_mm)) >= -math.hypot(CLEARLY_MM, lasting95_mm)
+
+
 class CouchCorrection:
     def __init__(self, tracking: Tracking, window: Window) -> None:
         self._window, self._breath_hold = window, tracking.planned_breath == "breath-hold"
@@ -120,13 +125,14 @@ class CouchCorrection:
             rows = np.fromiter(chain(*self._positions, self._positions[-1]), float).reshape(-1, 4)
             watched_s = np.minimum(rows[1:, 0] - rows[:-1, 0], MAX_STEP_S)[::-1].cumsum()[::-1]  # since each
             judge = self._judge_held if self._breath_hold else self._judge_free
-            self.hold = judge(rows[:-1, 1:], watched_s, math.hypot(CLEARLY_MM, lasting95_mm))
+            self.hold = judge(rows[:-1, 1:], watched_s, lasting95_mm)
 
-    def _judge_free(self, path_mm: Floats, watched_s: Floats, slack_mm: float) -> Hold | None:
+    def _judge_free(self, path_mm: Floats, watched_s: Floats, lasting95_mm: float) -> Hold | None:
         self._move_mm, was_held = None, self.hold is Hold.WRONG_BREATH
         self._unplanned.update(self._updated_s, path_mm, watched_s)
         if (held_mm := self._unplanned.at_mm) is not None:
-            return None if self._fits(as_point(self._planned.position_mm - held_mm), slack_mm) else Hold.WRONG_BREATH
+            fits = is_on_plan(self._window, as_point(self._planned.position_mm - held_mm), lasting95_mm)
+            return None if fits else Hold.WRONG_BREATH
         if was_held:
             self._positions = deque([self._positions[-1]])
         if was_held or watched_s[0] < (EXHALED_S if self._planned.depth < EXHALED_SHARE else BREATH_S):
@@ -134,7 +140,7 @@ class CouchCorrection:
         move_mm = as_point(self._planned.position_mm - self._phase_mm(path_mm, watched_s[0]))
         if watched_s[0] >= BREATH_S and len(path_mm) >= MIN_POSITIONS and not self._half_a_breath(path_mm, watched_s):
             self._move_mm = move_mm
-        if self._fits(move_mm, slack_mm):
+        if is_on_plan(self._window, move_mm, lasting95_mm):
             return None
         return Hold.OFF_PLAN if self._move_mm else Hold.LEARNING
 
@@ -158,16 +164,13 @@ class CouchCorrection:
         inhaled_mm = np.array([statistics.median(axis) for axis in deepest_mm.T.tolist()])
         return np.asarray(exhaled_mm + self._planned.depth * (inhaled_mm - exhaled_mm))
 
-    def _judge_held(self, path_mm: Floats, watched_s: Floats, slack_mm: float) -> Hold | None:
+    def _judge_held(self, path_mm: Floats, watched_s: Floats, lasting95_mm: float) -> Hold | None:
         """The correction is that of the latest hold, and stands through the free breathing after it."""
         if (surely_mm := _held_mm(path_mm, watched_s, SURELY_HELD_S)) is not None:
             self._move_mm = as_point(self._planned.position_mm - surely_mm)
-        if self._move_mm and not self._fits(self._move_mm, slack_mm):
+        if self._move_mm and not is_on_plan(self._window, self._move_mm, lasting95_mm):
             return Hold.OFF_PLAN
         return Hold.BREATH_NOT_HELD if _held_mm(path_mm, watched_s, HELD_S) is None else None
-
-    def _fits(self, move_mm: Point, slack_mm: float) -> bool:
-        return self._window.clearance_mm(np.negative(move_mm)) >= -slack_mm
 
 
 def _held_mm(path_mm: Floats, watched_s: Floats, seconds: float) -> Floats | None:

@@ -1,4 +1,4 @@
-"""Gather all that bears on one patient's go or no-go."""
+"""Gather the evidence for one patient's go or no-go."""
 
 import tempfile
 from collections.abc import Callable, Iterator
@@ -17,7 +17,8 @@ from tidaltrack.runtime.threads import use_one_thread
 from tidaltrack.trainer.planning.choices import Choices
 from tidaltrack.workbench.assess import findings as rules
 from tidaltrack.workbench.assess.dry_runs import HABITS, DryRun, dry_conditions, dry_run
-from tidaltrack.workbench.assess.imaging import sight
+from tidaltrack.workbench.assess.image_rates import ImageRate, image_rates
+from tidaltrack.workbench.assess.imaging import find_tumour
 from tidaltrack.workbench.assess.treatment import PlannedBeam, planned_beam
 from tidaltrack.workbench.evaluate.findings import Finding
 from tidaltrack.workbench.simulate.as_planned import check_same_plan, load_as_planned
@@ -37,7 +38,7 @@ class Trial:
     def __post_init__(self) -> None:
         for option, value, low, high in (
             ("--seconds", self.seconds, 10, 600),
-            ("--frame-rate", self.frame_rate, 4, 30),
+            ("--frame-rate", self.frame_rate, 3.5, 30),
             ("--dose-rate", self.mu_per_min, 20, 5000),
         ):
             if value is not None and not low <= value <= high:
@@ -55,7 +56,8 @@ class Assessment:
     stroke: Stroke
     runs: list[DryRun]  # the first has regular breathing
     beams: list[PlannedBeam]
-    findings: list[Finding]  # the gravest first
+    image_rates: list[ImageRate]  # the first is that of the runs
+    findings: list[Finding]  # the most serious first
     notes: list[str]
 
     @property
@@ -97,7 +99,7 @@ def assess(
             notes.append("Training's warnings about the CT are not shown: only a model that recorded them has them.")
         use_one_thread()
         gpus = {} if bundle.manifest.backend == "cpu" else settings.gpus
-        seen = sight(bundle, gpus, patient, breathings, conditions, lambda share: on_progress("Imaging", share))
+        seen = find_tumour(bundle, gpus, patient, breathings, conditions, lambda share: on_progress("Imaging", share))
         runs = []
         for name, breathing in breathings.items():
             runs.append(dry_run(name, bundle, settings, breathing, seen[name], conditions))
@@ -122,6 +124,7 @@ def assess(
         stroke=stroke,
         runs=runs,
         beams=beams,
+        image_rates=image_rates(runs, tracking, beams, conditions.beam_from_s),
         findings=sorted(found, key=lambda each: each.level != "bad"),
         notes=notes,
     )

@@ -37,6 +37,7 @@ HABITS = {
 }
 WINDOW_SCALES = (2 / 3, 1, 5 / 3)
 ARC_DEG_PER_S = 4.0
+THINNINGS = (2, 3, 4)  # a lower rate keeps one image in so many
 LEARNING_S = 15.0  # of a fixed room, in which the forecast learns the breathing
 FIXED_S, GANTRY_S = 30.0, 360 / ARC_DEG_PER_S  # that are judged, by default
 FIXED_HZ, GANTRY_HZ = 15.0, 7.0
@@ -60,6 +61,7 @@ class DryRun:
     chosen: Gated  # with the window in force
     main_hold: str  # the reason that held that gate longest, or empty
     followed: Followed
+    by_rate: dict[float, Gated]  # with the window in force, by images a second, from the highest
 
 
 def dry_conditions(gantry: bool, seconds: float | None, frame_rate: float | None) -> Conditions:
@@ -82,32 +84,43 @@ def windows_around(window: Window) -> list[Window]:
     return list(dict.fromkeys(window if by == 1 else scaled(by) for by in WINDOW_SCALES))
 
 
+def thinned(seen: list[Seen], frame_rate: float, longest_step_s: float) -> dict[float, list[Seen]]:
+    """Some of the same exposures, by their mean rate. Further apart than `longest_step_s`, they would need markers."""
+    lower = {frame_rate / step: seen[::step] for step in THINNINGS if step / frame_rate < longest_step_s}
+    if len(lower) == 1:  # for a choice between more than two
+        lower = {2 * frame_rate / 3: [each for number, each in enumerate(seen) if number % 3 != 2]} | lower
+    return lower
+
+
 def dry_run(
     name: str, bundle: Bundle, settings: Settings, breathing: Breathing, seen: list[Seen], conditions: Conditions
 ) -> DryRun:
     planned_mm, time_s = bundle.manifest.tracking.planned_mm, sample_times(50, 0, conditions.seconds)
     truth = Trace(time_s, breathing.offset_mm(time_s) + planned_mm, AXES)
-    decisions, histories, gated = {}, {}, {}
-    for window in windows_around(settings.window):
+
+    def gate(window: Window, exposures: list[Seen]) -> tuple[Gated, History, list[Decision]]:
         tried = structs.replace(settings, window=window)
-        decisions[window] = decided(bundle.manifest.tracking, tried, seen)
-        whole = _history(bundle, tried, decisions[window])
-        history = histories[window] = replace(whole, truth=Truth.of_path(truth, whole.track)).since(
+        decisions = decided(bundle.manifest.tracking, tried, exposures)
+        history = replace(_history(bundle, tried, decisions), truth=Truth.of_path(truth, whole.track)).since(
             conditions.beam_from_s
         )
         beam = beam_of_gate(history, history.timeline.gate)
         delivery = judge_beam(history, planned_mm, window, beam)
-        gated[window] = Gated(window, delivery.beam_s / float(np.ptp(beam.span_s)), delivery, beam.on)
-    history = histories[settings.window]
+        return Gated(window, delivery.beam_s / float(np.ptp(beam.span_s)), delivery, beam.on), history, decisions
+
+    chosen, history, decisions = gate(settings.window, seen)
+    lower = thinned(seen, conditions.frame_rate, settings.limits.image_age_s)
     return DryRun(
         breathing=name,
         truth=truth,
         position=accuracy(history.track.position_mm, history.tumour_at(history.track.time_s)),
         ungated=judge(history, planned_mm, settings.window, np.ones_like(history.timeline.gate)),
-        gated=list(gated.values()),
-        chosen=gated[settings.window],
+        gated=[chosen if each == settings.window else gate(each, seen)[0] for each in windows_around(settings.window)],
+        chosen=chosen,
         main_hold=next(iter(history.timeline.holds()), ""),
-        followed=follow(decisions[settings.window], truth.at, (conditions.beam_from_s, time_s[-1]), settings),
+        followed=follow(decisions, truth.at, (conditions.beam_from_s, time_s[-1]), settings),
+        by_rate={conditions.frame_rate: chosen}
+        | {rate: gate(settings.window, fewer)[0] for rate, fewer in lower.items()},
     )
 
 

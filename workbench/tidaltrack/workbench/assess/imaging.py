@@ -21,7 +21,7 @@ from tidaltrack.workbench.simulate.session import simulated_frames
 Seen = tuple[int, Pose, dict[str, Sighting]]  # one exposure: its time in nanoseconds, and what each view found
 
 
-def sight(
+def find_tumour(
     bundle: Bundle,
     gpus: Mapping[str, int],
     patient: Patient,
@@ -61,7 +61,7 @@ def sight(
 
 
 def cropped(view: TrainedView, poses: list[Pose]) -> tuple[View, int, int]:
-    """Only the part of the panel that is ever searched, with its left and top. The rest would be rendered in vain."""
+    """Only the part of the panel that is ever searched, with its left and top. The rest need not be rendered."""
     areas = [view.area_at(pose) for pose in poses]
     corners_px = np.array([(area.left_px, area.top_px) for area in areas])
     left, top = corners_px.min(axis=0).tolist()

@@ -11,8 +11,10 @@ from tidaltrack.runtime.settings import Window, lead_words
 from tidaltrack.workbench.assess.assessment import Assessment
 from tidaltrack.workbench.assess.dry_runs import ARC_DEG_PER_S, HABITS, DryRun
 from tidaltrack.workbench.assess.findings import MAX_BLIND, MIN_DUTY_CYCLE
+from tidaltrack.workbench.assess.image_rates import lowest_serving
 from tidaltrack.workbench.assess.treatment import GANTRY_DEG_PER_S, gated_s
 from tidaltrack.workbench.evaluate.accuracy import Spread
+from tidaltrack.workbench.evaluate.dose import dose_words
 from tidaltrack.workbench.evaluate.gating import FAR_OUTSIDE_MM
 from tidaltrack.workbench.pages.charts import Chart, Colour, Series, Spans, lane_chart, line_chart
 from tidaltrack.workbench.pages.page import Part, Section, Table, Text, Tile, Tiles, Tone, figure, percent, write_page
@@ -38,15 +40,16 @@ def write_assessment(out: Path, result: Assessment) -> None:
         "Window": settings.window.words_with_source,
         "Lead": lead_words(settings.lead_ms, *settings.delays_ms),
         "Run": f"{datetime.now().astimezone():%Y-%m-%d %H:%M %Z}",
+        "Plan UID": identity.plan_uid or "not known",
     }
-    sections = [part(result) for part in (_decision, _views, _motion, _dry_runs, _treatment, _method)]
+    sections = [part(result) for part in (_decision, _image_rates, _views, _motion, _dry_runs, _treatment, _method)]
     write_page(out, TITLE, "Before the first fraction, from images simulated on the planning CT", sections, facts)
 
 
 def headline(result: Assessment) -> str:
     if not result.go:
         return "NO-GO: do not gate this plan with this model and these settings."
-    return "GO, once the cautions below are weighed." if result.findings else "GO: nothing here speaks against gating."
+    return "GO, once the cautions below are weighed." if result.findings else "GO: nothing was found against gating."
 
 
 def tiles(result: Assessment) -> list[Tile]:
@@ -79,6 +82,42 @@ def _decision(result: Assessment) -> Section:
     found = [Text(each.text, each.level) for each in result.findings]
     top = Text(headline(result), "good" if result.go else "bad")
     return Section("Go" if result.go else "No-go", [top, Tiles(tiles(result)), *found])
+
+
+def rates_table(result: Assessment) -> Table:
+    rates, lowest = result.image_rates, lowest_serving(result.image_rates)
+    header = ["Images a second", "Dose a minute", "Dose a fraction", "Duty cycle", "Treatment time", "Margin for 95%"]
+    header += ["At worst", f"Over {FAR_OUTSIDE_MM:g} mm outside"]
+    rows = [
+        [
+            f"{each.per_s:.3g}",
+            *map(dose_words, (each.mgy_per_min, each.fraction_mgy)),
+            percent(each.duty_cycle),
+            figure(each.treatment_s / 60, "min", 1),
+            *(figure(mm, "mm", 1) for mm in (each.residual_mm, each.worst_residual_mm)),
+            figure(each.far_outside_s, "s"),
+        ]
+        for each in rates
+    ]
+    return Table(header, rows, ["good" if each is lowest else "plain" if each.serves else "warn" for each in rates])
+
+
+def _image_rates(result: Assessment) -> Section:
+    rule = (
+        f"a duty cycle of {MIN_DUTY_CYCLE:.0%} with regular breathing, and no beam over {FAR_OUTSIDE_MM:g} mm outside "
+        "the window with any"
+    )
+    lowest = lowest_serving(result.image_rates)
+    words = (
+        f"Down to {lowest.per_s:.3g} images a second, there is {rule}." if lowest else f"The full rate misses {rule}."
+    )
+    words += " The last two columns cover every kind of breathing, and the others are for regular breathing."
+    words += " To sign for a lower rate, run `assess` again with that --frame-rate." * (len(result.image_rates) > 1)
+    parts: list[Part] = [Text(words), rates_table(result)]
+    if np.isnan(result.image_rates[0].mgy_per_min):
+        cure = "Set dose_mgy_per_frame for each view in the room file, run `export --room`, and assess that bundle."
+        parts.append(Text(f"The dose is unknown. {cure}"))
+    return Section("Image rate and imaging dose", parts)
 
 
 def _views(result: Assessment) -> Section:
@@ -221,6 +260,13 @@ def _method(result: Assessment) -> Section:
             f"Σ max(MU / dose rate, gantry's turn / {GANTRY_DEG_PER_S:g}° a second) over the control points of all "
             "the listed beams, divided by the duty cycle.",
             "Set-up, imaging, moves between beams, the leaves' speed and restarts after a hold. Expect longer.",
+        ],
+        [
+            "Image rates, dose",
+            "A lower rate uses only some of the same images. The dose is the room file's air kerma for each frame, "
+            f"summed over the views. A fraction is imaged for {conditions.beam_from_s:g} s and the treatment time.",
+            "CBCT, backscatter, and images between beams. Views enter through different skin, so no one place gets "
+            "the whole sum.",
         ],
         [
             "No-go",

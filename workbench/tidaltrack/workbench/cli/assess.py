@@ -32,7 +32,7 @@ def assess(
 ) -> None:
     """Write the patient's go or no-go page, from dry runs on the planning CT. The exit status is 3 for a no-go."""
     from tidaltrack.workbench import api
-    from tidaltrack.workbench.assess.page import headline, tiles
+    from tidaltrack.workbench.assess.page import headline, rates_table, tiles
 
     with progress_bars() as on_progress:
         result = api.assess(
@@ -52,5 +52,10 @@ def assess(
         typer.secho(f"  {each.text}", fg="red" if each.level == "bad" else "yellow")
     for tile in tiles(result):
         print(f"{tile.label}: {tile.value} ({tile.detail}).")
+    for rate, per_minute, dose, duty_cycle, minutes, margin, *_ in rates_table(result).rows:
+        print(
+            f"At {rate} images a second: dose a minute {per_minute}, dose a fraction {dose}, "
+            f"duty cycle {duty_cycle}, time {minutes}, margin {margin}."
+        )
     print(f"Wrote {out}.")
     raise typer.Exit(0 if result.go else NO_GO)

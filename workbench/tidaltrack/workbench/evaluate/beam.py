@@ -1,6 +1,6 @@
 """When the beam was on: as the machine reported it, or as it follows from a gate."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,14 +14,14 @@ DELAY_TOLERANCE_S = 0.05  # in which a tumour moves about 1 mm
 MAX_DELAY_S = 2.5
 SAME_DELAY_S = 0.25  # a linac's own delays scatter by 0.1 s or so
 MIN_SWITCHES = 3
-GLIMPSE_S = 0.04  # of a sparse track's row: until the daemon would decide again
+ROW_STANDS_S = 0.04  # in a sparse track: until the daemon would decide again
 
 
 @dataclass(frozen=True)
 class BeamTime:
     on: Floats
-    span_s: tuple[float, float]  # the part of the session that it speaks of
-    guessed: Floats  # where a track does not have the decisions that it follows from
+    span_s: tuple[float, float]  # the part of the session that it covers
+    guessed: Floats  # where a track lacks the decisions behind it
     decided_s: Floats | None = None  # the moments that its open decisions were for, if it is a gate's
 
 
@@ -49,7 +49,7 @@ def beam_of_gate(history: History, gate: NDArray[np.bool_]) -> BeamTime:
     timeline, (on_s, off_s), end_s = history.timeline, history.settings.delays_s, history.track.time_s[-1]
     on = joined(np.minimum(beam_of_spans(timeline.spans(gate), on_s, off_s), end_s))
     start_s = timeline.start_s[timeline.sparse]
-    unseen = np.column_stack([start_s + GLIMPSE_S, start_s + timeline.duration_s[timeline.sparse]])
+    unseen = np.column_stack([start_s + ROW_STANDS_S, start_s + timeline.duration_s[timeline.sparse]])
     guessed = joined(unseen + np.array(sorted([on_s, off_s])))
     decided_s = np.sort(np.concatenate([on[:, 0], timeline.start_s[gate] + off_s]))
     return BeamTime(on, (min(timeline.span_s[0] + on_s, end_s), end_s), guessed, decided_s)
@@ -63,12 +63,29 @@ def real_beam(history: History) -> BeamTime:
     return BeamTime(on, (on.min(initial=first_s), on.max(initial=last_s)), np.empty((0, 2)))
 
 
+def gated_beam(history: History) -> BeamTime:
+    """Less any beam that followed the tumour, to which the window does not apply."""
+    beam = real_beam(history)
+    return replace(beam, on=without(beam.on, history.following_spans)) if len(history.following_spans) else beam
+
+
+def judged_s(history: History) -> float:
+    """The time of which a duty cycle is a share: the session, and any beam that the machine reported outside it."""
+    return history.timeline.total_s if history.beam_spans is None else float(np.ptp(real_beam(history).span_s))
+
+
 def unpermitted(history: History) -> Floats:
-    """When the machine reported its beam on with the gate closed for longer than the beam takes to go off."""
+    """When the machine reported its beam on without a permit, for longer than the beam takes to go off."""
     if history.beam_spans is None:
         return np.empty((0, 2))
-    opened = np.empty((0, 2)) if history.dry_run else history.gate_spans
-    excess = without(history.beam_spans, beam_of_spans(opened, 0, history.settings.delays_s[1]))
+    off_s, none = history.settings.delays_s[1], np.empty((0, 2))
+    excess = np.concatenate(
+        [
+            without(on, none if history.dry_run else beam_of_spans(permit, 0, off_s))
+            for on, permit in _by_permit(history)
+        ]
+    )
+    excess = joined(excess[np.argsort(excess[:, 0])])
     return excess[lengths_s(excess) > DELAY_TOLERANCE_S]
 
 
@@ -76,9 +93,14 @@ def measured_delays(history: History) -> tuple[Delay, Delay] | None:
     """To beam on and to beam off. A track's beam followed another gate, and so did that of a live dry run."""
     if history.beam_spans is None or not history.session or history.lacked:
         return None
-    opened, set_s = history.gate_spans, history.settings.delays_s
-    on, off = (_delay(opened[:, edge], history.beam_spans[:, edge], set_s[edge]) for edge in (0, 1))
+    beam, permit = max(_by_permit(history), key=lambda pair: len(pair[0]))
+    on, off = (_delay(permit[:, edge], beam[:, edge], history.settings.delays_s[edge]) for edge in (0, 1))
     return on, off
+
+
+def _by_permit(history: History) -> list[tuple[Floats, Floats]]:
+    """The gated beam with the gate's open times, and the beam that followed with those of `may_follow`."""
+    return [(gated_beam(history).on, history.gate_spans), (history.following_spans, history.may_follow_spans)]
 
 
 def _delay(gate_s: Floats, beam_s: Floats, set_s: float) -> Delay:

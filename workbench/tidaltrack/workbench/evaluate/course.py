@@ -11,6 +11,7 @@ from natsort import natsorted
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import as_point
 from tidaltrack.protocol.manifest import Identity
+from tidaltrack.workbench.evaluate.dose import ImagingDose
 from tidaltrack.workbench.evaluate.figures import Figures, session_figures
 from tidaltrack.workbench.evaluate.findings import NOTABLE_SHIFT_MM, Finding, findings, unknowns
 from tidaltrack.workbench.evaluate.history import History
@@ -42,6 +43,10 @@ class Measure:
     unit: str
     notable: float  # a change over the course that is worth saying
     of: Callable[[Figures], float]
+    scatters: bool = False  # whether it differs from day to day even in a good course
+
+    def text(self, value: float) -> str:
+        return figure(value, self.unit, 0 if self.unit == "%" else 1).replace(" %", "%")
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,7 @@ class Course:
     sessions: list[Session]
     by_fraction: dict[str, list[float]]  # by the names of MEASURES, like the next
     trends: dict[str, Trend]
+    imaging_dose: ImagingDose
     findings: list[Finding]
 
 
@@ -67,7 +73,7 @@ def _set_up(axis: int) -> Measure:
     def of(figures: Figures) -> float:
         return figures.motion.set_up_mm[axis] if figures.motion.set_up_mm else math.nan
 
-    return Measure(f"The set-up offset in {'xyz'[axis]}", "mm", NOTABLE_SHIFT_MM, of)
+    return Measure(f"The set-up offset in {'xyz'[axis]}", "mm", NOTABLE_SHIFT_MM, of, scatters=True)
 
 
 def _drift_mm(figures: Figures) -> float:
@@ -92,6 +98,7 @@ MEASURES = {
     "duty_percent": Measure("The duty cycle", "%", 10, lambda figures: 100 * figures.duty_cycle),
     "residual_mm": Measure("The residual motion", "mm", 1, _residual_mm),
     "faults_percent": Measure("The time lost to faults", "%", 5, _faulty_percent),
+    "dose_mgy": Measure("The imaging dose", "mGy", math.inf, lambda figures: figures.imaging_dose.total_mgy),
 }
 
 
@@ -106,7 +113,7 @@ def course(sessions: Sequence[Session]) -> Course:
     fitted = {name: _trend(values[name], start, measure.notable) for name, measure in MEASURES.items()}
     trends = {name: trend for name, trend in fitted.items() if trend}
     found = list(_findings(ordered, values, trends, start)) if len(ordered) > 1 else []
-    return Course(ordered, values, trends, found)
+    return Course(ordered, values, trends, ImagingDose.summed(each.imaging_dose for each in fractions), found)
 
 
 def _check_one_tumour(fractions: Sequence[Figures]) -> None:
@@ -121,8 +128,16 @@ def _check_one_tumour(fractions: Sequence[Figures]) -> None:
             raise InputError(f"{names} have no patient's identifier, and different bundles. Report on each alone.")
         if one.identity.target != other.identity.target:
             raise InputError(f"{names} are of different targets. Make a report for each target.")
-        if one.began and one.began == other.began:
+        if _same_session(one, other):
             raise InputError(f"{names} are the same session. Give each once, as its recording if you have that.")
+
+
+def _same_session(one: Figures, other: Figures) -> bool:
+    """A replay's track has the times of its files and no date, so only its images tie it to its recording."""
+    if one.began and other.began:
+        apart_s = (other.began - one.began).total_seconds()
+        return not apart_s or -other.duration_s < apart_s < one.duration_s
+    return bool(one.session or other.session) and one.exposures.fingerprint.matches(other.exposures.fingerprint)
 
 
 def _in_order(sessions: Sequence[Session]) -> list[Session]:
@@ -147,35 +162,58 @@ def _trend(values: Sequence[float], start: int, notable: float) -> Trend | None:
     slope, level = np.polyfit(numbers, known, 1)
     line = level + slope * numbers
     error = np.sqrt(((known - line) ** 2).sum() / (len(numbers) - 2) / ((numbers - numbers.mean()) ** 2).sum())
-    steady = abs(line[-1] - line[0]) >= notable and abs(slope) >= STEADY * error
-    return Trend(int(numbers[0]) + 1, int(numbers[-1]) + 1, float(line[0]), float(line[-1]), bool(steady))
+    fits_a_line = abs(line[-1] - line[0]) >= notable and abs(slope) >= STEADY * error
+    # A change may also come early or late, and stay.
+    onward = known * np.sign(slope)
+    one_way = onward[-1] - onward[0] >= notable - 1e-6 and (np.maximum.accumulate(onward) - onward).max() <= notable / 2
+    return Trend(
+        int(numbers[0]) + 1, int(numbers[-1]) + 1, float(line[0]), float(line[-1]), bool(fits_a_line or one_way)
+    )
+
+
+def _of_fractions(sessions: Sequence[Session]) -> Iterator[Finding]:
+    """Every red finding, and the latest of each kind of amber one."""
+    amber: dict[str, dict[int, str]] = {}
+    for number, session in enumerate(sessions, 1):
+        for each in session.findings:
+            if each.level == "bad":
+                yield Finding(each.kind, "bad", f"Fraction {number}: {each.text}")
+            elif each.level == "warn":
+                amber.setdefault(each.kind, {}).setdefault(number, each.text)
+    for kind, texts in amber.items():
+        *earlier, latest = texts
+        also = f" See also fraction{'s' * (len(earlier) > 1)} {', '.join(map(str, earlier))}." * bool(earlier)
+        yield Finding(kind, "warn", f"Fraction {latest}: {texts[latest]}{also}")
 
 
 def _findings(
     sessions: Sequence[Session], values: dict[str, list[float]], trends: dict[str, Trend], start: int
 ) -> Iterator[Finding]:
-    for number, session in enumerate(sessions, 1):
-        for each in session.findings:
-            if each.level == "bad":
-                yield Finding(each.kind, "bad", f"Fraction {number}: {each.text}")
     current = [each.figures for each in sessions[start:]]
     ratios = [each.size_ratio for each in current if math.isfinite(each.size_ratio)]
-    if ratios and changed(ratios[-1]):
+    resized = bool(ratios) and changed(ratios[-1])
+    yield from (each for each in _of_fractions(sessions) if not (resized and each.kind == "size"))
+    if resized:
         yield Finding("size", "warn", f"The tumour is now {change_words(ratios[-1])}. Consider a new CT and plan.")
     offsets_mm = [each.motion.set_up_mm for each in current if each.motion.set_up_mm]
     if len(offsets_mm) >= MIN_FRACTIONS and np.linalg.norm(mean_mm := np.mean(offsets_mm, axis=0)) > NOTABLE_SHIFT_MM:
         words = f"Over {len(offsets_mm)} fractions the mean set-up offset is {by_axis(as_point(mean_mm))} mm."
         yield Finding("set_up", "warn", f"{words} Check the set-up and the isocentre.")
-    for name, trend in trends.items():
-        if trend.notable:
-            measure, ends = MEASURES[name], [values[name][at - 1] for at in (trend.first_fraction, trend.last_fraction)]
-            first, last = (figure(at, measure.unit, 0 if measure.unit == "%" else 1) for at in ends)
-            way = "rising" if trend.last > trend.first else "falling"
-            words = (
-                f"{measure.words} is {way}, from {first} "
-                f"in fraction {trend.first_fraction} to {last} in fraction {trend.last_fraction}."
-            )
-            yield Finding(f"trend_{name}", "warn", words.replace(" %", "%"))
+    for name, measure in MEASURES.items():
+        own = np.array([math.nan] * start + values[name][start:])
+        if (trend := trends.get(name)) and trend.notable:
+            kind, way = "trend", "is rising," if trend.last > trend.first else "is falling,"
+            ends = [trend.first_fraction, trend.last_fraction]
+        elif not measure.scatters and np.fmax.reduce(own) - np.fmin.reduce(own) >= measure.notable - 1e-6:
+            kind, way, ends = "spread", "ranges", [int(np.nanargmin(own)) + 1, int(np.nanargmax(own)) + 1]
+        else:
+            continue
+        first, last = (f"{measure.text(own[number - 1])} in fraction {number}" for number in ends)
+        yield Finding(f"{kind}_{name}", "warn", f"{measure.words} {way} from {first} to {last}.")
+    for (earlier, one), (later, other) in combinations(enumerate(sessions, 1), 2):
+        if one.figures.exposures.fingerprint.matches(other.figures.exposures.fingerprint):
+            yield Finding("same_images", "warn", f"Fractions {earlier} and {later} were tracked from the same images.")
+            break
     if start:
         yield Finding("new_plan", "plain", f"The plan changed at fraction {start + 1}, so trends begin there.")
     if len(current) < MIN_FRACTIONS:

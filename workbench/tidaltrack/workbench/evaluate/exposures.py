@@ -1,5 +1,6 @@
 """What came of the exposures: in all, for each view, and at each gantry angle."""
 
+import zlib
 from collections import Counter
 from dataclasses import dataclass
 
@@ -13,6 +14,23 @@ from tidaltrack.workbench.evaluate.history import History
 from tidaltrack.workbench.files.track import Track
 
 SECTOR_DEG = 30
+FINGERPRINT_SIZE = 16
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """A MinHash of where the tumour was seen. One bundle finds the very same pixel only in the same image."""
+
+    hashes: tuple[int, ...]
+
+    @classmethod
+    def of(cls, track: Track) -> "Fingerprint":
+        seen = (pixel for each in track.pixels.values() for pixel in each[np.isfinite(each).all(axis=1)])
+        return cls(tuple(sorted({zlib.crc32(pixel.tobytes()) for pixel in seen})[:FINGERPRINT_SIZE]))
+
+    def matches(self, other: "Fingerprint") -> bool:
+        """Either may lack many of the other's exposures."""
+        return len(set(self.hashes) & set(other.hashes)) >= FINGERPRINT_SIZE / 4
 
 
 @dataclass(frozen=True)
@@ -27,8 +45,10 @@ class ViewUse:
 class Exposures:
     count: int
     located: int
+    dropped: int  # by the daemon, so that they got no decision
     modes: dict[str, int]  # of those with a position
     views: dict[str, ViewUse]
+    fingerprint: Fingerprint
 
 
 @dataclass(frozen=True)
@@ -51,7 +71,14 @@ def exposures(track: Track) -> Exposures:
         faults[Hold.POOR_IMAGE] += int(weak.sum())  # too faint to use, though no fault
         views[view] = ViewUse(count + faults.total(), count, dict((+faults).most_common()), confidence)
     modes = Counter(track.mode[row] for row in np.flatnonzero(located) if track.mode[row])
-    return Exposures(len(track.time_s), int(located.sum()), dict(modes.most_common()), views)
+    return Exposures(
+        len(track.time_s),
+        int(located.sum()),
+        int(track.dropped.sum()),
+        dict(modes.most_common()),
+        views,
+        Fingerprint.of(track),
+    )
 
 
 def believed_angles_deg(track: Track) -> Floats:
@@ -81,5 +108,8 @@ def sectors(history: History) -> list[Sector]:
             error_mm=spread(history.error_mm[rows & judged]),
         )
 
-    groups = [*((start, starts_deg == start) for start in range(0, 360, SECTOR_DEG)), (None, np.isnan(starts_deg))]
+    groups = [
+        *((start, starts_deg == start) for start in range(0, 360, SECTOR_DEG)),
+        (None, np.isnan(starts_deg) & ~track.dropped),
+    ]
     return [sector(start, rows) for start, rows in groups if rows.any()]

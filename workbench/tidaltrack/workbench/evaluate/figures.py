@@ -9,16 +9,18 @@ from tidaltrack.protocol.geometry import Floats, Point, as_point
 from tidaltrack.protocol.manifest import Identity
 from tidaltrack.protocol.messages import Counters
 from tidaltrack.runtime.settings import Window
-from tidaltrack.workbench.evaluate import beam, gating
+from tidaltrack.workbench.evaluate import beam, gating, other_windows
 from tidaltrack.workbench.evaluate.accuracy import Accuracy, Spread, spread
+from tidaltrack.workbench.evaluate.dose import ImagingDose
 from tidaltrack.workbench.evaluate.exposures import Exposures, Sector, exposures, sectors
 from tidaltrack.workbench.evaluate.history import History
 from tidaltrack.workbench.evaluate.motion import Breathing, forecast_errors
 from tidaltrack.workbench.evaluate.reasons import UNSEEN
 from tidaltrack.workbench.evaluate.size import lasting_ratio
-from tidaltrack.workbench.evaluate.spans import lengths_s
+from tidaltrack.workbench.evaluate.spans import covers, lengths_s
 
 SET_UP_S = 5.0  # of the first couch corrections, which give the set-up offset
+LASTING_S = 5.0  # for which a couch correction must be as large, to count as the largest
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class Motion:
     set_up_mm: Point | None  # where the planned part of the breath lay at first, from the planned position
     last_correction_mm: Point | None
     last_correction_s: float
+    largest_correction_mm: Point | None
+    largest_correction_s: float
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,15 @@ class Forecast:
 class WindowTrial:
     window: Window
     duty_cycle: float
-    delivery: gating.Delivery
+    delivery: gating.Delivery | None  # None if the session does not show it
+
+
+@dataclass(frozen=True)
+class Following:
+    """The part of the machine's beam that followed the tumour."""
+
+    beam_s: float
+    error_mm: Spread  # of the forecast for the lead, in 3D
 
 
 @dataclass(frozen=True)
@@ -88,9 +100,11 @@ class Figures:
     beam_off_ms: float
     duration_s: float
     learning_depth_s: float
-    clock_steps: list[tuple[float, float]]  # when it was set back, and by how much, in seconds
+    clock_steps: list[tuple[float, float]]  # when it was set back, and by how many seconds; negative is forward
     couch_moves_s: list[float]
-    duty_cycle: float  # learned
+    beam_s: float  # the machine's if it was reported, else the gate's after its delays. Learned, like the next two
+    judged_s: float
+    duty_cycle: float  # the first over the second
     gate_open: Stretches
     holds: dict[str, Stretches]
     faults: Stretches  # counted by event
@@ -98,7 +112,8 @@ class Figures:
     unpermitted_beam: Stretches | None
     beam_on_delay: beam.Delay | None
     beam_off_delay: beam.Delay | None
-    delivery: gating.Delivery | None  # of the machine's beam if it was reported, else of the gate's, learned
+    delivery: gating.Delivery | None  # of the beam, less any that followed. Learned
+    following: Following | None
     windows: list[WindowTrial]  # learned, like the next five
     motion: Motion
     size_ratio: float
@@ -108,6 +123,7 @@ class Figures:
     bound_mm: Spread  # learned
     bound_held: float
     exposures: Exposures
+    imaging_dose: ImagingDose
     sectors: list[Sector]
     latency_ms: Spread
     counters: Counters | None
@@ -119,6 +135,7 @@ def session_figures(whole: History) -> Figures:
     in_view = ~(history.held_for(UNSEEN) & np.isnan(track.position_mm[:, 0]))
     on_delay, off_delay = beam.measured_delays(whole) or (None, None)
     faulty, events = whole.timeline.faults()
+    beam_s, judged_s = _beam_s(history, beam.real_beam(history)), beam.judged_s(history)
     return Figures(
         name=whole.name,
         session=whole.session,
@@ -136,15 +153,18 @@ def session_figures(whole: History) -> Figures:
         learning_depth_s=float(whole.depth_known_s - whole.track.time_s[0]),
         clock_steps=_clock_steps(whole),
         couch_moves_s=whole.couch_moves_s,
-        duty_cycle=history.timeline.duty_cycle(history.timeline.gate),
-        gate_open=_stretches(whole.timeline.spans(whole.timeline.gate)),
-        holds={reason: _stretches(spans) for reason, spans in whole.timeline.holds().items()},
-        faults=_stretches(faulty, events),
-        machine_beam=None if reported is None else _stretches(reported),
-        unpermitted_beam=_stretches(beam.unpermitted(whole)) if whole.session and reported is not None else None,
+        beam_s=beam_s,
+        judged_s=judged_s,
+        duty_cycle=beam_s / judged_s if judged_s else np.nan,
+        gate_open=stretches(whole.timeline.spans(whole.timeline.gate)),
+        holds={reason: stretches(spans) for reason, spans in whole.timeline.holds().items()},
+        faults=stretches(faulty, events),
+        machine_beam=None if reported is None else stretches(reported),
+        unpermitted_beam=stretches(beam.unpermitted(whole)) if whole.session and reported is not None else None,
         beam_on_delay=on_delay,
         beam_off_delay=off_delay,
-        delivery=gating.judge_beam(history, planned_mm, window, beam.real_beam(history)) if planned_mm else None,
+        delivery=gating.judge_beam(history, planned_mm, window, beam.gated_beam(history)) if planned_mm else None,
+        following=_following(history),
         windows=_windows(history),
         motion=_motion(history),
         size_ratio=lasting_ratio(track.time_s, track.size_ratio),
@@ -154,31 +174,41 @@ def session_figures(whole: History) -> Figures:
         bound_mm=spread(track.position_uncertainty_mm),
         bound_held=whole.bound_held,
         exposures=exposures(whole.track),
+        imaging_dose=ImagingDose.of(whole.track, not whole.cut_short),
         sectors=sectors(whole),
         latency_ms=spread(whole.track.latency_ms),
         counters=whole.counters,
     )
 
 
-def _stretches(spans: Floats, count: int | None = None) -> Stretches:
+def stretches(spans: Floats, count: int | None = None) -> Stretches:
     each_s = lengths_s(spans)
     return Stretches(float(each_s.sum()), len(each_s) if count is None else count, float(each_s.max(initial=0)))
 
 
 def _clock_steps(history: History) -> list[tuple[float, float]]:
     steps_s = np.diff(np.nan_to_num(history.track.clock_added_s), prepend=0)
-    return [(float(history.track.time_s[row]), float(steps_s[row])) for row in np.flatnonzero(steps_s > 0)]
+    return [(float(history.track.time_s[row]), float(steps_s[row])) for row in np.flatnonzero(steps_s)]
+
+
+def _beam_s(history: History, of: beam.BeamTime) -> float:
+    return np.nan if len(of.guessed) and history.timeline.too_sparse else float(lengths_s(of.on).sum())
+
+
+def _following(history: History) -> Following | None:
+    if not len(spans := history.following_spans):
+        return None
+    error_mm = forecast_errors(history).forecast_mm[covers(spans, history.track.time_s + history.lead_s)]
+    return Following(float(lengths_s(spans).sum()), spread(np.linalg.norm(error_mm, axis=1)))
 
 
 def _windows(history: History) -> list[WindowTrial]:
-    """Only the forecast for the lead is published, so a gate with other delays cannot be run again."""
-    used, planned_mm, trials = history.settings.window, history.planned_mm, []
-    on_the_lead = set(history.settings.delays_s) == {history.lead_s}
-    if planned_mm and on_the_lead and np.isfinite(history.track.predicted_mm).any():
-        for window in gating.other_windows(used):
-            gate = history.timeline.gate if window == used else gating.gate_with(history, planned_mm, window)
-            delivery = gating.judge(history, planned_mm, window, gate)
-            trials.append(WindowTrial(window, history.timeline.duty_cycle(gate), delivery))
+    used, planned_mm, timeline, trials = history.settings.window, history.planned_mm, history.timeline, []
+    if planned_mm and timeline.total_s and not timeline.too_sparse and np.isfinite(history.track.predicted_mm).any():
+        for window in other_windows.other_windows(used):
+            gate = timeline.gate if window == used else other_windows.gate_with(history, planned_mm, window)
+            delivery = None if gate is None else gating.judge(history, planned_mm, window, gate)
+            trials.append(WindowTrial(window, delivery.beam_s / timeline.total_s if delivery else np.nan, delivery))
     return trials
 
 
@@ -200,6 +230,10 @@ def _motion(history: History) -> Motion:
     )
     known = np.isfinite(track.couch_correction_mm).all(axis=1)
     time_s, moves_mm = track.time_s[known], track.couch_correction_mm[known]
+    # A few corrections can be far out while the breathing is learned, so the largest is one that lasted.
+    by_size = np.argsort(-np.linalg.norm(moves_mm, axis=1))
+    stood_s = np.diff(time_s, append=time_s[-1:]).clip(0, LASTING_S / 2)[by_size].cumsum()
+    largest = next(iter(by_size[stood_s >= LASTING_S]), None)
     return Motion(
         watched_s=breathing.watched_s,
         still=breathing.still,
@@ -211,6 +245,8 @@ def _motion(history: History) -> Motion:
         set_up_mm=as_point(-np.median(moves_mm[time_s <= time_s[0] + SET_UP_S], axis=0)) if known.any() else None,
         last_correction_mm=as_point(moves_mm[-1]) if known.any() else None,
         last_correction_s=float(time_s[-1]) if known.any() else np.nan,
+        largest_correction_mm=None if largest is None else as_point(moves_mm[largest]),
+        largest_correction_s=np.nan if largest is None else float(time_s[largest]),
     )
 
 

@@ -1,31 +1,38 @@
-"""What in a session should draw a physicist's eye, and why any figure is not known."""
+"""What in a session needs a physicist's attention, and why any figure is not known."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from tidaltrack.protocol.decision import Hold
+import numpy as np
+
+from tidaltrack.protocol.aim import DEFAULT_TOLERANCE
+from tidaltrack.protocol.holds import RULES, Hold, Kind, Scope
 from tidaltrack.workbench.evaluate.figures import Figures
 from tidaltrack.workbench.evaluate.gating import FAR_OUTSIDE_MM
 from tidaltrack.workbench.evaluate.history import History
 from tidaltrack.workbench.evaluate.motion import BASELINE_S, MIN_BASELINE_S
-from tidaltrack.workbench.evaluate.reasons import ROUTINE, UNSEEN
+from tidaltrack.workbench.evaluate.reasons import NOT_FAULTS, ROUTINE, UNSEEN
 from tidaltrack.workbench.evaluate.size import change_words, changed
-from tidaltrack.workbench.evaluate.timeline import UNNAMED
+from tidaltrack.workbench.evaluate.spans import runs
 from tidaltrack.workbench.evaluate.words import by_axis, counted, duration, reason_words, short_name
 from tidaltrack.workbench.pages.page import figure, percent
 
-# Past these the report draws the eye. They are not clinical tolerances.
+# Past these the report has a finding. They are not clinical tolerances.
 NOTABLE_OUTSIDE = 0.1
 NOTABLE_SHIFT_MM = 2.0
 NOTABLE_BOUND_HELD = 0.9
 NOTABLE_UNUSED = 0.1
 NOTABLE_UNKNOWN_S = 0.1
+NOTABLE_HELD = 0.1
 MAX_NAMED = 4
 
 NO_BEAM = "The gate and the beam are what they would have been: no beam was permitted."
 SPARSE = "a track lacks the decisions between sparse images"
+# Waits that have a finding of their own, or that belong to any session with breath-holds or faults.
+_EXPLAINED = {Hold.OFF_PLAN, Hold.WRONG_BREATH, Hold.BREATH_NOT_HELD, Hold.RECOVERING}
+_WAITS = [hold for hold, rule in RULES.items() if rule.kind is Kind.WAIT and rule.scope is not Scope.WINDOW]
 
 
 @dataclass(frozen=True)
@@ -38,7 +45,7 @@ class Finding:
 def findings(figures: Figures, history: History) -> list[Finding]:
     """The worst first."""
     found = [*_beam(figures, history), *_faults(figures, history), *_patient(figures), *_holds(figures, history)]
-    found += _record(figures, history)
+    found += [*_following(figures), *_dropped(figures, history), *_record(figures, history)]
     return sorted(found, key=lambda each: ["bad", "warn", "plain"].index(each.level))
 
 
@@ -51,6 +58,7 @@ def unknowns(figures: Figures) -> dict[str, str]:
         why["outside"] = "the planned position is not known"
     elif math.isnan(delivery.outside):
         never = "the machine's beam was never on" if figures.machine_beam else "the gate gave no beam"
+        never = "the beam followed the tumour, so the window does not apply" if figures.following else never
         some = "most of the beam time has no known position" if delivery.beam_s else never
         why["outside"] = SPARSE if math.isnan(delivery.beam_s) else some
     short = figures.duration_s - figures.learning_depth_s < BASELINE_S + MIN_BASELINE_S
@@ -68,6 +76,10 @@ def unknowns(figures: Figures) -> dict[str, str]:
         why["size"] = "it was not measured for long enough"
     if math.isnan(figures.forecast.error_mm[3].rms):
         why["forecast"] = "no image shows what came of a forecast" if figures.forecast.answered else "there was none"
+    if math.isnan(figures.imaging_dose.total_mgy):
+        why["imaging_dose"] = (
+            "it is known only in part" if figures.imaging_dose.known_mgy else "no frame or room file gives it"
+        )
     if math.isnan(figures.latency_ms.median):
         why["latency"] = "it is not measured offline"
     return why
@@ -93,7 +105,8 @@ def _beam(figures: Figures, history: History) -> Iterator[Finding]:
         yield Finding("outside", "warn", words)
     if (unpermitted := figures.unpermitted_beam) and unpermitted.count:
         on = duration(unpermitted.total_s)
-        words = f"The beam was reported on for {on} with the gate closed for longer than the beam-off delay."
+        held = "while it was held" if figures.following else "with the gate closed"
+        words = f"The beam was reported on for {on} {held} for longer than the beam-off delay."
         yield Finding("unpermitted_beam", "bad", words)
     if delivery and delivery.unknown_s > NOTABLE_UNKNOWN_S:
         words = (
@@ -104,7 +117,7 @@ def _beam(figures: Figures, history: History) -> Iterator[Finding]:
     if delivery and delivery.from_markers_s > delivery.beam_s / 2:
         words = "Most of the beam time fell between sparse images. There, the markers gave the position."
         yield Finding("from_markers", "plain", words)
-    if figures.duration_s and math.isnan(figures.duty_cycle):
+    if figures.duration_s and history.timeline.too_sparse:
         words = (
             "The images were sparse, and a track lacks the decisions between them. So it cannot say how long the gate "
             "was open, or where the tumour was meanwhile. Report on the session's recording."
@@ -125,16 +138,38 @@ def _beam(figures: Figures, history: History) -> Iterator[Finding]:
         yield Finding("beam_clock", "warn", words)
 
 
+def _following(figures: Figures) -> Iterator[Finding]:
+    if following := figures.following:
+        error_mm = following.error_mm.p95
+        words = f"The beam followed the tumour for {duration(following.beam_s)}, and the window does not apply to that."
+        words += f" For 95% of it, the forecast was within {figure(error_mm, 'mm', 1)}." * math.isfinite(error_mm)
+        yield Finding("following", "plain" if error_mm <= DEFAULT_TOLERANCE.uncertainty_mm else "warn", words)
+
+
+def _dropped(figures: Figures, history: History) -> Iterator[Finding]:
+    found, time_s = figures.exposures, history.track.time_s
+    if found.dropped:
+        spans = runs(np.append(time_s, time_s[-1]), history.track.dropped)
+        named = ", ".join(figure(start_s, "s", 1) for start_s in spans[:MAX_NAMED, 0])
+        more = f" and later, until {figure(time_s[history.track.dropped][-1], 's', 1)}" * (len(spans) > MAX_NAMED)
+        words = (
+            f"The daemon dropped {found.dropped:,} of {counted(found.count, 'exposure')} "
+            f"({percent(found.dropped / found.count)}), at {named}{more}. They came late, or faster than it could track them."
+        )
+        yield Finding("dropped", "warn", words)
+    elif figures.counters and (frames := figures.counters.dropped_frames):
+        words = f"The daemon dropped {counted(frames, 'frame')}. This recording does not say which."
+        yield Finding("dropped", "warn", words)
+
+
 def _faults(figures: Figures, history: History) -> Iterator[Finding]:
     if (faults := figures.faults).count:
         named = [
             f"{short_name(reason).lower()} {duration(held.total_s)}"
             for reason, held in figures.holds.items()
-            if reason not in {*ROUTINE, UNNAMED}
+            if reason not in NOT_FAULTS
         ]
-        part = percent(faults.total_s / figures.duration_s if figures.duration_s else 1)
-        events = counted(faults.count, "event")
-        words = f"Faults held the beam for {duration(faults.total_s)}, {part} of the session, in {events}"
+        words = f"Faults held the beam for {_part(faults.total_s, figures)}, in {counted(faults.count, 'event')}"
         yield Finding(
             "faults", "warn", f"{words}: {', '.join(named[:MAX_NAMED])}{' and more' * (len(named) > MAX_NAMED)}."
         )
@@ -151,15 +186,34 @@ def _faults(figures: Figures, history: History) -> Iterator[Finding]:
         yield Finding("bound", "warn", f"The position's 95% bound held only {percent(figures.bound_held)} of the time.")
 
 
+def _off_plan_words(figures: Figures) -> str:
+    """Of the whole session, since a patient may move off the plan and come back."""
+    motion, sentences = figures.motion, []
+    last_mm, largest_mm = (
+        math.hypot(*each or ()) for each in (motion.last_correction_mm, motion.largest_correction_mm)
+    )
+    returned = largest_mm > last_mm + NOTABLE_SHIFT_MM / 2
+    off_mm, at_s = (largest_mm, motion.largest_correction_s) if returned else (last_mm, motion.last_correction_s)
+    if not max(last_mm, largest_mm) > NOTABLE_SHIFT_MM and Hold.OFF_PLAN not in figures.holds:
+        return ""
+    if max(last_mm, largest_mm) > NOTABLE_SHIFT_MM:
+        sentences.append(f"The patient was {figure(off_mm, 'mm', 1)} off the plan at {figure(at_s, 's', 1)}.")
+    if held := figures.holds.get(Hold.OFF_PLAN):
+        sentences.append(f"The beam was held as off the plan for {_part(held.total_s, figures)}.")
+    if move_mm := motion.last_correction_mm:
+        sentences.append(f"The last couch correction was {by_axis(move_mm)} mm.")
+    return " ".join(sentences)
+
+
+def _part(seconds: float, figures: Figures) -> str:
+    return f"{duration(seconds)}, {percent(seconds / figures.duration_s if figures.duration_s else 1)} of the session"
+
+
 def _patient(figures: Figures) -> Iterator[Finding]:
     motion = figures.motion
     if changed(figures.size_ratio):
         yield Finding("size", "warn", f"The tumour is {change_words(figures.size_ratio)}. Consider a new CT and plan.")
-    if (move_mm := motion.last_correction_mm) and math.hypot(*move_mm) > NOTABLE_SHIFT_MM:
-        words = (
-            f"The patient was {figure(math.hypot(*move_mm), 'mm', 1)} off the plan at "
-            f"{figure(motion.last_correction_s, 's', 1)}. The last couch correction was {by_axis(move_mm)} mm."
-        )
+    if words := _off_plan_words(figures):
         yield Finding("off_plan", "warn", words)
     if held := figures.holds.get(Hold.WRONG_BREATH):
         words = (
@@ -167,16 +221,32 @@ def _patient(figures: Figures) -> Iterator[Finding]:
             "of the set-up, so there was no couch correction. If breath-holds are planned, train with --breath."
         )
         yield Finding("wrong_breath", "warn", words)
-    if motion.drift and math.hypot(*motion.drift.change_mm) > NOTABLE_SHIFT_MM:
+    if (drift := motion.drift) and math.hypot(*drift.farthest_mm) > NOTABLE_SHIFT_MM:
+        returned = math.hypot(*drift.farthest_mm) > math.hypot(*drift.change_mm) + NOTABLE_SHIFT_MM / 2
+        farthest = f"up to {by_axis(drift.farthest_mm)} mm, and by the end " * returned
         couch = ", which includes the moves of the couch" if Hold.COUCH_MOVED in figures.holds else ""
-        yield Finding("drift", "warn", f"The baseline moved by {by_axis(motion.drift.change_mm)} mm{couch}.")
+        yield Finding(
+            "drift", "warn", f"The baseline moved by {farthest}{'by ' * returned}{by_axis(drift.change_mm)} mm{couch}."
+        )
 
 
 def _holds(figures: Figures, history: History) -> Iterator[Finding]:
-    if not figures.gate_open.count:
+    if not (figures.gate_open.count or figures.following):
         why = reason_words(next(iter(figures.holds)))
         yield Finding("never_open", "warn", f"The gate never opened. The main reason: {why[0].lower()}{why[1:]}.")
-    # What one turning view costs, even in a sound session.
+    elif figures.beam_s == 0:
+        why = (
+            "The machine reported none" if figures.machine_beam else "The gate never stayed open until the beam came on"
+        )
+        yield Finding("no_beam", "warn", f"There was no beam. {why}.")
+    # Every session waits at its start, so only what comes after the gate has first opened counts.
+    opened = history.timeline.start_s[history.timeline.gate]
+    later = history.timeline.since(opened[0]).holds() if len(opened) else {}
+    for hold in _WAITS:
+        held_s = float(np.diff(later[hold]).sum()) if hold in later and hold not in _EXPLAINED else 0
+        if held_s > NOTABLE_HELD * figures.duration_s:
+            yield Finding(str(hold), "warn", f"The beam was held for {_part(held_s, figures)}. {hold.words}.")
+    # A turning view has these holds even in a sound session.
     if figures.learning_depth_s:
         words = (
             f"Depth was learned in the first {duration(figures.learning_depth_s)}, with the gate closed. "
@@ -198,9 +268,13 @@ def _record(figures: Figures, history: History) -> Iterator[Finding]:
     if history.lacked:
         yield Finding("dry_run", "warn", " ".join([*(f"{each.words}." for each in history.lacked), NO_BEAM]))
     if steps := figures.clock_steps:
-        named = ", ".join(f"by {figure(by_s, 's', 1)} at {figure(at_s, 's', 1)}" for at_s, by_s in steps[:MAX_NAMED])
+        named = ", ".join(
+            f"{'back' if by_s > 0 else 'forward'} by {figure(abs(by_s), 's', 1)} at {figure(at_s, 's', 1)}"
+            for at_s, by_s in steps[:MAX_NAMED]
+        )
+        suspended = " A computer that was suspended looks the same." * any(by_s < 0 for _, by_s in steps)
         more = " and later again" * (len(steps) > MAX_NAMED)
-        words = f"The daemon's clock was set back {named}{more}. Times here run on as if it had not been."
+        words = f"The daemon's clock was set {named}{more}. Times here run on as if it had not been.{suspended}"
         yield Finding("clock_step", "warn", words)
     if figures.planned_mm is None:
         yield Finding("no_plan", "warn", "The planned position is not known. Give --planned X,Y,Z to judge the gate.")

@@ -1,25 +1,20 @@
-"""Where the tumour was while the beam could be on, and what another window would have given."""
+"""Where the tumour was while the beam could be on."""
 
 from dataclasses import dataclass
 
 import numpy as np
-from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from tidaltrack.protocol.geometry import Floats, Point, as_point
-from tidaltrack.protocol.holds import RULES, Hold, Scope
-from tidaltrack.runtime.gate.machine import Gate
-from tidaltrack.runtime.gate.outlook import Outlook
+from tidaltrack.protocol.geometry import Floats, Point
 from tidaltrack.runtime.settings import Window
 from tidaltrack.workbench.evaluate.accuracy import Spread, share, spread
 from tidaltrack.workbench.evaluate.beam import BeamTime, beam_of_gate
 from tidaltrack.workbench.evaluate.history import History
-from tidaltrack.workbench.evaluate.spans import covers, lengths_s, runs
+from tidaltrack.workbench.evaluate.spans import covers, lengths_s, runs, without
 
 FAR_OUTSIDE_MM = 2.0
 STEP_S, MAX_STEPS = 0.01, 500_000
-OTHER_RADII_MM = (1.5, 2.0, 3.0, 4.0, 5.0, 7.0)
-OTHER_BOX_SCALES = (0.5, 0.75, 1.0, 1.5, 2.0)
+GAP_S = 10.0  # without an exposure or beam. Nothing is known in it, so it needs no steps
 
 
 @dataclass(frozen=True)
@@ -51,11 +46,15 @@ class Moments:
 
 
 def moments(history: History, planned_mm: Point, window: Window, beam: BeamTime) -> Moments:
-    first_s, last_s = beam.span_s
-    count = min(round((last_s - first_s) / STEP_S), MAX_STEPS)
-    step_s = (last_s - first_s) / max(count, 1)
+    gaps = np.column_stack([history.track.time_s[:-1] + GAP_S / 2, history.track.time_s[1:] - GAP_S / 2])
+    stepped = without(np.array([beam.span_s]), without(gaps[lengths_s(gaps) > 0], beam.on))
+    before_s = np.append(0, lengths_s(stepped).cumsum())
+    count = min(round(before_s[-1] / STEP_S), MAX_STEPS)
+    step_s = before_s[-1] / max(count, 1)
+    along_s = step_s * (np.arange(count) + 0.5)
+    span = np.searchsorted(before_s, along_s) - 1
     ends_s = (beam.on + np.array([1e-6, -1e-6])).ravel()
-    time_s = np.concatenate([first_s + step_s * (np.arange(count) + 0.5), ends_s])
+    time_s = np.concatenate([stepped[span, 0] + along_s - before_s[span], ends_s])
     offset_mm = history.tumour_at(time_s) - planned_mm
     offset_mm[covers(beam.guessed, time_s)] = np.nan
     duration_s = np.repeat([step_s, 0], [count, len(ends_s)])
@@ -104,22 +103,3 @@ def _far_outside_s(at: Moments, beam: BeamTime) -> tuple[float, float]:
     if beam.decided_s is not None:
         decided = np.diff(np.searchsorted(beam.decided_s, far - [half_s, 0]))[:, 0] > 0
     return float(lengths_s(far).sum()), float(lengths_s(far)[decided].sum())
-
-
-def other_windows(window: Window) -> list[Window]:
-    if window.half_widths_mm:
-        return [window.resized(as_point(np.multiply(window.half_widths_mm, by))) for by in OTHER_BOX_SCALES]
-    return [window.resized(radius_mm) for radius_mm in sorted({*OTHER_RADII_MM, window.radius_mm or 0})]
-
-
-def gate_with(history: History, planned_mm: Point, window: Window) -> NDArray[np.bool_]:
-    """The tracker's gate on the same forecasts and margins. Depth is in the margin; any other hold stays a hold."""
-    timeline, settings, gate, opened = history.timeline, replace(history.settings, window=window), Gate(), []
-    outlooks_mm = history.outlooks_mm[timeline.decision]
-    for time_s, outlook_mm, names in zip(timeline.start_s.tolist(), outlooks_mm, timeline.reasons, strict=True):
-        reasons = (Hold(name) if name in RULES else Hold.STALE_IMAGE for name in names)  # such as a pause in imaging
-        holds = tuple(reason for reason in reasons if reason.rule.scope is not Scope.WINDOW)
-        outlook = Outlook(window.clearance_mm(outlook_mm[:3] - planned_mm), float(np.nan_to_num(outlook_mm[3])))
-        gate = gate.step(time_s, holds, outlook, True, settings)
-        opened.append(gate.open)
-    return np.array(opened)

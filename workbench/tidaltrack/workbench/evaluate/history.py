@@ -45,6 +45,9 @@ class History:
     room: Mapping[str, View] | None = None
     between: Floats | None = None  # rows of time, x, y and z: the positions that markers gave between sparse images
     gate_spans: Floats = field(default_factory=lambda: np.empty((0, 2)))  # after the last exposure too
+    following_spans: Floats = field(default_factory=lambda: np.empty((0, 2)))  # the part of the beam that followed
+    may_follow_spans: Floats = field(default_factory=lambda: np.empty((0, 2)))  # only if some did
+    cut_short: bool = False
     mistimed_beams: int = 0
     couch_moves_s: list[float] = field(default_factory=list)
     counters: Counters | None = None
@@ -118,14 +121,18 @@ class History:
 
     def tumour_at(self, time_s: Floats) -> Floats:
         """The truth along its axes, and the tracker's position along the others; NaN where it is not known."""
-        seen_mm = _at(_located(self.track), time_s)
-        own_mm = np.where(np.isnan(seen_mm), _at(self.path, time_s), seen_mm)
+        own_mm = self.tracked_at(time_s)
         return self.truth.at(time_s, own_mm) if self.truth else own_mm
 
     def seen_at(self, time_s: Floats) -> Floats:
         """Likewise, but never from the markers."""
         own_mm = _at(_located(self.track), time_s)
         return self.truth.at(time_s, own_mm) if self.truth else own_mm
+
+    def tracked_at(self, time_s: Floats) -> Floats:
+        """The tracker's position, from the images or else from the markers."""
+        seen_mm = _at(_located(self.track), time_s)
+        return np.where(np.isnan(seen_mm), _at(self.path, time_s), seen_mm)
 
     @cached_property
     def path(self) -> Floats:
@@ -189,7 +196,11 @@ def _of_recording(path: Path) -> History:
     time_s = np.array(decisions.time_s[first:]) - origin_s
     time_s[0] = first_s
     time_s, gates, reasons = np.maximum.accumulate(time_s), decisions.gates[first:], decisions.reasons[first:]
-    every = Timeline.of_decisions(time_s, np.full(len(time_s), LIFETIME_NS / 1e9), gates, reasons)
+
+    def spans(permitted: list[bool]) -> Floats:
+        every = Timeline.of_decisions(time_s, np.full(len(time_s), LIFETIME_NS / 1e9), permitted, reasons)
+        return every.spans(every.gate)
+
     during = slice(max(1, int(np.searchsorted(time_s, last_s - 1e-6))))
     lasts_s = np.clip(last_s - time_s[during], 0, LIFETIME_NS / 1e9)
     return History(
@@ -204,7 +215,10 @@ def _of_recording(path: Path) -> History:
         room={name: view.geometry for name, view in opening.tracking.views.items()},
         between=_from_markers(recorded.between - [origin_s, 0, 0, 0, 0], _located(track)[:, 0]),
         beam_spans=None if recorded.beam_spans is None else recorded.beam_spans - origin_s,
-        gate_spans=every.spans(every.gate),
+        gate_spans=spans(gates),
+        following_spans=recorded.following_spans - origin_s,
+        may_follow_spans=spans(decisions.may_follow[first:]) if len(recorded.following_spans) else np.empty((0, 2)),
+        cut_short=bool(recorded.loss),
         mistimed_beams=recorded.mistimed_beams,
         couch_moves_s=[moved_s - origin_s for moved_s in recorded.couch_moves_s],
         counters=recorded.counters,

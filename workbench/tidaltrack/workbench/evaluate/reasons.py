@@ -4,9 +4,12 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from tidaltrack.protocol.holds import RULES, Hold, Kind, Scope
+from tidaltrack.workbench.files.track.columns import NO_DECISION
 
+UNNAMED = "unnamed"  # a hold for which a track gives no reason
 UNSEEN = frozenset(hold for hold, rule in RULES.items() if rule.kind is Kind.UNSEEN)
 ROUTINE = frozenset(hold for hold, rule in RULES.items() if rule.kind is not Kind.FAULT)
+NOT_FAULTS = ROUTINE | {NO_DECISION, UNNAMED}  # if a silence or a drop matters, the core names a stale image
 _NOT_OF_IMAGES = {hold for hold, rule in RULES.items() if rule.scope in (Scope.PATIENT, Scope.ROOM, Scope.WINDOW)}
 
 Reason = TypeVar("Reason", bound=str)
@@ -20,4 +23,4 @@ def causes(reasons: Sequence[Reason]) -> tuple[Reason, ...]:
 
 def present_faults(reasons: Sequence[Reason]) -> tuple[Reason, ...]:
     """While it recovers, the gate still names the faults that have passed."""
-    return () if Hold.RECOVERING in reasons else tuple(each for each in causes(reasons) if each not in ROUTINE)
+    return () if Hold.RECOVERING in reasons else tuple(each for each in causes(reasons) if each not in NOT_FAULTS)

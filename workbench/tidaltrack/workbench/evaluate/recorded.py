@@ -14,11 +14,12 @@ from tidaltrack.protocol.decision import Mode
 from tidaltrack.protocol.geometry import Floats
 from tidaltrack.protocol.holds import DRY_RUN, Hold
 from tidaltrack.protocol.messages import MAX_AGE_NS, Beam, Counters, Published
-from tidaltrack.runtime.inputs.events import ClockOff, CouchMoved
+from tidaltrack.runtime.inputs.events import ClockOff, CouchMoved, DroppedFrame, Frame
 from tidaltrack.runtime.recording.items import Closing
 from tidaltrack.runtime.recording.reader import read_recording
 from tidaltrack.workbench.evaluate.reasons import causes
 from tidaltrack.workbench.evaluate.spans import joined, runs
+from tidaltrack.workbench.files.clock import clock_of
 from tidaltrack.workbench.files.table import Table
 from tidaltrack.workbench.files.track import Setup, TrackWriter, track_from_table
 
@@ -30,6 +31,7 @@ class _Switch:
     """A `beam` message."""
 
     on: bool
+    following: bool
     arrived_ns: int
     stamp_ns: int | None  # None if the daemon refused its time
 
@@ -43,6 +45,7 @@ class _Decisions:
     between: "array[float]" = field(default_factory=lambda: array("d"))
     first_answer: int | None = None  # the number of the first that answers an exposure
     gates: list[bool] = field(default_factory=list)
+    may_follow: list[bool] = field(default_factory=list)
     reasons: list[tuple[str, ...]] = field(default_factory=list)
 
 
@@ -52,19 +55,24 @@ class Recorded:
     def __init__(self, path: Path) -> None:
         recording, rows = read_recording(path), io.StringIO()
         self.opening, self.decisions = recording.opening, _Decisions()
-        self._writer = TrackWriter(rows, list(self.opening.tracking.views), None, Setup.of(self.opening.loaded()))
-        self._clock, self._latencies_ns = self._writer.clock, deque[int](maxlen=15)
+        views, self._clock, self._latencies_ns = self.opening.tracking.views, clock_of(recording), deque[int](maxlen=15)
+        self._writer = TrackWriter(rows, list(views), None, Setup.of(self.opening.loaded()), self._clock)
+        room_mgy = {name: view.geometry.dose_mgy_per_frame for name, view in views.items()}
         self.couch_moves_s: list[float] = []
         self.counters: Counters | None = None
         self.dry_run: tuple[Hold, ...] = ()  # the same in every decision of a session
         switches = []
-        for item in recording.items(["decision", "beam", "clock_off", "couch_moved", "closing"]):
+        for item in recording.items(
+            ["decision", "frame", "dropped_frame", "beam", "clock_off", "couch_moved", "closing"]
+        ):
             if isinstance(item, Published):
                 self._add(item)
+            elif isinstance(item, Frame | DroppedFrame):
+                self._writer.add_frame(item, room_mgy.get(item.view))
             elif isinstance(item, Beam):
-                switches.append(_Switch(item.on, self._clock.now_ns, item.time_ns))
+                switches.append(_Switch(item.on, item.following, self._clock.now_ns, item.time_ns))
             elif isinstance(item, ClockOff) and item.beam_on is not None:
-                switches.append(_Switch(item.beam_on, self._clock.place(item.time_ns), None))
+                switches.append(_Switch(item.beam_on, item.following, self._clock.place(item.time_ns), None))
             elif isinstance(item, CouchMoved):
                 self.couch_moves_s.append(self._clock.place(item.time_ns) / 1e9)
             elif isinstance(item, Closing):
@@ -73,7 +81,7 @@ class Recorded:
         self._writer.finish()
         rows.seek(0)
         self.track = track_from_table(Table(path, rows))
-        self.beam_spans, self.mistimed_beams = self._beam(switches)
+        self.beam_spans, self.following_spans, self.mistimed_beams = self._beam(switches)
 
     @property
     def between(self) -> Floats:
@@ -97,12 +105,13 @@ class Recorded:
         kept.time_s.append(time_ns / 1e9)
         kept.outlooks_mm.extend([*(decision.predicted_mm or _NOWHERE), decision.margin_mm or 0])
         kept.gates.append(decision.gate)
+        kept.may_follow.append(decision.may_follow)
         kept.reasons.append(tuple(map(str, causes(decision.reasons))))
 
-    def _beam(self, switches: list[_Switch]) -> tuple[Floats | None, int]:
+    def _beam(self, switches: list[_Switch]) -> tuple[Floats | None, Floats, int]:
         """A switch that is stamped outside the session still happened, at about the time when it arrived."""
         if not switches:
-            return None, 0
+            return None, np.empty((0, 2)), 0
         first_s, last_s, slack_s = self.decisions.time_s[0], self._clock.now_ns / 1e9, MAX_AGE_NS / 1e9
         placed, mistimed = [], 0
         for switch in switches:
@@ -111,6 +120,7 @@ class Recorded:
             )
             if not first_s - slack_s <= time_s <= last_s + slack_s:
                 time_s, mistimed = max(first_s, switch.arrived_ns / 1e9), mistimed + 1
-            placed.append((time_s, switch.on))
-        times_s, on = np.array(sorted(placed, key=lambda each: each[0])).T
-        return joined(runs(np.append(times_s, max(last_s, times_s[-1])), on)), mistimed
+            placed.append((time_s, switch.on, switch.on and switch.following))
+        times_s, on, following = np.array(sorted(placed, key=lambda each: each[0])).T
+        edges_s = np.append(times_s, max(last_s, times_s[-1]))
+        return joined(runs(edges_s, on)), joined(runs(edges_s, following)), mistimed

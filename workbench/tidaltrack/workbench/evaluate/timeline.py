@@ -1,7 +1,8 @@
 """What the gate did and for how long, so that every share is one of time and not of rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -11,16 +12,15 @@ from tidaltrack.protocol.decision import Hold
 from tidaltrack.protocol.geometry import Floats
 from tidaltrack.runtime.settings import Limits
 from tidaltrack.workbench.evaluate.accuracy import share
-from tidaltrack.workbench.evaluate.reasons import ROUTINE, present_faults
+from tidaltrack.workbench.evaluate.reasons import NOT_FAULTS, UNNAMED
 from tidaltrack.workbench.evaluate.spans import runs
 from tidaltrack.workbench.files.track import NO_DECISION, Track
 
-PAUSE = "imaging_paused"
-UNNAMED = "unnamed"
-PAUSE_STEPS = 3.5  # a silence this many times longer than the steps around it is a pause, not a lower frame rate
+PAUSE_STEPS = 3.5  # a silence this many times longer than the sparse steps around it is a pause
 MAX_STEP_S = 2.5
 MAX_SPARSE = 0.1  # of the time
 _SPARSE_S = Limits().image_age_s + 1e-3  # images that are further apart need the markers
+_STALE = (str(Hold.STALE_IMAGE),)
 
 
 @dataclass(frozen=True)
@@ -35,18 +35,23 @@ class Timeline:
 
     @classmethod
     def of_track(cls, track: Track) -> Self:
-        """A row stands until the next, or until the gate was closed. A pause in imaging counts as held."""
-        steps = np.diff(track.time_s)
+        """A row stands until the next that was answered, or until the gate was closed. A pause is a stale image."""
+        every_step = np.diff(track.time_s)
         # Two steps each way, because views that take turns make long and short steps alternate.
-        around = np.pad(steps, 2)
-        usual = np.max([around[:-4], around[1:-3], around[3:-1], around[4:]], axis=0) if len(steps) > 1 else steps
-        paused = (steps > PAUSE_STEPS * usual) | (steps > MAX_STEP_S)
+        around = np.pad(every_step, 2)
+        usual = np.max([around[:-4], around[1:-3], around[3:-1], around[4:]], axis=0) if len(around) > 5 else every_step
+        rows = np.union1d(np.flatnonzero(~track.dropped), [0, len(every_step)])
+        steps, usual, closed_after_s = np.diff(track.time_s[rows]), usual[rows[:-1]], track.closed_after_s[rows[:-1]]
+        paused = steps > np.where(usual > _SPARSE_S, np.minimum(PAUSE_STEPS * usual, MAX_STEP_S), _SPARSE_S)
         lasts = np.where(paused, np.minimum(usual, MAX_STEP_S), steps)
+        last_s = min(lasts[-1:].sum(), every_step[-1:].sum())
         # Between sparse images the gate may have opened again, so its closing says too little.
-        closed = np.isfinite(track.closed_after_s[:-1]) & (paused | (steps <= _SPARSE_S))
-        last_s, lasts = lasts[-1:].sum(), np.where(closed, np.minimum(track.closed_after_s[:-1], steps), lasts)
-        then = [(PAUSE,) if pause else why or (UNNAMED,) for pause, why in zip(paused, track.reasons[1:], strict=True)]
-        return cls.of_decisions(track.time_s, np.append(lasts, last_s), track.gate, track.reasons, then)
+        closed = np.isfinite(closed_after_s) & (paused | (steps <= _SPARSE_S))
+        lasts = np.append(np.where(closed, np.minimum(closed_after_s, steps), lasts), last_s)
+        reasons = [track.reasons[row] for row in rows]
+        then = [_STALE if pause else why or (UNNAMED,) for pause, why in zip(paused, reasons[1:], strict=True)]
+        timeline = cls.of_decisions(track.time_s[rows], lasts, track.gate[rows], reasons, then)
+        return replace(timeline, decision=rows[timeline.decision])
 
     @classmethod
     def of_decisions(
@@ -102,27 +107,32 @@ class Timeline:
         """Whether a track's rows are too few to say how long the gate was open."""
         return share(self.sparse, self.duration_s) > MAX_SPARSE
 
-    def duty_cycle(self, gate: NDArray[np.bool_]) -> float:
-        return np.nan if self.too_sparse else share(gate, self.duration_s)
-
     def holds(self) -> dict[str, Floats]:
         """The spans of each reason, the longest in total first. Reasons can overlap. A fault's ends as it passes."""
-        reasons = self._without_recovery()
+        reasons, _ = self._present
         names = sorted({name for names in set(reasons) for name in names})
         spans = {name: self.spans([name in names for names in reasons]) for name in names}
         return dict(sorted(spans.items(), key=lambda pair: -np.diff(pair[1]).sum()))
 
     def faults(self) -> tuple[Floats, int]:
         """When any fault was present, and how many events that was. One lasts until the gate has recovered."""
-        faulty = np.array([not ROUTINE.issuperset(set(names) - {UNNAMED}) for names in self._without_recovery()])
-        upsets = self.spans(faulty | [Hold.RECOVERING in names for names in self.reasons])
-        return self.spans(faulty), len(np.unique(np.searchsorted(upsets[:, 0], self.start_s[faulty], "right")))
+        reasons, events = self._present
+        return self.spans([not NOT_FAULTS.issuperset(names) for names in reasons]), events
 
-    def _without_recovery(self) -> list[tuple[str, ...]]:
-        """A fault that came and went between two rows of a track shows only in the recovery, and counts once there."""
-        kept, upset = [], True  # in a recording of version 1, a session begins by recovering from having no image
+    @cached_property
+    def _present(self) -> tuple[list[tuple[str, ...]], int]:
+        """The reasons, less the faults that are only named during recovery, and the number of events.
+
+        A fault that came and went between two rows of a track shows only in the recovery, and counts once there.
+        """
+        kept, events, counted = [], 0, False
+        in_event = True  # in a recording of version 1, a session begins by recovering from having no image
         for names in self.reasons:
             recovering = Hold.RECOVERING in names
-            kept.append((str(Hold.RECOVERING),) if recovering and upset else names)
-            upset = recovering or bool(present_faults(names))
-        return kept
+            kept.append((str(Hold.RECOVERING),) if recovering and in_event else names)
+            faulty = not NOT_FAULTS.issuperset(kept[-1])
+            events += faulty and not counted
+            if names != (NO_DECISION,):  # a silence does not end an event
+                in_event = recovering or faulty
+                counted = faulty or (counted and in_event)
+        return kept, events

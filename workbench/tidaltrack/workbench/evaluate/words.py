@@ -5,7 +5,7 @@ import math
 from tidaltrack.protocol.decision import Hold
 from tidaltrack.protocol.geometry import Point
 from tidaltrack.workbench.evaluate.history import History
-from tidaltrack.workbench.evaluate.timeline import PAUSE, UNNAMED
+from tidaltrack.workbench.evaluate.reasons import UNNAMED
 from tidaltrack.workbench.files.track import NO_DECISION
 from tidaltrack.workbench.pages.page import UNKNOWN, figure
 
@@ -15,7 +15,6 @@ AXIS_NAMES = ("x, lateral", "y, longitudinal", "z, vertical")
 _REASONS = {
     **{str(hold): hold.words for hold in Hold},
     NO_DECISION: "The tracker gave no decision in time",
-    PAUSE: "No images came",
     UNNAMED: "The track gives no reason",
 }
 

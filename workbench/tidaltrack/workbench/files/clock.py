@@ -17,13 +17,15 @@ class SteadyClock:
     def __init__(self, stepped_forward: Callable[[int, int], bool] = lambda before_ns, after_ns: False) -> None:
         self.first_ns = self.now_ns = 0
         self.added_ns = 0  # to the daemon's clock as it now stands
+        self.imaging = False  # until then, a step forward changes nothing but the session's date
         self._added_before_ns: list[int] = []
         self._pace_ns, self._stepped_forward = MAX_AHEAD_NS, stepped_forward
 
     def read(self, daemon_ns: int) -> None:
         """Take the daemon's clock at each decision. Nothing measures the time across a step, so the last pace does."""
         passed_ns = daemon_ns + self.added_ns - self.now_ns
-        if self.now_ns and (passed_ns < -MAX_AHEAD_NS or self._stepped_forward(daemon_ns - passed_ns, daemon_ns)):
+        forward = self.imaging and self._stepped_forward(daemon_ns - passed_ns, daemon_ns)
+        if self.now_ns and (passed_ns < -MAX_AHEAD_NS or forward):
             self._added_before_ns.append(self.added_ns)
             self.added_ns += self._pace_ns - passed_ns
         else:

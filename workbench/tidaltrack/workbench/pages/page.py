@@ -53,7 +53,14 @@ class SideBySide:
     charts: Sequence[Chart]
 
 
-Part = Text | Tiles | Table | Chart | SideBySide
+@dataclass(frozen=True)
+class Stacked:
+    """Charts that share a legend and an axis, and so are printed on one sheet."""
+
+    panels: Sequence[Chart]
+
+
+Part = Text | Tiles | Table | Chart | SideBySide | Stacked
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,11 @@ from tidaltrack.protocol.room import read_room
 from tidaltrack.protocol.store import open_model
 from tidaltrack.trainer.planning.write import write_planning_set
 from tidaltrack.trainer.segmenter.settings import Training
-from tidaltrack.workbench.evaluate.accuracy import Accuracy, accuracy, share
+from tidaltrack.workbench.evaluate.accuracy import Accuracy, accuracy
+from tidaltrack.workbench.evaluate.beam import judged_s, real_beam
 from tidaltrack.workbench.evaluate.history import read_history
 from tidaltrack.workbench.evaluate.motion import ForecastErrors, forecast_errors
+from tidaltrack.workbench.evaluate.spans import lengths_s
 from tidaltrack.workbench.live import running_daemon
 from tidaltrack.workbench.simulate.demo_room import write_demo_room
 from tidaltrack.workbench.simulate.gantry import SET_UP_S
@@ -91,7 +93,8 @@ def run_demo(out: Path, training: Training, seconds: float, gantry: bool, announ
     history = history.since(history.depth_known_s)
     track = history.track
     position = accuracy(track.position_mm, history.tumour_at(track.time_s))
-    return Outcome(position, forecast_errors(history), share(track.gate), learning_s)
+    duty_cycle = float(lengths_s(real_beam(history).on).sum()) / judged_s(history)
+    return Outcome(position, forecast_errors(history), duty_cycle, learning_s)
 
 
 def make_phantom_bundle(

@@ -4,32 +4,37 @@ import numpy as np
 
 from tidaltrack.protocol.decision import Hold
 from tidaltrack.runtime.settings import Window
-from tidaltrack.workbench.evaluate.beam import DELAY_TOLERANCE_S, MIN_SWITCHES, real_beam
+from tidaltrack.workbench.evaluate.beam import DELAY_TOLERANCE_S, MIN_SWITCHES, gated_beam, real_beam
 from tidaltrack.workbench.evaluate.course import Session
-from tidaltrack.workbench.evaluate.figures import Figures
+from tidaltrack.workbench.evaluate.figures import Figures, stretches
 from tidaltrack.workbench.evaluate.gating import FAR_OUTSIDE_MM, moments
 from tidaltrack.workbench.evaluate.history import History
-from tidaltrack.workbench.evaluate.reasons import ROUTINE, UNSEEN
+from tidaltrack.workbench.evaluate.reasons import NOT_FAULTS, UNSEEN
 from tidaltrack.workbench.evaluate.words import TIME, duration, reason_words, reference, short_name
 from tidaltrack.workbench.pages.charts import Chart, Colour, Series, Spans, lane_chart, plane_chart
-from tidaltrack.workbench.pages.page import Section, SideBySide, Table, Text, Tone, figure, percent
+from tidaltrack.workbench.pages.page import UNKNOWN, Section, SideBySide, Table, Text, Tone, figure, percent
 
 MAX_REASONS = 30
 OF_A_TRACK = (
     "Unless a track is from a daemon, each row stands until the next, where a daemon may close the gate sooner. "
     "The session's recording has every decision."
 )
-_COLOURS: dict[str, Colour] = {**dict.fromkeys(ROUTINE, "grey"), **dict.fromkeys(UNSEEN, "purple")}
+_COLOURS: dict[str, Colour] = {**dict.fromkeys(NOT_FAULTS, "grey"), **dict.fromkeys(UNSEEN, "purple")}
 _COLOURS[Hold.RECOVERING] = "orange"
 
 
 def holds(history: History, figures: Figures) -> Section:
     timeline, spans = history.timeline, history.timeline.holds()
-    opened = "The beam would have been allowed" if figures.dry_run else "The beam may be on"
-    lanes = [(Spans("Gate open", timeline.spans(timeline.gate)), opened, figures.gate_open)]
-    if history.beam_spans is not None and figures.machine_beam:
-        reported = Spans("Beam on", history.beam_spans, "blue")
-        lanes.append((reported, "As the treatment machine reported it", figures.machine_beam))
+    beam = real_beam(history).on
+    reported = "As the treatment machine reported it" if figures.machine_beam else "The gate, after the beam's delays"
+    would = "The beam would have been permitted" if figures.dry_run else "The beam is permitted"
+    lanes = [
+        (Spans("Beam on", beam, "blue"), reported, stretches(beam)),
+        (Spans("Gate open", timeline.spans(timeline.gate)), would, figures.gate_open),
+    ]
+    if figures.following:
+        permit = history.may_follow_spans
+        lanes.append((Spans("May follow", permit), "A beam that follows the tumour is permitted", stretches(permit)))
     for reason, held in list(figures.holds.items())[:MAX_REASONS]:
         lanes.append(
             (Spans(short_name(reason), spans[reason], _COLOURS.get(reason, "red")), reason_words(reason), held)
@@ -46,13 +51,14 @@ def holds(history: History, figures: Figures) -> Section:
         for lane, words, each in lanes
     ]
     words = (
-        f"Each decision of the {duration(figures.duration_s)}, at the time when it was made. A hold can have several "
-        "reasons, and counts under each. Faults are red, and end where recovery begins."
+        f"The whole {duration(figures.duration_s)}. The gate and its holds are drawn when they were decided, and the "
+        "beam comes later. A hold can have several reasons, and counts under each. Faults are red, and end where "
+        "recovery begins."
     )
     if timeline.too_sparse:
         words += " These times are rough: they take each sparse image to stand until the next."
     return Section(
-        "Duty cycle and holds",
+        "The beam, the gate and its holds",
         [
             Text(words),
             lane_chart([lane for lane, *_ in lanes], TIME, timeline.span_s),
@@ -86,13 +92,13 @@ def delays(figures: Figures) -> Section:
     )
 
 
-def whereabouts(history: History, session: Session) -> Section:
+def residual_motion(history: History, session: Session) -> Section:
     title, figures, delivery = "Where the tumour was while the beam was on", session.figures, session.figures.delivery
     if delivery is None or history.planned_mm is None:
         return Section(title, [])
     if why := session.unknown.get("outside"):
         return Section(title, [Text(f"This cannot be judged: {why}.")])
-    window, at = figures.window, moments(history, history.planned_mm, figures.window, real_beam(history))
+    window, at = figures.window, moments(history, history.planned_mm, figures.window, gated_beam(history))
     reach_mm = max(
         1.8 * np.max(window.size_mm) + np.abs(window.offset_mm).max(), 1.1 * np.nanmax(abs(at.offset_mm[at.on]))
     )
@@ -140,15 +146,18 @@ def _outline(window: Window, across: int, up: int) -> Series:
 
 def windows(figures: Figures) -> Section:
     title = "What other windows would have given"
-    if not figures.windows or np.isnan(figures.duty_cycle):
+    if not figures.windows:
         return Section(title, [])
     rows, tones = [], list[Tone]()
     for trial in figures.windows:
         result, used = trial.delivery, trial.window == figures.window
-        distances_mm = result.distance_mm.mean, result.distance_mm.p95, result.distance_mm.worst
-        judged = [duration(result.far_outside_s + result.overrun_s), *(figure(each, "mm", 1) for each in distances_mm)]
+        judged = [UNKNOWN] * 5
+        if result:
+            distances_mm = result.distance_mm.mean, result.distance_mm.p95, result.distance_mm.worst
+            judged = [percent(result.outside), duration(result.far_outside_s + result.overrun_s)]
+            judged += [figure(each, "mm", 1) for each in distances_mm]
         name = trial.window.words.removeprefix("a ").capitalize() + " (used)" * used
-        rows.append([name, percent(trial.duty_cycle), percent(result.outside), *judged])
+        rows.append([name, percent(trial.duty_cycle), *judged])
         tones.append("good" if used else "plain")
     header = [
         "Window",
@@ -160,7 +169,10 @@ def windows(figures: Figures) -> Section:
         "Farthest",
     ]
     words = (
-        "The gate run again on the same forecasts and margins, with every other hold kept. "
-        "Distances are from the planned position, while a beam that follows the gate would have been on."
+        "An estimate: the gate is run again on the same forecasts, margins and couch corrections, with every other "
+        "hold kept. The beam is the gate's, after its delays. Distances are from the planned position."
     )
+    if not all(trial.delivery for trial in figures.windows):
+        words += " A row is empty where the session does not say whether a breath was held."
+    words += " For exact figures, run `track` again with that window."
     return Section(title, [Text(words), Table(header, rows, tones)])

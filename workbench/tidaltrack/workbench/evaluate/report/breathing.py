@@ -10,7 +10,7 @@ from tidaltrack.workbench.evaluate.history import History
 from tidaltrack.workbench.evaluate.motion import BASELINE_S, Breathing
 from tidaltrack.workbench.evaluate.words import AXIS_NAMES, TIME, by_axis, duration
 from tidaltrack.workbench.pages.charts import Chart, Colour, Range, Series, Spans, broken, extent, line_chart
-from tidaltrack.workbench.pages.page import Part, Section, Table, Text, figure
+from tidaltrack.workbench.pages.page import Part, Section, Stacked, Table, Text, figure
 
 CLOSE_UP_S = 30.0
 AXIS_COLOURS: tuple[Colour, ...] = ("purple", "blue", "orange")
@@ -27,7 +27,7 @@ def motion(history: History, session: Session) -> Section:
         words += f"The length of a breath is not known: {why}."
     else:
         words += f"A breath took {figure(figures.period_s, 's', 1)} (median)."
-    parts: list[Part] = [Text(words)]
+    panels = []
     # One scale for all axes, so that a still axis looks still.
     charts = [_axis_chart(history, axis, span_s) for axis in range(3)]
     size_mm = max(np.ptp(chart.y_range) for chart in charts)
@@ -36,7 +36,8 @@ def motion(history: History, session: Session) -> Section:
         reach_mm = size_mm * height / 170 / 2
         middle_mm = float(np.mean(chart.y_range))
         chart = _axis_chart(history, axis, span_s, (middle_mm - reach_mm, middle_mm + reach_mm), height)
-        parts.append(replace(chart, legend=axis == 0, x_label=TIME if axis == 2 else ""))
+        panels.append(replace(chart, legend=axis == 0, x_label=TIME if axis == 2 else ""))
+    parts: list[Part] = [Text(words), Stacked(panels)]
     rows = [
         [
             name,
@@ -85,7 +86,7 @@ def _axis_chart(
         half_mm = window.half_widths_mm[axis] if window.half_widths_mm else window.radius_mm or 0
         edges_mm = {"Window": window.offset_mm[axis] + half_mm, "": window.offset_mm[axis] - half_mm}
         series += [Series(name, span_s, [at, at], "black", "dashed") for name, at in edges_mm.items()]
-    beam = Spans("Beam allowed" if history.beam_spans is None else "Machine's beam on", real_beam(history).on)
+    beam = Spans("Beam on" if history.beam_spans is None else "Machine's beam on", real_beam(history).on)
     return line_chart(
         series,
         TIME,

@@ -6,6 +6,7 @@ import numpy as np
 
 from tidaltrack.workbench.evaluate.course import MEASURES, Course
 from tidaltrack.workbench.evaluate.figures import Figures
+from tidaltrack.workbench.evaluate.report import dose
 from tidaltrack.workbench.evaluate.words import counted
 from tidaltrack.workbench.pages.charts import WIDTH, Chart, Colour, Series, extent, line_chart
 from tidaltrack.workbench.pages.page import UNKNOWN, Part, Section, SideBySide, Table, Text, Tone, figure, write_page
@@ -23,22 +24,24 @@ COLUMNS = {
     "duty_percent": ("Duty cycle (%)", 0),
     "residual_mm": ("Residual (mm)", 1),
     "faults_percent": ("Faults (%)", 1),
+    "dose_mgy": ("Imaging dose (mGy)", 1),
 }
 METHOD = (
     "The set-up offset is where the planned part of the breath lay at first, from the planned position, on IEC 61217 "
     "axes. Drift is in 3D, within the fraction. Size is the tumour's diameter against the planning CT's. Residual "
     "motion is the distance from the plan that covers 95% of the beam time. Faults are the share of the time that they "
-    "held the beam."
+    "held the beam, and the duty cycle is the share for which it was on."
 )
 NAMES = {"duty_cycle": "Duty cycle", "outside": "Residual motion", "period": "Breath"}
-NAMES |= {"range": "Range", "drift": "Baseline drift", "size": "Size"}
+NAMES |= {"range": "Range", "drift": "Baseline drift", "size": "Size", "imaging_dose": "Imaging dose"}
 
 
 def write(out: Path, course: Course) -> None:
     fractions = [each.figures for each in course.sessions]
     top: list[Part] = [Text(each.text, each.level) for each in course.findings]
     if not any(each.level != "plain" for each in course.findings):
-        top.insert(0, Text("No fraction has a red finding, and no trend stands out."))
+        top.insert(0, Text("No fraction has a red or amber finding, and no trend stands out."))
+    top.append(Text(_dose_words(course)))
     rows = [
         [
             str(number),
@@ -46,11 +49,9 @@ def write(out: Path, course: Course) -> None:
         ]
         for number in range(1, len(fractions) + 1)
     ]
-    tones: list[Tone] = [
-        "bad" if any(each.level == "bad" for each in session.findings) else "plain" for session in course.sessions
-    ]
+    tones: list[Tone] = [session.findings[0].level if session.findings else "plain" for session in course.sessions]
     table = Table(["Fraction", *(heading for heading, _ in COLUMNS.values())], rows, tones)
-    charts = [_chart(course, name) for name in COLUMNS]
+    charts = [_chart(course, name) for name in COLUMNS if np.isfinite(course.by_fraction[name]).any()]
     sections = [
         Section("At a glance", top),
         Section("By fraction", [Text(METHOD), table]),
@@ -61,6 +62,7 @@ def write(out: Path, course: Course) -> None:
                 *(SideBySide(charts[at : at + 3]) for at in range(0, len(charts), 3)),
             ],
         ),
+        dose.section(course.imaging_dose),
         Section("Each fraction", [_remarks(course)]),
     ]
     order = "by date" if all(each.began for each in fractions) else "in the order given, as not all have a date"
@@ -69,7 +71,12 @@ def write(out: Path, course: Course) -> None:
 
 def headlines(course: Course) -> list[str]:
     lines = [f"Fraction {number}: {_when(each.figures)}" for number, each in enumerate(course.sessions, 1)]
-    return lines + [finding.text for finding in course.findings]
+    return [*lines, *(finding.text for finding in course.findings), _dose_words(course)]
+
+
+def _dose_words(course: Course) -> str:
+    total = dose.tile(course.imaging_dose)
+    return f"Imaging dose of the course: {total.value} ({total.detail})."
 
 
 def _when(figures: Figures) -> str:
@@ -92,6 +99,7 @@ def _facts(fractions: list[Figures]) -> dict[str, str]:
 def _chart(course: Course, name: str) -> Chart:
     """Its scale spans at least a notable change each way, so that a steady course looks steady."""
     values, notable = np.array(course.by_fraction[name]), MEASURES[name].notable
+    notable = notable if np.isfinite(notable) else 0.25 * np.nanmax(values)
     numbers, series = np.arange(1, len(values) + 1), []
     if trend := course.trends.get(name):
         colour: Colour = "orange" if trend.notable else "grey"

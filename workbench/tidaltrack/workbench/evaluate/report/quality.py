@@ -102,6 +102,7 @@ def exposures(figures: Figures) -> Section:
     words = (
         f"There were {found.count:,} exposures{rate}. {found.located:,} gave a position{': ' if kinds else ''}{kinds}."
     )
+    words += f" The daemon dropped {found.dropped:,}." * bool(found.dropped)
     rows = []
     for name, view in found.views.items():
         rejected = ", ".join(f"{short_name(fault).lower()} {number:,}" for fault, number in view.not_used.items())

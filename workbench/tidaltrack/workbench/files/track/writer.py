@@ -86,7 +86,7 @@ class TrackWriter:
         self._write_waiting(math.inf)
 
     def _place_frames(self) -> None:
-        """Only after a decision, which shows any step of the clock. A frame with an absurd stamp goes by its arrival."""
+        """Only after a decision, which shows any step of the clock. An absurd stamp gives way to the arrival."""
         clock, frames, self._unplaced = self.clock, self._unplaced, []
         for arrived_ns, stamp_ns, view, dose in frames:
             time_ns = clock.place(stamp_ns, arrived_ns or None)
@@ -96,6 +96,7 @@ class TrackWriter:
             doses[view] = doses[view].plus(dose) if view in doses else dose
 
     def _row_at(self, time_ns: int) -> _Row:
+        self.clock.imaging = True
         for other_ns in islice(reversed(self._waiting), MAX_SEARCHED):
             if abs(time_ns - other_ns) <= SAME_EXPOSURE_NS:
                 return self._waiting[other_ns]
