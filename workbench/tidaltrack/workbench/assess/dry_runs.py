@@ -101,9 +101,8 @@ def dry_run(
     def gate(window: Window, exposures: list[Seen]) -> tuple[Gated, History, list[Decision]]:
         tried = structs.replace(settings, window=window)
         decisions = decided(bundle.manifest.tracking, tried, exposures)
-        history = replace(_history(bundle, tried, decisions), truth=Truth.of_path(truth, whole.track)).since(
-            conditions.beam_from_s
-        )
+        whole = _history(bundle, tried, decisions)
+        history = replace(whole, truth=Truth.of_path(truth, whole.track)).since(conditions.beam_from_s)
         beam = beam_of_gate(history, history.timeline.gate)
         delivery = judge_beam(history, planned_mm, window, beam)
         return Gated(window, delivery.beam_s / float(np.ptp(beam.span_s)), delivery, beam.on), history, decisions

@@ -30,8 +30,8 @@ class Session:
     findings: list[Finding]
 
     @classmethod
-    def of(cls, history: History) -> "Session":
-        figures = session_figures(history)
+    def of(cls, history: History, windows: bool = True) -> "Session":
+        figures = session_figures(history, windows)
         return cls(figures, unknowns(figures), findings(figures, history))
 
 

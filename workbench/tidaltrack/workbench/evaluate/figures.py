@@ -129,7 +129,8 @@ class Figures:
     counters: Counters | None
 
 
-def session_figures(whole: History) -> Figures:
+def session_figures(whole: History, windows: bool = True) -> Figures:
+    """Trying other `windows` takes most of the time."""
     history, setup, window = whole.learned, whole.track.setup, whole.settings.window
     track, planned_mm, reported = history.track, history.planned_mm, whole.beam_spans
     in_view = ~(history.held_for(UNSEEN) & np.isnan(track.position_mm[:, 0]))
@@ -165,7 +166,7 @@ def session_figures(whole: History) -> Figures:
         beam_off_delay=off_delay,
         delivery=gating.judge_beam(history, planned_mm, window, beam.gated_beam(history)) if planned_mm else None,
         following=_following(history),
-        windows=_windows(history),
+        windows=_windows(history) if windows else [],
         motion=_motion(history),
         size_ratio=lasting_ratio(track.time_s, track.size_ratio),
         forecast=_forecast(history),
@@ -174,7 +175,7 @@ def session_figures(whole: History) -> Figures:
         bound_mm=spread(track.position_uncertainty_mm),
         bound_held=whole.bound_held,
         exposures=exposures(whole.track),
-        imaging_dose=ImagingDose.of(whole.track, not whole.cut_short),
+        imaging_dose=ImagingDose.of(whole.track, not whole.lacks_frames),
         sectors=sectors(whole),
         latency_ms=spread(whole.track.latency_ms),
         counters=whole.counters,
@@ -207,8 +208,12 @@ def _windows(history: History) -> list[WindowTrial]:
     if planned_mm and timeline.total_s and not timeline.too_sparse and np.isfinite(history.track.predicted_mm).any():
         for window in other_windows.other_windows(used):
             gate = timeline.gate if window == used else other_windows.gate_with(history, planned_mm, window)
-            delivery = None if gate is None else gating.judge(history, planned_mm, window, gate)
-            trials.append(WindowTrial(window, delivery.beam_s / timeline.total_s if delivery else np.nan, delivery))
+            if gate is None:
+                trials.append(WindowTrial(window, np.nan, None))
+            else:
+                given = beam.beam_of_gate(history, gate)
+                delivery = gating.judge_beam(history, planned_mm, window, given)
+                trials.append(WindowTrial(window, _beam_s(history, given) / timeline.total_s, delivery))
     return trials
 
 

@@ -11,7 +11,7 @@ from tidaltrack.protocol.aim import DEFAULT_TOLERANCE
 from tidaltrack.protocol.holds import RULES, Hold, Kind, Scope
 from tidaltrack.workbench.evaluate.figures import Figures
 from tidaltrack.workbench.evaluate.gating import FAR_OUTSIDE_MM
-from tidaltrack.workbench.evaluate.history import History
+from tidaltrack.workbench.evaluate.history import LONG_SILENCE_S, History
 from tidaltrack.workbench.evaluate.motion import BASELINE_S, MIN_BASELINE_S
 from tidaltrack.workbench.evaluate.reasons import NOT_FAULTS, ROUTINE, UNSEEN
 from tidaltrack.workbench.evaluate.size import change_words, changed
@@ -154,12 +154,16 @@ def _dropped(figures: Figures, history: History) -> Iterator[Finding]:
         more = f" and later, until {figure(time_s[history.track.dropped][-1], 's', 1)}" * (len(spans) > MAX_NAMED)
         words = (
             f"The daemon dropped {found.dropped:,} of {counted(found.count, 'exposure')} "
-            f"({percent(found.dropped / found.count)}), at {named}{more}. They came late, or faster than it could track them."
+            f"({percent(found.dropped / found.count)}), at {named}{more}. They came too late or too fast."
         )
         yield Finding("dropped", "warn", words)
     elif figures.counters and (frames := figures.counters.dropped_frames):
         words = f"The daemon dropped {counted(frames, 'frame')}. This recording does not say which."
         yield Finding("dropped", "warn", words)
+    if (silent_s := history.longest_silence_s) > LONG_SILENCE_S:
+        words = f"The daemon gave no decision for {duration(silent_s)} on end."
+        missing = " Frames that could not be sent to it meanwhile are not in the recording." * bool(figures.session)
+        yield Finding("silence", "warn", words + missing)
 
 
 def _faults(figures: Figures, history: History) -> Iterator[Finding]:

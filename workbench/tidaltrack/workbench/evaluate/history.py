@@ -18,13 +18,14 @@ from tidaltrack.runtime.settings import Settings
 from tidaltrack.workbench.evaluate.accuracy import KNOWN_DEPTH_MM, share
 from tidaltrack.workbench.evaluate.reasons import causes
 from tidaltrack.workbench.evaluate.recorded import Recorded
-from tidaltrack.workbench.evaluate.spans import joined, runs
+from tidaltrack.workbench.evaluate.spans import joined, lengths_s, runs
 from tidaltrack.workbench.evaluate.timeline import Timeline
 from tidaltrack.workbench.evaluate.truth import AS_GIVEN, Truth, TruthOptions, compared
 from tidaltrack.workbench.files.traces import AXES, BRIDGED_S, Trace
-from tidaltrack.workbench.files.track import Track, read_track
+from tidaltrack.workbench.files.track import NO_DECISION, Track, read_track
 from tidaltrack.workbench.files.truth import read_truth
 
+LONG_SILENCE_S = 1.0
 UNIX_TIME_S = 1e9  # later times are dates, and the report counts from the first exposure instead
 
 
@@ -65,6 +66,16 @@ class History:
     def dry_run(self) -> bool:
         """Whether the gate is only what it would have been."""
         return self.replay or bool(self.lacked)
+
+    @property
+    def longest_silence_s(self) -> float:
+        timeline = self.timeline
+        return float(lengths_s(timeline.spans([NO_DECISION in each for each in timeline.reasons])).max(initial=0))
+
+    @property
+    def lacks_frames(self) -> bool:
+        """A recording has only the frames that reached the daemon, and a sender gives up on one that has stalled."""
+        return self.cut_short or bool(self.session and self.longest_silence_s > LONG_SILENCE_S)
 
     @property
     def began(self) -> datetime | None:

@@ -2,9 +2,7 @@
 
 import io
 import math
-import statistics
 from array import array
-from collections import deque
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,7 +17,7 @@ from tidaltrack.runtime.recording.items import Closing
 from tidaltrack.runtime.recording.reader import read_recording
 from tidaltrack.workbench.evaluate.reasons import causes
 from tidaltrack.workbench.evaluate.spans import joined, runs
-from tidaltrack.workbench.files.clock import clock_of
+from tidaltrack.workbench.files.clock import Latencies, clock_of
 from tidaltrack.workbench.files.table import Table
 from tidaltrack.workbench.files.track import Setup, TrackWriter, track_from_table
 
@@ -55,7 +53,7 @@ class Recorded:
     def __init__(self, path: Path) -> None:
         recording, rows = read_recording(path), io.StringIO()
         self.opening, self.decisions = recording.opening, _Decisions()
-        views, self._clock, self._latencies_ns = self.opening.tracking.views, clock_of(recording), deque[int](maxlen=15)
+        views, self._clock, self._latencies = self.opening.tracking.views, clock_of(recording), Latencies()
         self._writer = TrackWriter(rows, list(views), None, Setup.of(self.opening.loaded()), self._clock)
         room_mgy = {name: view.geometry.dose_mgy_per_frame for name, view in views.items()}
         self.couch_moves_s: list[float] = []
@@ -94,12 +92,11 @@ class Recorded:
         self._clock.read(published.sent_ns)
         if decision.exposure_ns is not None:
             time_ns = self._clock.place(decision.exposure_ns)
-            self._latencies_ns.append(self._clock.now_ns - time_ns)
-            self._writer.add_in_time(decision, time_ns, self._latencies_ns[-1] / 1e6)
+            self._latencies.recent_ns.append(latency_ns := self._clock.now_ns - time_ns)
+            self._writer.add_in_time(decision, time_ns, latency_ns / 1e6)
             kept.first_answer = len(kept.gates) if kept.first_answer is None else kept.first_answer
         else:
-            # The lead counts from an exposure, so one between them stands for the exposure that would be answered now.
-            time_ns = self._clock.now_ns - statistics.median_low(self._latencies_ns or [0])
+            time_ns = self._latencies.as_exposure_ns(self._clock.now_ns)
             if decision.position_mm:
                 kept.between.extend([time_ns / 1e9, *decision.position_mm, decision.mode is Mode.MARKERS])
         kept.time_s.append(time_ns / 1e9)

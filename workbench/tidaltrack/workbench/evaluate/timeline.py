@@ -49,7 +49,10 @@ class Timeline:
         closed = np.isfinite(closed_after_s) & (paused | (steps <= _SPARSE_S))
         lasts = np.append(np.where(closed, np.minimum(closed_after_s, steps), lasts), last_s)
         reasons = [track.reasons[row] for row in rows]
-        then = [_STALE if pause else why or (UNNAMED,) for pause, why in zip(paused, reasons[1:], strict=True)]
+        then = [
+            (NO_DECISION,) if dropped else _STALE if pause else why or (UNNAMED,)
+            for dropped, pause, why in zip(np.diff(rows) > 1, paused, reasons[1:], strict=True)
+        ]
         timeline = cls.of_decisions(track.time_s[rows], lasts, track.gate[rows], reasons, then)
         return replace(timeline, decision=rows[timeline.decision])
 
@@ -132,7 +135,7 @@ class Timeline:
             kept.append((str(Hold.RECOVERING),) if recovering and in_event else names)
             faulty = not NOT_FAULTS.issuperset(kept[-1])
             events += faulty and not counted
-            if names != (NO_DECISION,):  # a silence does not end an event
+            if names not in [(NO_DECISION,), (UNNAMED,)]:  # a silence does not end an event
                 in_event = recovering or faulty
                 counted = faulty or (counted and in_event)
         return kept, events

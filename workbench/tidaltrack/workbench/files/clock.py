@@ -1,5 +1,7 @@
 """Count on through the moments at which a daemon's clock was stepped."""
 
+import statistics
+from collections import deque
 from collections.abc import Callable
 from functools import cache
 
@@ -38,6 +40,16 @@ class SteadyClock:
         arrival_ns = self.now_ns if near_ns is None else near_ns
         places_ns = (stamp_ns + added_ns for added_ns in (self.added_ns, *self._added_before_ns))
         return min(places_ns, key=lambda place_ns: abs(place_ns - arrival_ns))
+
+
+class Latencies:
+    """The beam's delays count from an exposure. So a decision between two stands for one that would be answered now."""
+
+    def __init__(self) -> None:
+        self.recent_ns = deque[int](maxlen=15)
+
+    def as_exposure_ns(self, sent_ns: int) -> int:
+        return sent_ns - statistics.median_low(self.recent_ns or [0])
 
 
 def clock_of(recording: RecordedSession) -> SteadyClock:

@@ -9,12 +9,12 @@ from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
-from tidaltrack.protocol.decision import Decision
+from tidaltrack.protocol.decision import LIFETIME_NS, Decision
 from tidaltrack.protocol.dose import Dose
 from tidaltrack.protocol.output import TRACK, check_output, whole_file
 from tidaltrack.runtime.inputs.events import DroppedFrame, Frame
 from tidaltrack.runtime.inputs.pairing import SAME_EXPOSURE_NS
-from tidaltrack.workbench.files.clock import SteadyClock
+from tidaltrack.workbench.files.clock import Latencies, SteadyClock
 from tidaltrack.workbench.files.frame_times import seconds_text
 from tidaltrack.workbench.files.session import Exposure
 from tidaltrack.workbench.files.track.columns import NO_DECISION, Setup, cells, dose_cells, row_cells, setup_cells
@@ -50,6 +50,7 @@ class TrackWriter:
         self._unplaced: list[tuple[int, int, str, Dose]] = []  # frames: the arrival, the stamp, the view and the dose
         self._written_ns = -math.inf
         self._open: tuple[_Row, int] | None = None  # the latest row if its gate is, and when it was sent
+        self._latencies, self._decided_ns = Latencies(), 0  # of a live daemon
         self._csv = csv.DictWriter(file, list(self._cells(_Row("", {}))), lineterminator="\n")
         self._csv.writeheader()
 
@@ -57,6 +58,10 @@ class TrackWriter:
         """Take decisions in their order. The first for each exposure makes its row, and the others are passed over."""
         if self._exposures is None:
             self.clock.read(decision.time_ns)
+        if latency_ms:
+            self._latencies.recent_ns.append(round(1e6 * latency_ms))
+        if self._latencies.recent_ns:
+            self._close_if_expired(decision.exposure_ns or self._latencies.as_exposure_ns(decision.time_ns))
         if (time_ns := decision.exposure_ns) is None:
             if self._open and not decision.gate:
                 (row, sent_ns), self._open = self._open, None
@@ -84,6 +89,14 @@ class TrackWriter:
         self._place_frames()
         self._pass_over(math.inf)
         self._write_waiting(math.inf)
+
+    def _close_if_expired(self, decided_ns: int) -> None:
+        """A daemon that is silent for longer than a decision lasts has closed the gate."""
+        if self._open and decided_ns > (expired_ns := self._decided_ns + LIFETIME_NS):
+            (row, _), self._open = self._open, None
+            assert row.decision
+            row.more |= cells(["closed_after_s"], [(expired_ns - (row.decision.exposure_ns or 0)) / 1e9])
+        self._decided_ns = max(self._decided_ns, decided_ns)
 
     def _place_frames(self) -> None:
         """Only after a decision, which shows any step of the clock. An absurd stamp gives way to the arrival."""
