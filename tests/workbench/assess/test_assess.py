@@ -18,8 +18,9 @@ from tidaltrack.runtime.settings import Settings, Window
 from tidaltrack.trainer.planning.patient import BeamDose, Segment
 from tidaltrack.trainer.planning.write import write_planning_set
 from tidaltrack.workbench import api
-from tidaltrack.workbench.assess.dry_runs import dry_conditions, dry_run, windows_around
+from tidaltrack.workbench.assess.dry_runs import dry_conditions, dry_run, thinned, windows_around
 from tidaltrack.workbench.assess.findings import of_angles, of_dry_runs, of_plan
+from tidaltrack.workbench.assess.image_rates import image_rates, lowest_serving
 from tidaltrack.workbench.assess.imaging import cropped
 from tidaltrack.workbench.assess.treatment import gated_s, planned_beam
 from tidaltrack.workbench.cli import app
@@ -111,8 +112,12 @@ def sine_run(bundle, true_mm=(0, 0, 0)):
     return dry_run("Sine", bundle, Settings(), true, seen, conditions)
 
 
-def test_a_sine_waves_duty_cycle_and_margin_are_near_their_formulas(bundle):
-    run = sine_run(bundle)
+@pytest.fixture(scope="module")
+def run(bundle):
+    return sine_run(bundle)
+
+
+def test_a_sine_waves_duty_cycle_and_margin_are_near_their_formulas(run):
     assert run.ungated.distance_mm.p95 == pytest.approx(10 * math.sin(0.95 * math.pi / 2) ** 2, abs=0.1)
     for gated in run.gated:
         radius_mm = gated.window.radius_mm
@@ -128,6 +133,29 @@ def test_a_sine_waves_duty_cycle_and_margin_are_near_their_formulas(bundle):
     brief = replace(run, chosen=replace(run.chosen, duty_cycle=0.1))
     assert levels(of_dry_runs([brief, run])) == {"duty_cycle": "bad"}
     assert levels(of_dry_runs([run, brief])) == {"duty_cycle": "warn"}
+
+
+def test_a_lower_image_rate_gives_less_dose_and_the_lowest_that_serves_is_marked(bundle, run):
+    tracking = bundle.manifest.tracking
+    beams = [planned_beam(ARC, tracking, None)]
+    assert all(math.isnan(each.fraction_mgy) for each in image_rates([run], tracking, beams, 15))
+    views = {
+        name: structs.replace(view, geometry=structs.replace(view.geometry, dose_mgy_per_frame=mgy))
+        for (name, view), mgy in zip(tracking.views.items(), [0.01, 0.03], strict=True)
+    }
+    rates = image_rates([run], structs.replace(tracking, views=views), beams, 15)
+    assert [each.per_s for each in rates] == pytest.approx([10, 20 / 3, 5])
+    assert [each.mgy_per_min for each in rates] == pytest.approx([24, 16, 12])
+    assert rates[2].fraction_mgy == pytest.approx((15 + 25 / rates[2].duty_cycle) * 5 * 0.04)
+    assert rates[1].duty_cycle == pytest.approx(rates[0].duty_cycle, abs=0.1)
+    assert lowest_serving(rates) is rates[-1]
+    assert lowest_serving([rates[0], replace(rates[1], far_outside_s=0.01), rates[1]]) is rates[0]
+
+
+def test_the_lower_rates_leave_no_gap_in_which_an_image_goes_stale():
+    assert {rate: len(kept) for rate, kept in thinned([*range(12)], 15, 0.3).items()} == {7.5: 6, 5: 4, 3.75: 3}
+    assert thinned([*range(6)], 7.5, 0.3) == {5: [0, 1, 3, 4], 3.75: [0, 2, 4]}
+    assert thinned([*range(6)], 4, 0.3) == {}
 
 
 def test_the_beam_is_judged_by_the_truth_and_not_by_the_tracker(bundle):
@@ -153,6 +181,8 @@ def test_a_model_that_cannot_be_exported_gets_a_no_go_page(page, tmp_path):
     for words in ("should not gate a beam", "View b alone: INCONCLUSIVE", "The CT has metal.", "--dose-rate", "<b>1"):
         assert words in text
     assert "Following, no forecast" in text
+    assert "The dose is unknown" in text
+    assert PLANNED.plan_uid in page.locator("dl div", has_text="Plan UID").inner_text()
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,17 @@
 """Sessions whose every figure is known, as a daemon would have decided and recorded them."""
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 from msgspec.structs import replace
 
 from tests.spot import GOOD, IDENTITY, PLANNED_MM, ROOM
 from tidaltrack.protocol.decision import Decision, Hold, Mode, Sighting
+from tidaltrack.protocol.dose import Dose
 from tidaltrack.protocol.manifest import Identity, SearchArea, Tracking, TrainedView
 from tidaltrack.protocol.messages import Beam, Counters, Published, Recording
+from tidaltrack.runtime.inputs.events import DroppedFrame, Frame
 from tidaltrack.runtime.recording.items import Closing, Opening
 from tidaltrack.runtime.recording.recorder import Recorder
 from tidaltrack.runtime.settings import Settings
@@ -30,7 +33,9 @@ class Made:
     size_ratio: float | None = None
     faults: tuple = ()  # of (start, end, hold); with a stale image, none comes
     beam: tuple | None = None  # what the machine reports, as (start, end)
-    set_back: tuple = (np.inf, 0)  # when, and by how much
+    set_back: tuple = (np.inf, 0)  # when, and by how much; negative is forward
+    dropped: tuple = ()  # of (start, end), in which the daemon answers no exposure
+    dose: Dose | None = None  # of each frame; without it, a recording has no frames
     day: int = 0
     identity: Identity = IDENTITY
     replay: bool = False
@@ -59,6 +64,7 @@ class Made:
             present = [hold for start_s, end_s, hold in self.faults if start_s <= time_s + 1e-9 < end_s]
             past = [hold for _, end_s, hold in self.faults if end_s <= time_s + 1e-9 < end_s + RECOVERY_S]
             exposed &= Hold.STALE_IMAGE not in present
+            exposed &= not self.is_dropped(time_s)
             decision = Decision(time_ns=self.ns(time_s), exposure_ns=self.ns(time_s) if exposed else None)
             if present:
                 held = tuple(dict.fromkeys([Hold.STALE_IMAGE, *present]))
@@ -79,10 +85,19 @@ class Made:
                     predicted_mm=tuple((later_mm + PLANNED_MM).tolist()),
                     margin_mm=0.5,
                     couch_correction_mm=tuple(-float(each) for each in self.set_up_mm) if time_s > 6 else None,
+                    may_follow=not past,
                     gate=not held,
                     reasons=held,
                 ),
             )
+
+    def is_dropped(self, time_s):
+        return any(start_s <= time_s < end_s for start_s, end_s in self.dropped)
+
+    def beam_s(self):
+        """The last exposure ends the session."""
+        beam = np.minimum(self.gate_s() + self.settings.delays_s, self.seconds - 1 / self.rate_hz)
+        return np.diff(beam).clip(0).sum()
 
     def gate_s(self):
         time_s, gate = np.array([(time_s, each.gate) for time_s, each in self.decisions()]).T
@@ -97,20 +112,30 @@ class Made:
 
     def track(self, path):
         with write_track(path, list(ROOM), None, Setup.of(self.opening().loaded())) as track:
-            for _, decision in self.decisions():
-                track.add(decision)
+            for _, item in self._in_order([*self._frames(), *self.decisions()]):
+                track.add(item) if isinstance(item, Decision) else track.add_frame(item, None)
         return path
 
     def recording(self, path, switch=lambda time_ns, on: Beam(time_ns=time_ns, on=on)):
-        items = [(time_s, self.published(decision)) for time_s, decision in self.decisions()]
+        items = [*self._frames(), *((time_s, self.published(decision)) for time_s, decision in self.decisions())]
         for span in self.beam if self.beam is not None else ():
             items += [(at_s + 0.001, switch(self.ns(at_s), on)) for at_s, on in zip(span, (True, False), strict=True)]
         recorder = Recorder(path, self.opening())
-        for _, item in sorted(items, key=lambda pair: pair[0]):
+        for _, item in self._in_order(items):
             recorder.add(item)
         recorder.add(Closing(counters=Counters()))
         recorder.close()
         return path
+
+    def _in_order(self, items):
+        return sorted(items, key=lambda pair: pair[0])
+
+    def _frames(self):
+        for time_s, view in product([at_s for at_s, exposed in self.moments() if exposed and self.dose], ROOM):
+            if self.is_dropped(time_s):
+                yield time_s, DroppedFrame(self.ns(time_s), view, self.dose)
+            else:
+                yield time_s, Frame(self.ns(time_s), view, np.zeros((1, 1), "u2"), dose=self.dose)
 
     def _seen(self, exposed, **fields):
         return dict.fromkeys(ROOM if exposed else (), Sighting(**fields))

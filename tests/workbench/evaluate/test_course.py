@@ -1,5 +1,7 @@
 import json
+import math
 import shutil
+from unittest.mock import ANY
 
 import pytest
 from msgspec.structs import replace
@@ -7,13 +9,14 @@ from msgspec.structs import replace
 from tests.live import tidaltrack
 from tests.spot import IDENTITY
 from tests.workbench.evaluate.made import Made
-from tidaltrack.protocol.decision import Hold
+from tidaltrack.protocol.decision import Hold, Sighting
+from tidaltrack.protocol.dose import Basis, Dose
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.workbench.evaluate.report import make_report
+from tidaltrack.workbench.evaluate.report import headlines, make_report
 
 
 def fractions(folder, *changes):
-    made = [Made(seconds=28, rate_hz=7, day=day, **each) for day, each in enumerate(changes)]
+    made = [Made(**{"seconds": 28, "rate_hz": 7, "day": day} | each) for day, each in enumerate(changes)]
     return [each.track(folder / f"fraction-{each.day + 1}.csv") for each in made]
 
 
@@ -32,16 +35,73 @@ def test_a_shrinking_tumour_is_a_trend_and_a_scattered_set_up_is_none(tmp_path):
     assert course.by_fraction["set_up_x_mm"] == pytest.approx([-1.5, 1.4, -1, 1.5])
     assert course.by_fraction["faults_percent"] == pytest.approx([0, 25, 0, 0], abs=0.1)
     assert said(course) == {
+        "faults": "Fraction 2: Faults held the beam for 7.0 s, 25.0% of the session, in 1 event: blank image 7.0 s.",
+        "unknown_position": ANY,
+        "spread_duty_percent": ANY,
+        "spread_faults_percent": "The time lost to faults ranges from 0% in fraction 1 to 25% in fraction 2.",
         "size": "The tumour is now 20% narrower than on the planning CT. Consider a new CT and plan.",
         "trend_size_percent": ("The tumour's size is falling, from 100% in fraction 1 to 80% in fraction 4."),
     }
     assert "blank image 7.0 s" in (tmp_path / "course.html").read_text()
 
 
+@pytest.mark.parametrize(
+    ("sizes", "kinds"),
+    [
+        ([100, 88, 86], ["trend_size_percent"]),
+        ([100, 97, 86], ["trend_size_percent"]),
+        ([100, 86, 88], ["trend_size_percent"]),
+        ([100, 100, 101, 110], ["trend_size_percent"]),
+        ([100, 86, 99], ["spread_size_percent"]),
+        ([100, 86], ["spread_size_percent", "few"]),
+        ([100, 96, 93], []),
+    ],
+)
+def test_a_change_is_named_whenever_in_the_course_it_comes(tmp_path, sizes, kinds):
+    course = make_report(
+        fractions(tmp_path, *({"size_ratio": size / 100, "seconds": 6, "rate_hz": 4} for size in sizes))
+    )
+    assert list(said(course)) == kinds
+
+
+def test_a_fraction_without_beam_stands_out(tmp_path):
+    made = [Made(seconds=8, rate_hz=7, day=day, beam=beam) for day, beam in enumerate([((4, 4.5),), ((4, 4),)])]
+    course = make_report([each.recording(tmp_path / f"{each.day}.mcap") for each in made], tmp_path / "course.html")
+    assert said(course)["no_beam"] == "Fraction 2: There was no beam. The machine reported none."
+    assert "no trend stands out." not in (tmp_path / "course.html").read_text()
+
+
+def test_the_dose_of_a_course_is_the_sum_and_an_unknown_fraction_is_not_taken_as_none(tmp_path):
+    stated, estimated = ({"dose": Dose(0.1, basis), "seconds": 5} for basis in (Basis.STATED, Basis.ESTIMATED))
+    paths = fractions(tmp_path, stated, estimated, {"seconds": 5})
+    known, partly = make_report(paths[:2]), make_report(paths, tmp_path / "course.html")
+    assert known.imaging_dose.total_mgy == pytest.approx(2 * 2 * 35 * 0.1)
+    assert partly.by_fraction["dose_mgy"] == pytest.approx([7, 7, math.nan], nan_ok=True)
+    assert "at least 14.0 mGy (air kerma, stated by the imager, estimated from kV and mAs)" in headlines(partly)[-1]
+    assert (
+        "35 stated by the imager, 35 estimated from kV and mAs, 35 not known" in (tmp_path / "course.html").read_text()
+    )
+
+
+def test_a_replays_track_and_its_recording_are_one_session(tmp_path):
+    class Seen(Made):
+        def decisions(self):
+            for time_s, each in super().decisions():
+                seen = Sighting(pixel=(time_s, 10.0 + self.day), confidence=1)
+                yield time_s, replace(each, sightings=dict.fromkeys(each.sightings, seen))
+
+    track = Seen(seconds=5).track(tmp_path / "track.csv")
+    track.write_text(track.read_text().replace("\n17672256", "\n"))  # a replay's track has its files' times
+    with pytest.raises(InputError, match="the same session"):
+        make_report([track, Seen(seconds=4).recording(tmp_path / "same.mcap")])
+    assert "same_images" not in said(make_report([track, Seen(seconds=5, day=1).recording(tmp_path / "next.mcap")]))
+    assert "same_images" in said(make_report([track, shutil.copy(track, tmp_path / "copy.csv")]))
+
+
 def test_trends_begin_again_with_a_new_plan(tmp_path):
     plans = [replace(IDENTITY, plan_uid=uid) for uid in ("1.1", "1.1", "1.1", "1.2")]
     changes = [{"size_ratio": ratio, "identity": plan} for ratio, plan in zip([1, 0.9, 0.8, 1], plans, strict=True)]
-    assert list(said(make_report(fractions(tmp_path, *changes)))) == ["new_plan", "few"]
+    assert list(said(make_report(fractions(tmp_path, *changes)))) == ["size", "new_plan", "few"]  # in fraction 3
 
 
 def test_a_steady_set_up_error_is_named(tmp_path):

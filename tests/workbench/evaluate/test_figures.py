@@ -2,29 +2,36 @@
 
 import csv
 import math
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
+from msgspec import structs
 
 from tests.live import until
 from tests.runtime import scene
 from tests.workbench.evaluate.made import LEAD_S, Made
 from tests.workbench.evaluate.test_report import report, save_track
 from tidaltrack.protocol.decision import Hold
-from tidaltrack.protocol.messages import Beam
+from tidaltrack.protocol.dose import Basis, Dose
+from tidaltrack.protocol.messages import Beam, Counters, Published
 from tidaltrack.runtime.inputs.events import ClockOff
+from tidaltrack.runtime.recording.items import Closing
 from tidaltrack.runtime.recording.reader import read_recording
 from tidaltrack.runtime.recording.recorder import Recorder
-from tidaltrack.runtime.settings import Settings
-from tidaltrack.workbench.evaluate.report import make_report
+from tidaltrack.runtime.settings import Settings, Window
+from tidaltrack.workbench.evaluate.course import Session
+from tidaltrack.workbench.evaluate.history import read_history
 from tidaltrack.workbench.files.track import Setup, read_track, write_track
 
+DOSE = Dose(0.02, Basis.STATED)
 
-def session(path, *truth):
-    return make_report([path], truths=truth).sessions[0]
+
+def session(path, windows=False):
+    return Session.of(read_history(path), windows)
 
 
 def said(session):
@@ -46,7 +53,7 @@ def test_a_clean_session_has_no_finding_and_its_track_and_recording_agree(tmp_pa
     for each in both(made, tmp_path):
         assert each.findings == []
         assert each.figures.delivery.distance_mm.worst == pytest.approx(farthest_mm, abs=0.03)
-        assert each.figures.duty_cycle == pytest.approx(np.diff(made.gate_s()).sum() / 60, abs=0.002)
+        assert each.figures.duty_cycle == pytest.approx(made.beam_s() / 60, abs=0.002)
 
 
 def test_a_tumour_that_runs_on_between_two_good_decisions_is_named_but_is_no_breach(tmp_path):
@@ -81,6 +88,7 @@ def test_gaps_that_hide_every_inhalation_leave_the_breath_unknown(tmp_path):
 
 def test_the_machines_beam_is_judged_and_not_the_gate(tmp_path):
     lines, _ = report(Made(beam=((20, 40),)).recording(tmp_path / "session.mcap"))
+    assert "Duty cycle: 33.3% (the machine's beam was on for 20.0 s of 60.0 s)" in lines
     # 10 sin⁴ is over 3 mm for 47.0% of a breath, and over 5 mm for 36.4%.
     assert "Machine's beam outside the window: 47.0% (at most 10.0 mm from the plan)" in lines
     assert "The beam was on for 7.3 s with the tumour more than 2 mm outside" in lines
@@ -89,10 +97,10 @@ def test_the_machines_beam_is_judged_and_not_the_gate(tmp_path):
 @pytest.mark.parametrize(("on_ms", "off_ms"), [(1490, 340), (100, 700), (2000, 100)])
 def test_the_beam_follows_the_gate_by_the_delays_that_were_set(tmp_path, on_ms, off_ms):
     made = Made(seconds=19, settings=Settings(beam_on_ms=on_ms, beam_off_ms=off_ms))
-    beam_s = np.diff(np.minimum(made.gate_s() + np.array([on_ms, off_ms]) / 1000, 19 - 1 / 15)).clip(0).sum()
     for each in both(made, tmp_path):
-        assert (each.figures.beam_on_ms, each.figures.beam_off_ms, each.figures.windows) == (on_ms, off_ms, [])
-        assert each.figures.delivery.beam_s == pytest.approx(beam_s, abs=0.1)
+        assert (each.figures.beam_on_ms, each.figures.beam_off_ms) == (on_ms, off_ms)
+        assert each.figures.delivery.beam_s == pytest.approx(made.beam_s(), abs=0.1)
+        assert each.figures.duty_cycle == pytest.approx(made.beam_s() / 19, abs=0.006)
 
 
 def test_sparse_images_are_judged_from_a_recording_and_a_track_says_that_it_cannot(tmp_path):
@@ -103,6 +111,121 @@ def test_sparse_images_are_judged_from_a_recording_and_a_track_says_that_it_cann
     assert list(said(recording)) == ["from_markers"]
     assert {"duty_cycle", "outside"} <= track.unknown.keys()
     assert list(said(track)) == ["sparse_track"]
+
+
+@pytest.mark.parametrize("forward_s", [3, 365 * 86400])
+def test_a_clock_that_is_set_forward_changes_no_figure_and_is_named(tmp_path, forward_s):
+    steady = Made(seconds=20, beam=tuple(Made(seconds=20).gate_s()[:-1] + LEAD_S))
+    right = session(steady.recording(tmp_path / "steady.mcap")).figures
+    found = session(replace(steady, set_back=(8.02, -forward_s)).recording(tmp_path / "stepped.mcap"))
+    assert list(said(found)) == ["clock_step"]
+    assert f"set forward by {forward_s:.1f} s at 8.1 s" in said(found)["clock_step"]
+    assert found.figures.duty_cycle == pytest.approx(right.duty_cycle, abs=0.001)
+    assert found.figures.delivery.distance_mm.mean == pytest.approx(right.delivery.distance_mm.mean, abs=0.01)
+
+
+def test_a_daemon_that_stalls_is_no_step_of_the_clock_and_its_dose_is_not_whole(tmp_path):
+    made = Made(seconds=10, dose=DOSE, dropped=((4, 7),))
+    recorder = Recorder(tmp_path / "session.mcap", made.opening())
+    for item in read_recording(made.recording(tmp_path / "awake.mcap")).items(["decision", "frame", "dropped_frame"]):
+        if not (isinstance(item, Published) and made.ns(4) <= item.sent_ns < made.ns(7)):
+            recorder.add(item)
+    recorder.add(Closing(counters=Counters()))
+    recorder.close()
+    found = session(tmp_path / "session.mcap")
+    assert found.figures.duration_s == pytest.approx(10, abs=0.01)
+    assert {"silence", "dropped"} <= said(found).keys() - {"clock_step"}
+    assert found.figures.imaging_dose.words == "at least 6.00 mGy"
+
+
+def test_a_day_without_images_in_a_track_does_not_coarsen_the_beams_figures(tmp_path):
+    made = [each for _, each in Made(seconds=10).decisions()]
+    later = [each for _, each in Made(seconds=10, day=1).decisions()]
+    once, twice = (session(save_track(tmp_path, each)).figures.delivery for each in (made, made + later))
+    assert twice.beam_s == pytest.approx(2 * once.beam_s, abs=0.03)
+    assert twice.distance_mm.mean == pytest.approx(once.distance_mm.mean, abs=0.01)
+
+
+def test_dropped_exposures_are_named_and_are_no_faults_in_a_track_or_a_recording(tmp_path):
+    dropped = tuple((start_s + 0.01, start_s + 0.14) for start_s in range(1, 19))  # two each
+    made = Made(seconds=20, dose=DOSE, dropped=dropped, faults=((9.5, 11.5, Hold.BLANK_IMAGE),))
+    track, recording = both(made, tmp_path)
+    for each in (track, recording):
+        assert each.figures.faults.count == 1
+        assert (each.figures.exposures.count, each.figures.exposures.located) == (300, 300 - 36 - 26)
+        assert said(each)["dropped"].startswith("The daemon dropped 36 of 300 exposures (12.0%), at 1.1 s, 2.1 s,")
+        assert each.figures.imaging_dose.total_mgy == pytest.approx(600 * DOSE.mgy)
+    assert track.figures.duty_cycle == pytest.approx(recording.figures.duty_cycle, abs=0.01)
+
+
+def test_a_live_track_notes_a_decision_that_expired(tmp_path):
+    with write_track(tmp_path / "track.csv", ["a", "b"], None, None) as track:
+        for time_s, decision in Made(seconds=2, breath_mm=0).decisions():
+            if not 1.05 < time_s < 1.25:
+                track.add(decision, 1e-3 if decision.exposure_ns else None)
+    closed_s = read_track(tmp_path / "track.csv").closed_after_s
+    assert closed_s[np.isfinite(closed_s)] == pytest.approx([0.04 + 0.15])  # the last tick's lifetime
+
+
+@pytest.mark.parametrize("fault_s", [(), ((8, 11, Hold.COUGH),)])
+def test_a_beam_that_follows_is_judged_by_its_own_permit_and_not_by_the_window(tmp_path, fault_s):
+    def switch(time_ns, on):
+        return Beam(time_ns=time_ns, on=on, following=on)
+
+    path = Made(seconds=20, beam=((5, 15),), faults=fault_s).recording(tmp_path / "session.mcap", switch)
+    lines, rows = report(path)
+    assert "Duty cycle: 50.0%" in lines
+    assert "The beam followed the tumour for 10.0 s" in lines
+    assert "outside the window" not in lines
+    assert "May follow" in rows
+    unpermitted_s = 3 + 0.5 - LEAD_S if fault_s else 0  # the cough and its recovery, less the time to go off
+    assert session(path).figures.unpermitted_beam.total_s == pytest.approx(unpermitted_s, abs=0.05)
+
+
+def tracked(folder, path, seconds, **settings):
+    """By the real core."""
+    settings = Settings(**settings)
+    with write_track(
+        folder / "track.csv", ["a", "b"], None, Setup.of(Made(settings=settings).opening().loaded())
+    ) as track:
+        for decision in scene.play(scene.new_tracker(settings), scene.frames(0, seconds, path, rate_hz=8)):
+            track.add(decision)
+    return folder / "track.csv"
+
+
+def test_a_patient_who_moves_off_the_plan_and_comes_back_is_named(tmp_path):
+    def away(time_s):
+        return scene.breathing(time_s) + np.array([np.interp(time_s, [14, 16, 36, 38], [0, 5, 5, 0]), 0, 0])
+
+    found = session(tracked(tmp_path, away, 60))
+    assert math.hypot(*found.figures.motion.last_correction_mm) < 1
+    assert re.match(
+        r"The patient was [45]\.\d mm off the plan at [23]\d.* held as off the plan for", said(found)["off_plan"]
+    )
+    assert "moved by up to x +4." in said(found)["drift"]
+
+
+@pytest.mark.parametrize(
+    ("shift_mm", "delays"), [((4, -3, 2), {}), ((0, 0, 0), {"beam_on_ms": 550, "beam_off_ms": 350})]
+)
+def test_another_window_gives_about_what_a_real_run_with_it_does(tmp_path, shift_mm, delays):
+    def duty_cycles(radius_mm):
+        path = tracked(
+            tmp_path, lambda at_s: scene.breathing(at_s) + shift_mm, 26, window=Window(radius_mm=radius_mm), **delays
+        )
+        return {each.window.radius_mm: each.duty_cycle for each in session(path, windows=True).figures.windows}
+
+    narrow, wide = duty_cycles(3), duty_cycles(7)
+    assert wide[7] > max(0.15, narrow[3] + 0.08)
+    assert (narrow[7], wide[3]) == pytest.approx((wide[7], narrow[3]), abs=0.03)
+
+
+def test_a_long_wait_after_the_gate_has_opened_is_a_finding(tmp_path):
+    def waiting(time_s, decision):
+        return structs.replace(decision, gate=False, reasons=(Hold.UNCONFIRMED,)) if time_s >= 15 else decision
+
+    found = session(save_track(tmp_path, (waiting(*each) for each in Made(seconds=20).decisions())))
+    assert said(found)["unconfirmed"].startswith("The beam was held for 5.0 s, 25.0% of the session. Waiting for")
 
 
 def test_a_clock_that_is_set_back_loses_no_exposure_and_is_named(tmp_path):
@@ -171,10 +294,7 @@ def test_a_breath_that_is_not_the_planned_one_is_named_and_is_no_set_up_error(tm
     def held(time_s):
         return scene.breathing(min(time_s, 14))
 
-    with write_track(tmp_path / "track.csv", ["a", "b"], None, Setup.of(Made().opening().loaded())) as track:
-        for decision in scene.play(scene.new_tracker(), scene.frames(0, 40, held, rate_hz=8)):
-            track.add(decision)
-    found = said(session(tmp_path / "track.csv"))
+    found = said(session(tracked(tmp_path, held, 40)))
     assert "not the planned one" in found["wrong_breath"]
     assert "off_plan" not in found
 
@@ -245,7 +365,7 @@ def test_every_figure_is_right_or_unknown(tmp_path_factory, made, recorded):
     true_mm = np.percentile(made.offset_mm(np.arange(0, 50, 0.01)), [5, 95], axis=0)
     right_or_unknown("range", motion.range_mm, np.linalg.norm(np.diff(true_mm, axis=0)), 0.1 * made.breath_mm + 0.3)
     gate_s = made.gate_s()
-    right_or_unknown("duty_cycle", figures.duty_cycle, np.diff(gate_s).sum() / 50, 0.02)
+    right_or_unknown("duty_cycle", figures.duty_cycle, made.beam_s() / 50, 0.02)
     if recorded or made.rate_hz > 1:
         assert figures.faults.count == len(made.faults)
         lost_s = sum(end_s - start_s for start_s, end_s, _ in made.faults)

@@ -56,7 +56,7 @@ def test_each_sector_says_what_was_seen_held_and_wrong(tmp_path):
 def test_learning_depth_is_named_and_left_out_of_the_figures(tmp_path):
     lines, rows = report(save_track(tmp_path, arc()), save_truth(tmp_path))
     assert "Depth was learned in the first 10.0 s" in lines
-    assert "Duty cycle: 75.0% (open 15.0 s of 20.0 s)" in lines
+    assert "Duty cycle: 72.5% (beam on for 14.5 s of 20.0 s)" in lines  # the last 0.5 s of the gate come too late
     assert "Within 1 mm of the truth: 70.0% (mean error 0.57 mm in 3D)" in lines
     assert "held for 3.0 s because the gantry was at angles where the tumour is hidden" in lines
     assert rows["Depth unknown"][1:3] == ["10.0 s", "33.3%"]
@@ -84,7 +84,7 @@ def test_depth_that_is_never_learned_or_is_lost_later_stays_in_the_figures(tmp_p
     assert "The gate never opened. The main reason: the tumour's depth" in lines
     assert "was learned" not in lines
     lines, _ = report(save_track(tmp_path, arc(holds={Hold.DEPTH_UNKNOWN: range(60, 300)})))
-    assert "open 6.0 s of 30.0 s" in lines
+    assert "beam on for 6.0 s of 30.0 s" in lines
     assert "held for 24.0 s because the tumour's depth was not known" in lines
 
 
@@ -92,7 +92,10 @@ def test_a_wider_window_would_have_had_room_for_the_depth(tmp_path):
     held = {"gate": False, "reasons": (Hold.DEPTH_UNKNOWN,), "margin_mm": 3.8}
     made = [replace(each, **held) if each.time_ns >= 15 * 10**9 else each for each in arc(holds={})]
     _, rows = report(save_track(tmp_path, made))
-    assert [rows[f"Sphere of {mm} mm radius"][0] for mm in (4, 5)] == ["50.0%", "96.7%"]  # 1 s is too far off
+    assert [rows[f"Sphere of {mm} mm radius"][0] for mm in (4, 5)] == [
+        "50.0%",
+        "95.0%",
+    ]  # 1 s is too far off, 0.5 s too late
 
 
 def test_a_recording_still_shows_a_beam_that_was_on_while_depth_was_learned(tmp_path):
@@ -108,7 +111,7 @@ def test_a_recording_still_shows_a_beam_that_was_on_while_depth_was_learned(tmp_
     recorder.close()
     lines, rows = report(tmp_path / "session.mcap")
     assert "reported on for 2.0 s with the gate closed" in lines
-    assert "open 15.0 s of 20.0 s" in lines
+    assert rows["Gate open"][1] == "15.0 s"
     assert rows["30° to 60°"] == ["blind sector 60.0%", "50", "40.0%", "40.0%", "1.00"]
 
 

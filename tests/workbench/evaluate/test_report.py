@@ -76,7 +76,7 @@ def report(source, truth=None, planned_mm=None):
 
 def test_the_figures_of_a_session_worked_by_hand(tmp_path):
     lines, rows = report(save_track(tmp_path, decisions()))
-    assert "Duty cycle: 45.0% (open 4.5 s of 10.0 s)" in lines
+    assert "Duty cycle: 45.0% (beam on for 4.5 s of 10.0 s)" in lines
     assert "outside the window: 1.1% (at most 3.0 mm" in lines
     assert "0.10 mm (0.25 of not predicting)" in lines
     assert rows["Cough"][1:] == ["0.5 s", "5.0%", "1", "0.5 s"]

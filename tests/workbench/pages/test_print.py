@@ -15,10 +15,10 @@ from tidaltrack.workbench.qa.checks import Result, at_most, write_results
 WHO = replace(IDENTITY, patient_id="Q" * 9)  # a PDF holds glyphs' numbers, and so many alike can only be these
 
 
-def sheets_name_the_patient(pdf):
+def runs_of_nine_by_sheet(pdf):
     streams = re.findall(rb"/FlateDecode\s*/Length \d+>> stream\n(.*?)\nendstream", pdf, re.DOTALL)
     glyphs = [b"".join(re.findall(rb"<([0-9A-F]+)> Tj", zlib.decompress(each))) for each in streams]
-    return [bool(re.search(rb"(....)\1{8}", each)) for each in glyphs if each]
+    return [len(re.findall(rb"(....)\1{8}", each)) for each in glyphs if each]
 
 
 def session(folder):
@@ -49,6 +49,17 @@ def test_trouble_shows_on_the_first_screen_and_every_sheet_names_the_patient(pag
     assert finding.evaluate("e => getComputedStyle(e).backgroundColor") != "rgba(0, 0, 0, 0)"
     page.set_viewport_size({"width": 640, "height": 360})
     assert page.evaluate("document.documentElement.scrollWidth") <= 640
-    named = sheets_name_the_patient(page.pdf(format="A4"))
+    named = runs_of_nine_by_sheet(page.pdf(format="A4"))
     assert len(named) > 1
     assert all(named)
+
+
+@pytest.mark.parametrize("above_px", [0, 150, 300])
+def test_the_panels_of_the_motion_are_printed_on_one_sheet_with_their_legend(page, tmp_path, above_px):
+    make_report([Made(seconds=10, rate_hz=7).track(tmp_path / "track.csv")], tmp_path / "page.html")
+    page.goto((tmp_path / "page.html").as_uri())
+    page.locator("header").evaluate(f"e => e.style.paddingTop = '{above_px}px'")
+    parts = page.locator("section:has(h2:text-is('Motion'))").locator("figcaption, figure > svg")
+    assert parts.count() == 4
+    parts.evaluate_all("all => all.forEach(e => (e.querySelector('text') ?? e).textContent = 'Q'.repeat(9))")
+    assert [count for count in runs_of_nine_by_sheet(page.pdf(format="A4")) if count] == [4]

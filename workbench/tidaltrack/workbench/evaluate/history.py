@@ -26,6 +26,7 @@ from tidaltrack.workbench.files.track import NO_DECISION, Track, read_track
 from tidaltrack.workbench.files.truth import read_truth
 
 LONG_SILENCE_S = 1.0
+MIN_STEP_S = 1e-5  # between two decisions
 UNIX_TIME_S = 1e9  # later times are dates, and the report counts from the first exposure instead
 
 
@@ -206,7 +207,9 @@ def _of_recording(path: Path) -> History:
     first, (first_s, last_s) = decisions.first_answer or 0, Timeline.of_track(track).span_s
     time_s = np.array(decisions.time_s[first:]) - origin_s
     time_s[0] = first_s
-    time_s, gates, reasons = np.maximum.accumulate(time_s), decisions.gates[first:], decisions.reasons[first:]
+    apart_s = MIN_STEP_S * np.arange(len(time_s))  # a late answer does not erase the hold that came before it
+    time_s = np.maximum.accumulate(time_s - apart_s) + apart_s
+    gates, reasons = decisions.gates[first:], decisions.reasons[first:]
 
     def spans(permitted: list[bool]) -> Floats:
         every = Timeline.of_decisions(time_s, np.full(len(time_s), LIFETIME_NS / 1e9), permitted, reasons)

@@ -28,6 +28,8 @@ def reason_words(reason: str) -> str:
 
 
 def duration(seconds: float) -> str:
+    if 0 < seconds < 0.01:
+        return "under 0.01 s"
     if not math.isfinite(seconds) or seconds < 120:
         return figure(seconds, "s", 2 if 0 < seconds < 0.1 else 1)
     return "{} min {} s".format(*divmod(round(seconds), 60))

@@ -10,6 +10,7 @@ from tidaltrack.protocol.messages import MAX_AGE_NS, MAX_AHEAD_NS, Beam
 from tidaltrack.runtime.inputs.events import DroppedFrame
 from tidaltrack.runtime.recording.reader import RecordedSession, read_recording
 
+ACROSS_STEP_NS = 40_000_000  # nothing measures the time across a step, so it counts as one tick of the daemon
 MAX_SILENCE_NS = 1_500_000_000  # a running daemon decides many times a second
 
 
@@ -21,17 +22,15 @@ class SteadyClock:
         self.added_ns = 0  # to the daemon's clock as it now stands
         self.imaging = False  # until then, a step forward changes nothing but the session's date
         self._added_before_ns: list[int] = []
-        self._pace_ns, self._stepped_forward = MAX_AHEAD_NS, stepped_forward
+        self._stepped_forward = stepped_forward
 
     def read(self, daemon_ns: int) -> None:
-        """Take the daemon's clock at each decision. Nothing measures the time across a step, so the last pace does."""
+        """Take the daemon's clock at each decision."""
         passed_ns = daemon_ns + self.added_ns - self.now_ns
         forward = self.imaging and self._stepped_forward(daemon_ns - passed_ns, daemon_ns)
         if self.now_ns and (passed_ns < -MAX_AHEAD_NS or forward):
             self._added_before_ns.append(self.added_ns)
-            self.added_ns += self._pace_ns - passed_ns
-        else:
-            self._pace_ns = min(max(passed_ns, MAX_AHEAD_NS), LIFETIME_NS)
+            self.added_ns += ACROSS_STEP_NS - passed_ns
         self.now_ns = daemon_ns + self.added_ns
         self.first_ns = self.first_ns or self.now_ns
 
