@@ -87,7 +87,7 @@ def test_a_replays_track_and_its_recording_are_one_session(tmp_path):
     class Seen(Made):
         def decisions(self):
             for time_s, each in super().decisions():
-                seen = Sighting(pixel=(time_s, 10.0 + self.day), confidence=1)
+                seen = Sighting(pixel=(float(time_s), 10.0 + self.day), confidence=1)
                 yield time_s, replace(each, sightings=dict.fromkeys(each.sightings, seen))
 
     track = Seen(seconds=5).track(tmp_path / "track.csv")

@@ -83,8 +83,8 @@ def test_the_figures_of_a_session_worked_by_hand(tmp_path):
     assert rows["Outside window"][1:] == ["5.0 s", "50.0%", "2", "2.6 s"]
     assert [rows["y"][-1], rows["3D"][-1]] == ["+3.05", "3.05"]
     assert rows["b"][:3] == ["blank image 100", "100", "0"]
-    # It opens at a forecast of -1.25 mm (margin and hysteresis), and stays open to 1.45 mm: 28 steps less the cough.
-    assert rows["Sphere of 2 mm radius"][:2] == ["23.0%", "0.0%"]
+    # It opens at -1.25 mm (margin and hysteresis), and closes one step before 1.5 mm: 27 less the cough.
+    assert rows["Sphere of 2 mm radius"][:2] == ["22.0%", "0.0%"]
 
 
 def test_the_truth_shows_a_confident_wrong_answer(tmp_path):
