@@ -105,6 +105,7 @@ class Tracker:
 
     def _take(self, event: Step) -> Decision | None:
         self._forecaster.catch_up()
+        self._target.catch_up()
         if isinstance(event, Tick) and (set_back_ns := self._time.set_back_ns(event.time_ns)):
             self._pairing.forget()
             self._room.clock_was_wrong(set_back_ns)

@@ -105,7 +105,7 @@ class Target:
         return Learned(self._estimator.bank, self._confirmation)
 
     def catch_up(self) -> None:
-        """Do what the last exposure's decision did not wait for. The next exposure does this too."""
+        """Do what the last exposure's decision did not wait for. The next event does this too."""
         self._confirmation.catch_up()
         self._estimator.catch_up()
 
