@@ -127,6 +127,15 @@ def test_a_patient_goes_through_a_course_with_a_recalibration_and_a_shrinking_tu
 
 
 @pytest.mark.usefixtures("clinic")
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_a_lower_precision_tracks_the_first_fraction_too(precision):
+    run("export", "model", "--precision", precision, "--out", precision)
+    _, found = treat(precision, SessionFiles(Path("session"), "ab"), f"{precision}.csv")
+    assert found.within_2mm > 0.9
+    assert found.distance_mm.mean < 1
+
+
+@pytest.mark.usefixtures("clinic")
 def test_the_example_in_the_docs_runs_and_finds_what_the_live_daemon_found(monkeypatch):
     def as_already_trained(*arguments, **options):
         """The command called the real function with this plan and room, and a second training would take minutes."""
