@@ -6,6 +6,8 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any, Self
 
+import msgspec
+
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import View
 from tidaltrack.protocol.store import open_bundle
@@ -44,21 +46,36 @@ def open_room(path: Path) -> Room:
 
 def read_room(path: Path) -> Room:
     try:
-        document = read_toml(path)
-        machine = _machine(document.pop("machine", ""))
-        views = {name: named_view(name, table) for name, table in _tables(document).items()}
-        for (first, a), (second, b) in combinations(views.items(), 2):
-            if first.lower() == second.lower():
-                raise InputError(f"views {first} and {second} differ only in letter case. Rename one.")
-            if a.on_gantry == b.on_gantry and not off_parallel_deg(a.source_mm, b.source_mm) >= MIN_STEREO_DEG:
-                raise InputError(
-                    f"views {first} and {second} look along the same line, to within {MIN_STEREO_DEG}°, "
-                    "so they give no depth. Check the signs of their sources, or remove one."
-                )
-        if len(views) == 1 and not any(view.on_gantry for view in views.values()):
-            raise InputError("one fixed view gives no depth. Add another, or `on_gantry = true` if it turns.")
+        return _room(read_toml(path))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def checked_room(views: Mapping[str, View]) -> Room:
+    """Views that were made in Python, refused as they would be in a file."""
+    tables = {
+        name: {key: value for key, value in msgspec.structs.asdict(view).items() if value}
+        for name, view in views.items()
+    }
+    try:
+        return _room({"machine": Room.of(views).machine, "views": tables})
+    except InputError as error:
+        raise InputError(f"room: {error}") from None
+
+
+def _room(document: dict[str, Any]) -> Room:
+    machine = _machine(document.pop("machine", ""))
+    views = {name: named_view(name, table) for name, table in _tables(document).items()}
+    for (first, a), (second, b) in combinations(views.items(), 2):
+        if first.lower() == second.lower():
+            raise InputError(f"views {first} and {second} differ only in letter case. Rename one.")
+        if a.on_gantry == b.on_gantry and not off_parallel_deg(a.source_mm, b.source_mm) >= MIN_STEREO_DEG:
+            raise InputError(
+                f"views {first} and {second} look along the same line, to within {MIN_STEREO_DEG}°, "
+                "so they give no depth. Check the signs of their sources, or remove one."
+            )
+    if len(views) == 1 and not any(view.on_gantry for view in views.values()):
+        raise InputError("one fixed view gives no depth. Add another, or `on_gantry = true` if it turns.")
     return Room(views, machine)
 
 

@@ -1,6 +1,7 @@
 """What the user settles where a folder leaves doubt."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
@@ -23,10 +24,11 @@ class Choices:
     allow_other_isocentre: bool = False
 
     def __post_init__(self) -> None:
-        if self.couch_deg is not None and not abs(self.couch_deg) <= 360:
+        if self.couch_deg is not None and not (isinstance(self.couch_deg, Real) and abs(self.couch_deg) <= 360):
             raise InputError(f"--couch-angle is {self.couch_deg}. Give degrees, from 0 to 360.")
-        if self.isocentre_mm is not None and not all(
-            isinstance(mm, Real) and math.isfinite(mm) for mm in self.isocentre_mm
+        if self.isocentre_mm is not None and not (
+            isinstance(self.isocentre_mm, Iterable)
+            and all(isinstance(mm, Real) and math.isfinite(mm) for mm in self.isocentre_mm)
         ):
             raise InputError(f"--isocentre is {self.isocentre_mm}. Give three numbers.")
 

@@ -15,9 +15,8 @@ from tidaltrack.trainer.segmenter.settings import Training
 from tidaltrack.workbench.cli import planning_options as options
 from tidaltrack.workbench.cli.progress import progress_bars
 from tidaltrack.workbench.files.options import typed_point
-from tidaltrack.workbench.simulate.conditions import Conditions, Posture, turns
-from tidaltrack.workbench.simulate.faults import Kind, parse_fault
-from tidaltrack.workbench.simulate.gantry import SET_UP_S, GantryPath
+from tidaltrack.workbench.simulate.conditions import Conditions, Posture, chosen_conditions
+from tidaltrack.workbench.simulate.faults import Kind
 
 PHANTOM_MINUTES, GANTRY_PHANTOM_MINUTES = 2.0, 4.0  # of training
 
@@ -73,31 +72,34 @@ def simulate(
     choices: options.Choices,
 ) -> None:
     """Simulate a treatment session from a planning CT, with its truth, to try a patient before the first fraction."""
-    views, faults = read_room(room), tuple(map(parse_fault, fault or []))
-    path = None if gantry is None else GantryPath.parse(gantry)
-    if seconds is None:
-        seconds = max(path.time_s[-1], Conditions.seconds) if path else Conditions.seconds + SET_UP_S * turns(views)
-    beam = (math.inf if beam_from is None else beam_from), beam_scatter
-    conditions = Conditions(seconds, frame_rate, dose, typed_point("--shift", shift), faults, seed, path, *beam)
-    if turns(views) and not path:
-        conditions = conditions.on_usual_arcs()
+    views = read_room(room)
+    conditions = chosen_conditions(
+        views,
+        seconds,
+        gantry,
+        fault or [],
+        frame_rate=frame_rate,
+        dose=dose,
+        shift_mm=typed_point("--shift", shift),
+        seed=seed,
+        beam_from_s=math.inf if beam_from is None else beam_from,
+        beam_scatter=beam_scatter,
+    )
     posture = Posture(typed_point("--bone-shift", bone_shift), typed_point("--turn", turn), tumour_size)
-    conditions.check_views(views)
     refuse_existing(out)
     from tidaltrack.trainer.planning.load import load_patient
-    from tidaltrack.workbench.simulate.breathing import own_stroke, patient_like, recorded
+    from tidaltrack.workbench.simulate.breathing import own_breathing
     from tidaltrack.workbench.simulate.scene import Scene
     from tidaltrack.workbench.simulate.session import write_session
 
     loaded = load_patient(dicom, target, choices)
-    stroke = own_stroke(loaded)
-    breathing = recorded(trace, stroke, seconds) if trace else patient_like(stroke, seconds, seed)
+    breathing = own_breathing(loaded, conditions.seconds, seed, trace)
     print(*loaded.notes, *breathing.notes, sep="\n", flush=True)
     with progress_bars() as on_progress:
         on_progress("Rendering", 0)
         scene = Scene(loaded, views, posture)
         files = write_session(out, scene, breathing, conditions, lambda share: on_progress("Rendering", share))
-    print(f"Wrote {out}: {len(conditions.frame_times_s)} exposures over {seconds:g} s. To try it:")
+    print(f"Wrote {out}: {len(conditions.frame_times_s)} exposures over {conditions.seconds:g} s. To try it:")
     if files.rehearsal[0].exists():
         print(f"  tidaltrack train-motion MODEL {shlex.join(files.motion_options)}")
     print("  tidaltrack export MODEL --out BUNDLE")

@@ -69,6 +69,11 @@ def own_stroke(patient: Patient) -> Stroke:
     return stroke_through(patient, centres_by_phase(patient))
 
 
+def own_breathing(patient: Patient, seconds: float, seed: int, trace: Path | None = None) -> Breathing:
+    stroke = own_stroke(patient)
+    return recorded(trace, stroke, seconds) if trace else patient_like(stroke, seconds, seed)
+
+
 def centres_by_phase(patient: Patient) -> dict[int, Floats]:
     """The tumour's place in the room, on each phase where it can be found."""
     targets = targets_by_phase(patient)

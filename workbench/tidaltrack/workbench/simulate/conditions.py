@@ -1,14 +1,15 @@
 """What a user can choose about a simulated treatment day."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats, Point, View
-from tidaltrack.workbench.simulate.faults import Fault, Kind, during
+from tidaltrack.workbench.simulate.faults import Fault, Kind, during, parse_fault
 from tidaltrack.workbench.simulate.gantry import SET_UP_S, GantryPath
 
 
@@ -77,6 +78,20 @@ class Conditions:
             raise InputError("No view of the room has `on_gantry = true`. Leave out --gantry and faults of the angle.")
         if turns(views) and not self.gantry:
             raise InputError("The room has a view on the gantry. Give the gantry's path.")
+
+
+def chosen_conditions(
+    views: Mapping[str, View], seconds: float | None, gantry: str | None, faults: Sequence[str], **rest: Any
+) -> Conditions:
+    """From the gantry's path and the faults as users type them. By default a gantry makes a set-up arc first."""
+    path = None if gantry is None else GantryPath.parse(gantry)
+    if seconds is None:
+        seconds = max(path.time_s[-1], Conditions.seconds) if path else Conditions.seconds + SET_UP_S * turns(views)
+    conditions = Conditions(seconds, faults=tuple(map(parse_fault, faults)), gantry=path, **rest)
+    if turns(views) and not path:
+        conditions = conditions.on_usual_arcs()
+    conditions.check_views(views)
+    return conditions
 
 
 def turns(room: Mapping[str, View]) -> bool:

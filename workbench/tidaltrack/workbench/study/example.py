@@ -9,7 +9,7 @@ import numpy as np
 from tidaltrack.protocol.output import whole_folder
 from tidaltrack.trainer.planning.write import write_planning_set
 from tidaltrack.workbench.files.traces import read_positions
-from tidaltrack.workbench.simulate.breathing import own_stroke, patient_like
+from tidaltrack.workbench.simulate.breathing import own_breathing
 from tidaltrack.workbench.simulate.conditions import Conditions, Posture
 from tidaltrack.workbench.simulate.demo_room import DEMO_ROOM, write_demo_room
 from tidaltrack.workbench.simulate.phantom import TARGET, breathing_chest
@@ -33,7 +33,7 @@ def write_example(out: Path, seconds: float, on_progress: Callable[[str, float],
             on_progress("Making digital chests", (seed - 1) / len(_CHESTS))
             patient, name = breathing_chest(seed, voxel_mm=2.5, tumour_mm=tumour_mm), f"chest-{seed}"
             write_planning_set(patient, folder / name / "planning")
-            scene, breathing = Scene(patient, DEMO_ROOM, Posture()), patient_like(own_stroke(patient), seconds, seed)
+            scene, breathing = Scene(patient, DEMO_ROOM, Posture()), own_breathing(patient, seconds, seed)
             session = write_session(folder / name / "day-1", scene, breathing, Conditions(seconds, 10, seed=seed))
             _write_truths(session.truth, np.random.default_rng(seed))
             paths = [f"{name}/day-1/{each}" for each in (*files, f"{truth}.csv")]
