@@ -54,7 +54,7 @@ def read_room(path: Path) -> Room:
 def checked_room(views: Mapping[str, View]) -> Room:
     """Views that were made in Python, refused as they would be in a file."""
     tables = {
-        name: {key: value for key, value in msgspec.structs.asdict(view).items() if value}
+        name: {key: value for key, value in msgspec.structs.asdict(view).items() if value not in (None, ())}
         for name, view in views.items()
     }
     try:
