@@ -78,7 +78,7 @@ def test_it_goes_on_where_it_was_killed_and_a_failure_stops_nothing_else(folder,
     assert [[row[name] for name in ("study_name", "fraction", "truth", "failed_while")] for row in fractions] == [
         ["'=1+1", "1", "in 3D", ""],
         ["'=1+1", "2", "", "tracking"],
-        ["<img src=x>", "1", "", "reading the planning data"],
+        ["<img src=x>", "1", "", "reading the CT or the model"],
         ["P01", "4", "in the image", ""],
     ]
     assert float(fractions[0]["mean_error_mm"]) == pytest.approx(1.5, abs=0.2)
@@ -95,7 +95,7 @@ def test_what_is_published_names_nobody_and_keeps_text_as_text(folder, page):
     page.goto((folder / "out/cohort.html").as_uri())
     assert page.locator("img").count() == 0
     failed = page.locator("p.bad", has_text="Failed")
-    assert "<img src=x>, while reading the planning data; =1+1 in fraction 2, while tracking" in failed.inner_text()
+    assert "<img src=x>, while reading the CT or the model; =1+1 in fraction 2, while tracking" in failed.inner_text()
     assert failed.bounding_box()["y"] < 700
 
 

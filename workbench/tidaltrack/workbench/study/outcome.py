@@ -17,7 +17,7 @@ NO_TRUTH = "none"
 
 
 class Stage(StrEnum):
-    READING = "reading the planning data"
+    READING = "reading the CT or the model"
     TRAINING = "training"
     EXPORTING = "exporting"
     TRACKING = "tracking"

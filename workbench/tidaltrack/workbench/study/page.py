@@ -31,12 +31,12 @@ from tidaltrack.workbench.study.outcome import NO_TRUTH, Verdict
 TITLE = "Study report"
 NOTABLE_WRONG = 0.05
 _COLOURS: tuple[Colour, ...] = ("blue", "orange", "purple", "green", "red", "black")
-_ERRORS = ["Mean error (mm)", "95th percentile", "Within 2 mm", "Over 2 mm"]
+_ERRORS = ["Truths", "Mean error (mm)", "95th (mm)", "Within 2\u00a0mm", "Over 2\u00a0mm"]
 _TERMS = (
-    "The verdict is training's, from the planning CT alone. Every patient was tracked, whatever it was. "
+    "The verdict is training's, from the planning CT alone. A no-go is tracked too. "
     "An exposure is answered if it has a position, and the duty cycle is the share of the time with the gate open. "
     "With a gantry, all figures begin when depth was first learned.",
-    "Errors are of the answers. The shares within and over 2 mm are of all with a truth, so the rest had no answer. "
+    "Errors are of the answers. The shares within and over 2 mm are of all the truths, so the rest had no answer. "
     "An error along some axes, or in the image at the isocentre's scale, may be larger in 3D. Taking off a marker's "
     "mean offset also takes off any steady error. So different kinds of truth are never pooled.",
 )
@@ -140,19 +140,21 @@ def _findings(rows: Sequence[Row]) -> Iterator[Text]:
 
 
 def _errors(row: Row) -> list[str]:
-    return [figure(row.mean_error_mm), figure(row.p95_error_mm), percent(row.within_2mm), percent(row.over_2mm)]
+    shares = map(percent, (row.within_2mm, row.over_2mm))
+    return [f"{row.truths:,}", figure(row.mean_error_mm), figure(row.p95_error_mm), *shares]
 
 
 def _by_patient(rows: Sequence[Row]) -> list[Part]:
-    shown, fractions, table = [*_of(rows, "patient"), *_of(rows, "cohort")], _of(rows, "fraction"), []
-    for row in shown:
+    fractions, table, tones = _of(rows, "fraction"), [], list[Tone]()
+    for row in [*_of(rows, "patient"), *_of(rows, "cohort")]:
         failed = sum(each.study_name == row.study_name and not each.fractions for each in fractions)
         verdict = row.verdict or ("not trained" if row.study_name else "")
-        count = f"{row.fractions}" + f", {failed} failed" * bool(failed)
+        count = f"{row.fractions} of {row.fractions + failed}" if failed else str(row.fractions)
         shares = [percent(row.answered), percent(row.duty_cycle)]
-        table.append([row.study_name or "All patients", verdict, row.truth or UNKNOWN, count, *shares, *_errors(row)])
+        table.append([row.study_name or "All", verdict, row.truth or UNKNOWN, count, *shares, *_errors(row)])
+        tones.append("bad" if failed else _tone(row) if row.study_name else "plain")
     header = ["Patient", "Verdict", "Truth", "Fractions", "Answered", "Duty cycle", *_ERRORS]
-    return [Table(header, table, [_tone(row) if row.study_name else "plain" for row in shown], text_columns=3)]
+    return [Table(header, table, tones, text_columns=3)]
 
 
 def _by_angle(rows: Sequence[Row]) -> list[Part]:

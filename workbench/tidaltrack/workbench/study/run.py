@@ -126,6 +126,8 @@ class _Workers:
                 self._take(outcome, message)
         with self._lock:
             if not self._stopped:
+                if not (job.folder / ERRORS).stat().st_size:
+                    (job.folder / ERRORS).unlink()
                 self._take(outcome, 1.0)
                 self._on_note(f"{name}: {len(outcome.scores)} of {counted(len(outcome.fractions), 'fraction')} scored.")
         return outcome
