@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Meta, structs
 from numpy.typing import ArrayLike
 
+from tidaltrack.protocol.errors import ConflictError
 from tidaltrack.protocol.geometry import Floats, Point, as_point
 from tidaltrack.protocol.record import Record
 
@@ -27,7 +28,7 @@ class Window(Record, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         if self.radius_mm is not None and self.half_widths_mm is not None:
-            raise ValueError("Give radius_mm for a sphere or half_widths_mm for a box, not both")
+            raise ConflictError("Give radius_mm for a sphere or half_widths_mm for a box, not both")
         if self.radius_mm is None and self.half_widths_mm is None:
             structs.force_setattr(self, "radius_mm", DEFAULT_RADIUS_MM)
             structs.force_setattr(self, "source", "default")

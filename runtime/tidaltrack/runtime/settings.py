@@ -4,13 +4,14 @@ import difflib
 import math
 import re
 import textwrap
+from numbers import Real
 from pathlib import Path
 from typing import Annotated, Self
 
 import msgspec
 from msgspec import Meta
 
-from tidaltrack.protocol.errors import InputError
+from tidaltrack.protocol.errors import ConflictError, InputError
 from tidaltrack.protocol.manifest import Tracking
 from tidaltrack.protocol.toml_file import read_toml
 from tidaltrack.protocol.window import MAX_OVERSHOOT_MM
@@ -64,8 +65,9 @@ class Settings(Section, frozen=True):
 
     def __post_init__(self) -> None:
         for name in ("lead_ms", "beam_on_ms", "beam_off_ms"):
-            if self.latency_ms > (getattr(self, name) or math.inf):
-                raise ValueError(f"latency_ms is a part of {name}, so it cannot be longer")
+            pair = self.latency_ms, getattr(self, name) or math.inf
+            if all(isinstance(ms, Real) for ms in pair) and pair[0] > pair[1]:
+                raise ConflictError(f"latency_ms is a part of {name}, so it cannot be longer")
 
     def for_patient(self, tracking: Tracking) -> Self:
         """With the bundle's own window, if it has one. That never reaches outside one that these settings give."""

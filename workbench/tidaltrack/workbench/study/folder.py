@@ -53,15 +53,18 @@ def study_names(out: Path, patients: Sequence[Patient]) -> list[str]:
 
 def once(output: Path, files: Sequence[Path], options: object, make: Callable[[], object]) -> None:
     """Call `make`, which writes `output` whole or not at all, unless it has done so from these files and options."""
-    inputs = [version("tidaltrack"), options, *map(_listing, files)]
-    stamp, digest = output.parent / f".{output.name}-inputs", hashlib.sha256(ascii(inputs).encode()).hexdigest()
-    if output.exists() and stamp.exists() and stamp.read_text() == digest:
+    inputs, stamp = [version("tidaltrack"), options, *map(_listing, files)], output.parent / f".{output.name}-inputs"
+
+    def digest() -> str:
+        """Of the output too, in case a run was killed between replacing it and stamping it."""
+        return hashlib.sha256(ascii([inputs, _listing(output)]).encode()).hexdigest()
+
+    if output.exists() and stamp.exists() and stamp.read_text() == digest():
         return
     for draft in output.parent.glob(f".{output.name}.*/"):  # of a run that was killed
         shutil.rmtree(draft)
-    stamp.unlink(missing_ok=True)
     make()
-    stamp.write_text(digest)
+    stamp.write_text(digest())
 
 
 def _listing(path: Path) -> list[tuple[str, int, int]]:
