@@ -47,6 +47,7 @@ Patient ID;Age;Planning;Phase;Fraction;Frames (kV);Marker offset (s);Angles;Trut
         ("patient,planning,frames,truth,truth_offset\nA,ct,a,b,3\n", 'line 2: .*truth_offset.*"mean"'),
         ("patient,study_name,planning\nA,S1,ct\nB,s1,ct\n", "two patients"),
         ("patient,study_name,planning\n4711,Lung 4711,ct\n", "would publish"),
+        ("patient,study_name,planning\nAnn Smith,SMITH,ct\n", "would publish"),
         ("patient,planning\nA,Müller\n", "CSV UTF-8"),
     ],
 )

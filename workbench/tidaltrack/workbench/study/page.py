@@ -108,13 +108,13 @@ def _tiles(rows: Sequence[Row]) -> list[Tile]:
     ]
     for row in _of(rows, "cohort"):
         if row.truth != NO_TRUTH:
-            detail = f"{percent(row.within_2mm)} within 2 mm, in {counted(row.fractions, 'fraction')}"
+            detail = f"{percent(row.within_2mm)} of {row.truths:,} within 2 mm"
             tiles.append(Tile(f"Mean error {row.truth}", figure(row.mean_error_mm, "mm"), detail, _tone(row)))
     return tiles
 
 
 def _tone(row: Row) -> Tone:
-    return "bad" if row.failed_while or row.breach_s > 0 else "warn" if row.over_2mm > NOTABLE_WRONG else "plain"
+    return "bad" if row.breach_s > 0 else "warn" if row.over_2mm > NOTABLE_WRONG else "plain"
 
 
 def _findings(rows: Sequence[Row]) -> Iterator[Text]:
@@ -145,16 +145,20 @@ def _errors(row: Row) -> list[str]:
 
 
 def _by_patient(rows: Sequence[Row]) -> list[Part]:
-    fractions, table, tones = _of(rows, "fraction"), [], list[Tone]()
-    for row in [*_of(rows, "patient"), *_of(rows, "cohort")]:
-        failed = sum(each.study_name == row.study_name and not each.fractions for each in fractions)
-        verdict = row.verdict or ("not trained" if row.study_name else "")
-        count = f"{row.fractions} of {row.fractions + failed}" if failed else str(row.fractions)
-        shares = [percent(row.answered), percent(row.duty_cycle)]
-        table.append([row.study_name or "All", verdict, row.truth or UNKNOWN, count, *shares, *_errors(row)])
-        tones.append("bad" if failed else _tone(row) if row.study_name else "plain")
-    header = ["Patient", "Verdict", "Truth", "Fractions", "Answered", "Duty cycle", *_ERRORS]
-    return [Table(header, table, tones, text_columns=3)]
+    table, tones = [], list[Tone]()
+    for name, own in [*_patients(rows).items(), ("", _of(rows, "cohort"))]:
+        listed = [row for row in _of(rows, "fraction") if name in ("", row.study_name)]
+        scored, verdict = sum(row.fractions for row in own), own[0].verdict or "not trained" if name else ""
+        counts = [f"{scored} of {len(listed)}", f"{sum(row.exposures for row in own):,}"]
+        table.append([name or "All", verdict, *counts, percent(_answered(own)), percent(_duty_cycle(own))])
+        tones.append("bad" if name and (scored < len(listed) or own[0].failed_while) else "plain")
+    header = ["Patient", "Verdict", "Fractions scored", "Exposures", "Answered", "Duty cycle"]
+    judged = [row for row in [*_of(rows, "patient"), *_of(rows, "cohort")] if row.truths]
+    errors = [[row.study_name or "All", row.truth, *_errors(row)] for row in judged]
+    return [
+        Table(header, table, tones, text_columns=2),
+        *[Table(["Patient", "Truth", *_ERRORS], errors, [*map(_tone, judged)], text_columns=2)] * bool(judged),
+    ]
 
 
 def _by_angle(rows: Sequence[Row]) -> list[Part]:

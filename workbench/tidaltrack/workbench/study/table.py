@@ -157,7 +157,8 @@ def _add(row: dict[str, str], patient: dict[str, Any], fractions: list[dict[str,
         if len(name) > MAX_NAME or not name.isprintable():
             raise InputError(f"the study name must be one line of at most {MAX_NAME} characters. Shorten it.")
         private = [column_name(row.get(column, "")) for column in (*_LABELS[:2], "dicom_patient")]
-        if any(len(each) > 2 and each in column_name(name) for each in private):
+        pairs = (sorted([each, column_name(name)], key=len) for each in private)
+        if any(len(shorter) > 2 and shorter in longer for shorter, longer in pairs):
             raise InputError(
                 f'the study name "{name}" would publish who the patient is. Give another, or leave it empty. '
                 "If the patient's column already holds study names, keep only study_name."
