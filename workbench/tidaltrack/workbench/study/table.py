@@ -3,6 +3,7 @@
 import difflib
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -69,13 +70,14 @@ def _flag(column: str, cell: str) -> bool:
 
 
 def _number(column: str, cell: str) -> float:
-    if not re.fullmatch(r"[-+]?\d+([.,]\d+)?", cell := cell.replace("−", "-"), re.ASCII):
+    if not re.fullmatch(r"(?ai)[-+]?\d*[.,]?\d+(e[-+]?\d\d?)?", cell := cell.replace("−", "-")):
         raise InputError(f'{column} is "{cell}". Give a plain number.')
     return float(cell.replace(",", "."))
 
 
 def _text(_: str, cell: str) -> str:
-    return cell
+    """What looks the same is the same, or one patient could become two."""
+    return " ".join(unicodedata.normalize("NFC", cell).split())
 
 
 def _path(_: str, cell: str) -> str:
@@ -115,7 +117,7 @@ def read_study(path: Path, target: str = "", room: str = "") -> tuple[list[Patie
         for cells in table.rows():
             row = {name: cell for name, cell in zip(table.names, cells, strict=True) if cell and name not in unused}
             try:
-                if not (label := row.get(label_column)):
+                if not (label := _text(label_column, row.get(label_column, ""))):
                     raise InputError(f"{label_column} is empty. Fill it in on every row.")
                 _add(row, own.setdefault(key := label.casefold(), {"label": label}), rows.setdefault(key, []))
             except InputError as error:
@@ -153,7 +155,7 @@ def _add(row: dict[str, str], patient: dict[str, Any], fractions: list[dict[str,
                 )
         elif read := _path if _BY_VIEW.fullmatch(name) else _OF_FRACTION.get(name):
             fraction[name] = read(name, cell)
-    if name := row.get("study_name", ""):
+    if name := _text("study_name", row.get("study_name", "")):
         if len(name) > MAX_NAME or not name.isprintable():
             raise InputError(f"the study name must be one line of at most {MAX_NAME} characters. Shorten it.")
         private = [column_name(row.get(column, "")) for column in (*_LABELS[:2], "dicom_patient")]
