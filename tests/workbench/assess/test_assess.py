@@ -149,7 +149,7 @@ def test_a_lower_image_rate_gives_less_dose_and_the_lowest_that_serves_is_marked
     assert rates[2].fraction_mgy == pytest.approx((15 + 25 / rates[2].duty_cycle) * 5 * 0.04)
     assert rates[1].duty_cycle == pytest.approx(rates[0].duty_cycle, abs=0.1)
     assert lowest_serving(rates) is rates[-1]
-    assert lowest_serving([rates[0], replace(rates[1], far_outside_s=0.01), rates[1]]) is rates[0]
+    assert lowest_serving([rates[0], replace(rates[1], overrun_s=0.01), rates[1]]) is rates[0]
 
 
 def test_the_lower_rates_leave_no_gap_in_which_an_image_goes_stale():

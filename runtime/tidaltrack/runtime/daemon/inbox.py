@@ -7,7 +7,7 @@ from tidaltrack.protocol.holds import LINGERS_S
 from tidaltrack.runtime.inputs.events import Arrival, DroppedFrame, Frame, Unusable
 from tidaltrack.runtime.inputs.pairing import same_exposure
 
-BACKLOG = 4  # frames of a view that may wait behind another, so that a hiccup loses nothing
+BACKLOG = 4  # frames of a view that may wait behind another, so that a brief delay loses nothing
 OVERLOAD_NS = 500_000_000  # for this long after a drop, none may
 
 
@@ -15,7 +15,7 @@ class Inbox:
     def __init__(self, views: set[str]) -> None:
         self._latest_ns = dict.fromkeys(views, 0)
         self._waiting: deque[Arrival] = deque()
-        self._fates: deque[tuple[str, int, bool]] = deque(maxlen=16)  # recent frames' view and time, and if dropped
+        self._recent: deque[tuple[str, int, bool]] = deque(maxlen=16)  # recent frames' view and time, and if dropped
         self._dropped_at_ns = -OVERLOAD_NS
 
     def add(self, event: Arrival) -> None:
@@ -40,13 +40,13 @@ class Inbox:
         return isinstance(event, Unusable) and isinstance(last, Unusable) and last.reason is event.reason
 
     def _drops(self, frame: Frame, now_ns: int) -> bool:
-        """Views that fired together share one fate, so that no drop leaves half an exposure."""
-        for view, time_ns, dropped in self._fates:
+        """The frames of one exposure are kept or dropped together."""
+        for view, time_ns, dropped in self._recent:
             if view != frame.view and same_exposure(time_ns, frame.time_ns):
                 return dropped
         behind = now_ns - frame.time_ns > LIFETIME_NS or now_ns - self._dropped_at_ns < OVERLOAD_NS
         frames = (event for event in self._waiting if isinstance(event, Frame))
         newer = sum(each.view == frame.view and each.time_ns > frame.time_ns for each in frames)
         dropped = newer > (0 if behind else BACKLOG)
-        self._fates.appendleft((frame.view, frame.time_ns, dropped))
+        self._recent.appendleft((frame.view, frame.time_ns, dropped))
         return dropped

@@ -24,11 +24,16 @@ class ImageRate:
     treatment_s: float
     residual_mm: float  # the 95th percentile, like the next
     worst_residual_mm: float
-    far_outside_s: float  # in all runs, whether at a decision or between two
+    far_outside_s: float  # in all runs, like the next
+    overrun_s: float
+
+    @property
+    def go(self) -> bool:
+        return self.duty_cycle >= MIN_DUTY_CYCLE and not self.far_outside_s
 
     @property
     def serves(self) -> bool:
-        return self.duty_cycle >= MIN_DUTY_CYCLE and self.far_outside_s == 0
+        return self.go and not self.overrun_s
 
 
 def image_rates(
@@ -49,12 +54,13 @@ def image_rates(
                 treatment_s=treatment_s,
                 residual_mm=regular.delivery.distance_mm.p95,
                 worst_residual_mm=float(np.fmax.reduce([each.distance_mm.p95 for each in deliveries])),
-                far_outside_s=sum(each.far_outside_s + each.overrun_s for each in deliveries),
+                far_outside_s=sum(each.far_outside_s for each in deliveries),
+                overrun_s=sum(each.overrun_s for each in deliveries),
             )
         )
     return rates
 
 
 def lowest_serving(rates: Sequence[ImageRate]) -> ImageRate | None:
-    """The runs are short, so a rate that passes below one that fails has only been lucky."""
+    """The runs are short, so a rate that passes below one that fails may do so by chance."""
     return next(reversed(list(takewhile(lambda rate: rate.serves, rates))), None)

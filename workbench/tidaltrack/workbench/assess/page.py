@@ -95,27 +95,25 @@ def rates_table(result: Assessment) -> Table:
             percent(each.duty_cycle),
             figure(each.treatment_s / 60, "min", 1),
             *(figure(mm, "mm", 1) for mm in (each.residual_mm, each.worst_residual_mm)),
-            figure(each.far_outside_s, "s"),
+            figure(each.far_outside_s + each.overrun_s, "s"),
         ]
         for each in rates
     ]
-    return Table(header, rows, ["good" if each is lowest else "plain" if each.serves else "warn" for each in rates])
+    tones: list[Tone] = [
+        "good" if each is lowest else "plain" if each.serves else "warn" if each.go else "bad" for each in rates
+    ]
+    return Table(header, rows, tones)
 
 
 def _image_rates(result: Assessment) -> Section:
-    rule = (
-        f"a duty cycle of {MIN_DUTY_CYCLE:.0%} with regular breathing, and no beam over {FAR_OUTSIDE_MM:g} mm outside "
-        "the window with any"
-    )
-    lowest = lowest_serving(result.image_rates)
     words = (
-        f"Down to {lowest.per_s:.3g} images a second, there is {rule}." if lowest else f"The full rate misses {rule}."
+        "The last two columns cover every kind of breathing, and the others are for regular breathing. Red is a no-go. "
+        f"Amber means that the tumour got over {FAR_OUTSIDE_MM:g} mm outside the window between two decisions. Green "
+        "is the lowest rate before either. To sign for a lower rate, assess again with that --frame-rate."
     )
-    words += " The last two columns cover every kind of breathing, and the others are for regular breathing."
-    words += " To sign for a lower rate, run `assess` again with that --frame-rate." * (len(result.image_rates) > 1)
     parts: list[Part] = [Text(words), rates_table(result)]
     if np.isnan(result.image_rates[0].mgy_per_min):
-        cure = "Set dose_mgy_per_frame for each view in the room file, run `export --room`, and assess that bundle."
+        cure = "Set dose_mgy_per_frame for each view in the room file, export with --room, and assess that bundle."
         parts.append(Text(f"The dose is unknown. {cure}"))
     return Section("Image rate and imaging dose", parts)
 

@@ -21,7 +21,7 @@ ROW_STANDS_S = 0.04  # in a sparse track: until the daemon would decide again
 class BeamTime:
     on: Floats
     span_s: tuple[float, float]  # the part of the session that it covers
-    guessed: Floats  # where a track lacks the decisions behind it
+    unlisted: Floats  # where a track lacks the decisions behind it
     decided_s: Floats | None = None  # the moments that its open decisions were for, if it is a gate's
 
 
@@ -50,9 +50,9 @@ def beam_of_gate(history: History, gate: NDArray[np.bool_]) -> BeamTime:
     on = joined(np.minimum(beam_of_spans(timeline.spans(gate), on_s, off_s), end_s))
     start_s = timeline.start_s[timeline.sparse]
     unseen = np.column_stack([start_s + ROW_STANDS_S, start_s + timeline.duration_s[timeline.sparse]])
-    guessed = joined(unseen + np.array(sorted([on_s, off_s])))
+    unlisted = joined(unseen + np.array(sorted([on_s, off_s])))
     decided_s = np.sort(np.concatenate([on[:, 0], timeline.start_s[gate] + off_s]))
-    return BeamTime(on, (min(timeline.span_s[0] + on_s, end_s), end_s), guessed, decided_s)
+    return BeamTime(on, (min(timeline.span_s[0] + on_s, end_s), end_s), unlisted, decided_s)
 
 
 def real_beam(history: History) -> BeamTime:

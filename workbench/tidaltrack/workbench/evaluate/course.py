@@ -20,7 +20,7 @@ from tidaltrack.workbench.evaluate.words import by_axis
 from tidaltrack.workbench.pages.page import figure
 
 MIN_FRACTIONS = 3
-STEADY = 3.0  # a slope is a trend once it is this many times its standard error
+MIN_T_STATISTIC = 3.0  # a slope is a trend once it is this many times its standard error
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Measure:
 
     words: str
     unit: str
-    notable: float  # a change over the course that is worth saying
+    notable: float  # the least change over the course that is a finding
     of: Callable[[Figures], float]
     scatters: bool = False  # whether it differs from day to day even in a good course
 
@@ -162,7 +162,7 @@ def _trend(values: Sequence[float], start: int, notable: float) -> Trend | None:
     slope, level = np.polyfit(numbers, known, 1)
     line = level + slope * numbers
     error = np.sqrt(((known - line) ** 2).sum() / (len(numbers) - 2) / ((numbers - numbers.mean()) ** 2).sum())
-    fits_a_line = abs(line[-1] - line[0]) >= notable and abs(slope) >= STEADY * error
+    fits_a_line = abs(line[-1] - line[0]) >= notable and abs(slope) >= MIN_T_STATISTIC * error
     # A change may also come early or late, and stay.
     onward = known * np.sign(slope)
     one_way = onward[-1] - onward[0] >= notable - 1e-6 and (np.maximum.accumulate(onward) - onward).max() <= notable / 2

@@ -11,7 +11,7 @@ from tidaltrack.protocol.dose import MGY_PER_MAS, SKIN_MM, Basis
 from tidaltrack.workbench.files.track import Track
 
 UNKNOWN_DOSE = "unknown"
-CURE = "Set dose_mgy_per_frame for each view in the room file, and give that to `serve --room` or `export --room`."
+CURE = "Set dose_mgy_per_frame for each view in the room file, and give that to serve or export with --room."
 METHOD = (
     "The dose is the air kerma where the X-rays enter the patient, summed over every frame, used or not. Views enter "
     "through different skin, so their total is more than any one place gets. It leaves out backscatter, CBCT and other "

@@ -193,7 +193,7 @@ def _clock_steps(history: History) -> list[tuple[float, float]]:
 
 
 def _beam_s(history: History, of: beam.BeamTime) -> float:
-    return np.nan if len(of.guessed) and history.timeline.too_sparse else float(lengths_s(of.on).sum())
+    return np.nan if len(of.unlisted) and history.timeline.too_sparse else float(lengths_s(of.on).sum())
 
 
 def _following(history: History) -> Following | None:

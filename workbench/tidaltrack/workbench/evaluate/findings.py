@@ -81,7 +81,7 @@ def unknowns(figures: Figures) -> dict[str, str]:
             "it is known only in part" if figures.imaging_dose.known_mgy else "no frame or room file gives it"
         )
     if math.isnan(figures.latency_ms.median):
-        why["latency"] = "it is not measured offline"
+        why["latency"] = "only a recording or a replay has it"
     return why
 
 
@@ -105,7 +105,7 @@ def _beam(figures: Figures, history: History) -> Iterator[Finding]:
         yield Finding("outside", "warn", words)
     if (unpermitted := figures.unpermitted_beam) and unpermitted.count:
         on = duration(unpermitted.total_s)
-        held = "while it was held" if figures.following else "with the gate closed"
+        held = "without a permit," if figures.following else "with the gate closed"
         words = f"The beam was reported on for {on} {held} for longer than the beam-off delay."
         yield Finding("unpermitted_beam", "bad", words)
     if delivery and delivery.unknown_s > NOTABLE_UNKNOWN_S:
@@ -142,7 +142,7 @@ def _following(figures: Figures) -> Iterator[Finding]:
     if following := figures.following:
         error_mm = following.error_mm.p95
         words = f"The beam followed the tumour for {duration(following.beam_s)}, and the window does not apply to that."
-        words += f" For 95% of it, the forecast was within {figure(error_mm, 'mm', 1)}." * math.isfinite(error_mm)
+        words += f" 95% of its forecasts were within {figure(error_mm, 'mm', 1)}." * math.isfinite(error_mm)
         yield Finding("following", "plain" if error_mm <= DEFAULT_TOLERANCE.uncertainty_mm else "warn", words)
 
 

@@ -36,7 +36,7 @@ class Delivery:
 
 @dataclass(frozen=True)
 class Moments:
-    """Even steps through a session, and the very ends of each stretch of beam, which take no time."""
+    """Even steps through a session, and samples of no duration at the ends of each stretch of beam."""
 
     time_s: Floats
     duration_s: Floats
@@ -56,7 +56,7 @@ def moments(history: History, planned_mm: Point, window: Window, beam: BeamTime)
     ends_s = (beam.on + np.array([1e-6, -1e-6])).ravel()
     time_s = np.concatenate([stepped[span, 0] + along_s - before_s[span], ends_s])
     offset_mm = history.tumour_at(time_s) - planned_mm
-    offset_mm[covers(beam.guessed, time_s)] = np.nan
+    offset_mm[covers(beam.unlisted, time_s)] = np.nan
     duration_s = np.repeat([step_s, 0], [count, len(ends_s)])
     return Moments(time_s, duration_s, covers(beam.on, time_s), offset_mm, window.clearances_mm(offset_mm))
 
@@ -73,20 +73,20 @@ def judge_beam(history: History, planned_mm: Point, window: Window, beam: BeamTi
 
     known, inside = np.isfinite(at.clearance_mm), at.clearance_mm >= 0
     judged, beam_s = at.on & known, time_of(at.on)
-    guesswork = len(beam.guessed) > 0 and history.timeline.too_sparse
-    mostly_known = time_of(known) > beam_s / 2 and not guesswork
+    too_sparse = len(beam.unlisted) > 0 and history.timeline.too_sparse
+    mostly_known = time_of(known) > beam_s / 2 and not too_sparse
     distance_mm = np.linalg.norm(at.offset_mm[judged], axis=1)
     far_s, breach_s = _far_outside_s(at, beam)
     return Delivery(
-        beam_s=np.nan if guesswork else beam_s,
-        unknown_s=np.nan if guesswork else time_of(~known),
+        beam_s=np.nan if too_sparse else beam_s,
+        unknown_s=np.nan if too_sparse else time_of(~known),
         from_markers_s=time_of(known & np.isnan(history.seen_at(at.time_s)[:, 0])),
         outside_s=time_of(known & ~inside),
         far_outside_s=breach_s,
         overrun_s=far_s - breach_s,
         outside=time_of(known & ~inside) / time_of(known) if mostly_known else np.nan,
         usable_used=share(at.on[inside], at.duration_s[inside])
-        if mostly_known or not (beam_s or guesswork)
+        if mostly_known or not (beam_s or too_sparse)
         else np.nan,
         axes_mm=tuple(spread(axis) for axis in at.offset_mm[judged].T),
         distance_mm=spread(distance_mm),

@@ -1,4 +1,4 @@
-"""Gather what a report needs from a recording, on a clock that never runs backwards."""
+"""Gather what a report needs from a recording, on a clock without steps."""
 
 import io
 import math
@@ -21,7 +21,7 @@ from tidaltrack.workbench.files.clock import Latencies, clock_of
 from tidaltrack.workbench.files.table import Table
 from tidaltrack.workbench.files.track import Setup, TrackWriter, track_from_table
 
-_NOWHERE = (math.nan,) * 3
+_UNKNOWN_MM = (math.nan,) * 3
 
 
 @dataclass
@@ -100,7 +100,7 @@ class Recorded:
             if decision.position_mm:
                 kept.between.extend([time_ns / 1e9, *decision.position_mm, decision.mode is Mode.MARKERS])
         kept.time_s.append(time_ns / 1e9)
-        kept.outlooks_mm.extend([*(decision.predicted_mm or _NOWHERE), decision.margin_mm or 0])
+        kept.outlooks_mm.extend([*(decision.predicted_mm or _UNKNOWN_MM), decision.margin_mm or 0])
         kept.gates.append(decision.gate)
         kept.may_follow.append(decision.may_follow)
         kept.reasons.append(tuple(map(str, causes(decision.reasons))))

@@ -174,5 +174,5 @@ def windows(figures: Figures) -> Section:
     )
     if not all(trial.delivery for trial in figures.windows):
         words += " A row is empty where the session does not say whether a breath was held."
-    words += " For exact figures, run `track` again with that window."
+    words += " For exact figures, track the session again with that window."
     return Section(title, [Text(words), Table(header, rows, tones)])

@@ -24,7 +24,7 @@ COLUMNS = {
     "duty_percent": ("Duty cycle (%)", 0),
     "residual_mm": ("Residual (mm)", 1),
     "faults_percent": ("Faults (%)", 1),
-    "dose_mgy": ("Imaging dose (mGy)", 1),
+    "dose_mgy": ("kV dose (mGy)", 1),
 }
 METHOD = (
     "The set-up offset is where the planned part of the breath lay at first, from the planned position, on IEC 61217 "

@@ -82,7 +82,7 @@ def bound(history: History, figures: Figures) -> Section:
         return Section(title, [])
     size = figures.bound_mm
     words = (
-        "Each position claims to be within this radius of the tumour 95% of the time. With one view it is mostly "
+        "Each position is stated to be within this radius of the tumour 95% of the time. With one view it is mostly "
         f"depth. {'Once depth was learned, its' if history.learned_depth else 'Its'} median was "
         f"{figure(size.median, 'mm')}, and its largest {figure(size.worst, 'mm')}."
     )
@@ -128,9 +128,7 @@ def exposures(figures: Figures) -> Section:
 def latency(history: History, figures: Figures) -> Section:
     track, late = history.track, figures.latency_ms
     if not np.isfinite(late.mean):
-        return Section(
-            "Latency", [Text("Only a live session has a latency: report on a recording, or on the track of a replay.")]
-        )
+        return Section("Latency", [])
     row = [
         "Exposure to decision",
         *(figure(value, digits=1) for value in (late.mean, late.median, late.p95, late.p99, late.worst)),

@@ -1,4 +1,4 @@
-"""The page of one session, with what matters most on top."""
+"""The page of one session, with its summary and findings first."""
 
 import math
 from pathlib import Path

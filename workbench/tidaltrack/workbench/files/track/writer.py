@@ -55,7 +55,7 @@ class TrackWriter:
         self._csv.writeheader()
 
     def add(self, decision: Decision, latency_ms: float | None = None) -> None:
-        """Take decisions in their order. The first for each exposure makes its row, and the others are passed over."""
+        """Take decisions in their order. The first for each exposure makes its row, and the others are ignored."""
         if self._exposures is None:
             self.clock.read(decision.time_ns)
         if latency_ms:
@@ -69,7 +69,7 @@ class TrackWriter:
         elif self._exposures is None:
             self.add_in_time(decision, self.clock.place(time_ns), latency_ms)
         else:
-            self._pass_over(time_ns - SAME_EXPOSURE_NS)
+            self._add_unanswered(time_ns - SAME_EXPOSURE_NS)
             if self._due and self._due.time_ns <= time_ns:
                 self._answer(self._due, decision, latency_ms)
 
@@ -87,7 +87,7 @@ class TrackWriter:
 
     def finish(self) -> None:
         self._place_frames()
-        self._pass_over(math.inf)
+        self._add_unanswered(math.inf)
         self._write_waiting(math.inf)
 
     def _close_if_expired(self, decided_ns: int) -> None:
@@ -127,7 +127,7 @@ class TrackWriter:
             self._csv.writerow(self._cells(self._waiting.pop(time_ns)))
             self._written_ns = time_ns
 
-    def _pass_over(self, before_ns: float) -> None:
+    def _add_unanswered(self, before_ns: float) -> None:
         """Write a held row for each exposure before this time that has no decision."""
         while self._due and self._due.time_ns < before_ns:
             self._answer(self._due, None, None)
