@@ -161,16 +161,17 @@ def test_a_window_keeps_the_target_2_mm_inside_its_ptv(model, clinic):
     assert ptv_window(model, clinic, rois, offset_mm=(0, -1, 0)).size_mm == (3, 5, 2)
 
 
-def test_a_round_margin_gives_a_sphere(model, clinic):
+def test_a_round_margin_on_thick_slices_gives_a_sphere(model, clinic):
+    """The rim of the target's last slice is 10.3 mm from its centre, which leaves 2.7 mm of the PTV's 15."""
     turn = np.linspace(0, 2 * np.pi, 60, endpoint=False)
 
     def ball(radius_mm):
-        heights = np.arange(0.25 - radius_mm, radius_mm, 0.5)
+        heights = np.arange(1.5 - 3 * round(radius_mm / 3), radius_mm, 3)
         rings = [(np.sqrt(radius_mm**2 - z**2), z) for z in heights]
         return [CENTRE + np.c_[r * np.cos(turn), r * np.sin(turn), z + 0 * turn] for r, z in rings]
 
-    window = ptv_window(model, clinic, {"GTV": ball(8), "PTV": ball(14)})
-    assert (window.radius_mm, window.offset_mm) == (pytest.approx(3.75, abs=0.25), (0, 0, 0))
+    window = ptv_window(model, clinic, {"GTV": ball(9), "PTV": ball(15)})
+    assert (window.radius_mm, window.offset_mm) == (2.5, (0, 0, 0))
 
 
 @pytest.mark.parametrize(

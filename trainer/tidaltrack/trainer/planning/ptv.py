@@ -102,19 +102,29 @@ def _room_to_move_mm(target: Solid, ptv: Solid, shifts_mm: Floats) -> Floats:
     low, high = np.minimum(low, 0) - 1, np.maximum(high, 0) + 1
     outside = ~_voxels(ptv, first_mm + STEP_MM * low, shape + high - low)
     overlap = signal.correlate(outside.astype("f4"), _voxels(target, first_mm, shape).astype("f4"), "valid", "fft")
-    room_mm = ndimage.distance_transform_edt(np.pad(overlap < 0.5, 1), STEP_MM) - STEP_MM  # to the last that fits
+    room_mm = ndimage.distance_transform_edt(np.pad(overlap < 0.5, 1), STEP_MM) - STEP_MM / 2
     return np.asarray(ndimage.map_coordinates(room_mm, np.moveaxis(shifts_mm / STEP_MM - low + 1, -1, 0), order=1))
 
 
 def _voxels(solid: Solid, corner_mm: Floats, shape: NDArray[np.int_]) -> NDArray[np.bool_]:
-    """Whether each voxel's centre is inside, by [x, y, z]."""
+    """Whether each voxel's centre is inside, by [x, y, z]. The slices' steps would otherwise use up the margin.
+
+    This is shape-based interpolation: between two slices, the signed distances from their contours are blended.
+    """
     x, y, z = (corner + STEP_MM * (np.arange(count) + 0.5) for corner, count in zip(corner_mm, shape, strict=True))
-    inside = np.zeros(shape, bool)
-    for slab in solid.slabs:
-        inside[..., (slab.bottom_mm <= z) & (z < slab.top_mm)] = shapely.contains_xy(slab.area, x[:, None], y)[
-            ..., None
-        ]
-    return inside
+    depths = np.dstack([_signed_distance(shapely.contains_xy(slab.area, x[:, None], y)) for slab in solid.slabs])
+    place = np.interp(z, [slab.z_mm for slab in solid.slabs], np.arange(len(solid.slabs)))
+    below, above = np.floor(place).astype(int), np.ceil(place).astype(int)
+    blended = depths[..., below] * (1 - place + below) + depths[..., above] * (place - below)
+    return np.asarray((blended > 0) & np.any([(s.bottom_mm <= z) & (z < s.top_mm) for s in solid.slabs], axis=0))
+
+
+def _signed_distance(inside: NDArray[np.bool_]) -> Floats:
+    """In pixels from the edge, and positive inside."""
+    if not inside.any():
+        return np.full(inside.shape, -float(sum(inside.shape)))
+    inwards = ndimage.distance_transform_edt(np.pad(inside, 1))[1:-1, 1:-1]
+    return np.where(inside, inwards - 0.5, 0.5 - ndimage.distance_transform_edt(~inside))
 
 
 def _largest_sphere(room_mm: Floats, shifts_mm: Floats, fixed: bool) -> tuple[float, Point]:
