@@ -2,9 +2,10 @@
 
 import pytest
 
-from tests.runtime.scene import START_NS, faulty, frames, markers, new_tracker, play, ticks
+from tests.runtime.scene import START_NS, faulty, frames, markers, new_tracker, ns, play, ticks
 from tests.workbench.monitor.feed import published, status
 from tidaltrack.protocol.decision import Hold, Sighting
+from tidaltrack.runtime.inputs.events import CouchMoved
 from tidaltrack.workbench.monitor.banner import banner
 from tidaltrack.workbench.monitor.faults import OUTAGE, FaultLog
 from tidaltrack.workbench.monitor.watch import Watch
@@ -45,6 +46,11 @@ def test_the_end_of_imaging_is_no_fault_and_a_view_that_stops_is_one():
     session = messages(ticks(0, 20), markers(0, 15), frames(0, 3), frames(3, 13, views="a"), frames(13, 15))
     (entry,) = listed(*session)
     assert (entry.words, entry.lasted_s) == (f"{Hold.STALE_IMAGE.words} (view b)", pytest.approx(9.7, abs=0.15))
+
+
+def test_a_move_of_the_couch_is_no_fault():
+    move = [CouchMoved(ns(3), moving=True), CouchMoved(ns(5), moving=False)]
+    assert listed(*messages(ticks(0, 8), frames(0, 8), move)) == []
 
 
 def test_views_that_take_turns_a_second_apart_have_not_stopped_if_imaging_is_sparse():

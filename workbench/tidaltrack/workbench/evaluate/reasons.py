@@ -11,6 +11,7 @@ UNSEEN = frozenset(hold for hold, rule in RULES.items() if rule.kind is Kind.UNS
 ROUTINE = frozenset(hold for hold, rule in RULES.items() if rule.kind is not Kind.FAULT)
 NOT_FAULTS = ROUTINE | {NO_DECISION, UNNAMED}  # if a silence or a drop matters, the core names a stale image
 _NOT_OF_IMAGES = {hold for hold, rule in RULES.items() if rule.scope in (Scope.PATIENT, Scope.ROOM, Scope.WINDOW)}
+_NOT_OF_IMAGES.remove(Hold.COUCH_MOVED)  # images are refused while the couch moves
 
 Reason = TypeVar("Reason", bound=str)
 
