@@ -12,7 +12,7 @@ from tidaltrack.protocol.manifest import ModelManifest, Refitted, Tracking
 from tidaltrack.protocol.room import Room
 from tidaltrack.protocol.store import open_bundle
 from tidaltrack.protocol.window import Window
-from tidaltrack.trainer.planning.plans import spelled
+from tidaltrack.trainer.planning.plans import xyz_text
 from tidaltrack.trainer.planning.replan import Replan, read_replan
 from tidaltrack.workbench.assess.treatment import blind_arcs, planned_beam
 
@@ -61,7 +61,7 @@ def own_window(
 def plan_notes(plan: Replan) -> list[str]:
     identity = plan.identity
     assert identity.isocentre_mm
-    notes = [f'Plan: "{identity.plan}" ({identity.plan_uid}), at {spelled(identity.isocentre_mm)} mm (DICOM patient).']
+    notes = [f'Plan: "{identity.plan}" ({identity.plan_uid}), at {xyz_text(identity.isocentre_mm)} mm (DICOM patient).']
     if plan.beams:
         notes.append(f"Beams: {', '.join(each.name or 'unnamed' for each in plan.beams)}.")
     if plan.other_beams:

@@ -57,7 +57,7 @@ class Loop:
                     self._read_input()
                 busy = self._track()
                 if self._sockets.control in ready:
-                    self._obey()
+                    self._answer_command()
                 busy |= self._keep_time(now_s)
                 if (session := self._session) and (busy or session.due_ns is None):  # not between two partners
                     for frame in session.catch_up():
@@ -140,7 +140,7 @@ class Loop:
             self._sockets.disconnections.recv_multipart()
             self._health.counters.disconnections += 1
 
-    def _obey(self) -> None:
+    def _answer_command(self) -> None:
         *asker, data = self._sockets.control.recv_multipart()
         try:
             command, _ = _commands.decode(data)

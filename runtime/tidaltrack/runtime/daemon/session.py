@@ -37,7 +37,7 @@ class Session:
         tracking = self.bundle.manifest.tracking
         self.settings = settings = settings.for_patient(tracking)
         self._tracker = open_tracker(self.bundle, settings)
-        self._unfiled: list[Item] = []
+        self._unrecorded: list[Item] = []
         self.inbox = Inbox(set(tracking.views))
         self.in_use = False  # whether live input has come
         self.following = False  # whether the last beam that came on follows the tumour
@@ -88,12 +88,12 @@ class Session:
         )
 
     def record(self, item: Item) -> None:
-        self._unfiled.append(item)
+        self._unrecorded.append(item)
 
     def catch_up(self) -> list[Frame]:
         """Do what can wait until the decisions are out. Returns the frames that have come since the last call."""
         self._tracker.use_spare_time()
-        items, self._unfiled = self._unfiled, []
+        items, self._unrecorded = self._unrecorded, []
         if self.recorder:
             for item in items:
                 if isinstance(item, Frame) and self.settings.daemon.record == "search-areas":

@@ -24,18 +24,18 @@ class Gate:
         self, time_s: float, holds: tuple[Hold, ...], outlook: Outlook | None, fresh: bool, settings: Settings
     ) -> "Gate":
         """It opens only if nothing holds it, the forecast fits the window, and a measurement is `fresh`."""
-        if reasons := holds or self._shortfall(outlook, settings):
+        if reasons := holds or self._window_holds(outlook, settings):
             return Gate(reasons, time_s if self.open else self.closed_s)
         return Gate(()) if fresh and time_s - self.closed_s >= MIN_HOLD_S else self
 
-    def _shortfall(self, outlook: Outlook | None, settings: Settings) -> tuple[Hold, ...]:
+    def _window_holds(self, outlook: Outlook | None, settings: Settings) -> tuple[Hold, ...]:
         if outlook is None:
             return (Hold.LEARNING,)
         # An error that lasts for many breaths gets none of the overshoot that a forecast's error does.
         if not outlook.lasting95_mm <= settings.window.inradius_mm:
             return (Hold.DEPTH_UNKNOWN,)
-        room_mm = outlook.clearance_mm - (0 if self.open else settings.margin.hysteresis_mm)
-        if room_mm >= outlook.margin_mm:
+        clearance_mm = outlook.clearance_mm - (0 if self.open else settings.margin.hysteresis_mm)
+        if clearance_mm >= outlook.margin_mm:
             return ()
-        for_depth = outlook.forecast_margin_mm <= min(room_mm, outlook.margin_mm - DEPTH_COST_MM)
+        for_depth = outlook.forecast_margin_mm <= min(clearance_mm, outlook.margin_mm - DEPTH_COST_MM)
         return (Hold.DEPTH_UNKNOWN if for_depth else Hold.OUTSIDE_WINDOW,)

@@ -41,7 +41,7 @@ class Document:
     path: Path  # within the folder
     uid: str
 
-    def answers_to(self, name: str) -> bool:
+    def is_named(self, name: str) -> bool:
         names = (self.label, self.path.name, str(self.path), self.uid)
         return any(same_name(name, own) for own in names)
 

@@ -15,7 +15,7 @@ from tidaltrack.trainer.planning.contours import Solid
 from tidaltrack.trainer.planning.envelope import tumour_within
 from tidaltrack.trainer.planning.folder import Contents, counted, read_folder
 from tidaltrack.trainer.planning.patient import Patient, Phase, Volume
-from tidaltrack.trainer.planning.plans import settle_setup, spelled
+from tidaltrack.trainer.planning.plans import choose_setup, xyz_text
 from tidaltrack.trainer.planning.scans import Scan
 from tidaltrack.trainer.planning.stack import check_stack
 from tidaltrack.trainer.planning.structures import Structure
@@ -45,11 +45,11 @@ def patient_from(contents: Contents, target: Target, choices: Choices) -> Patien
         for scan, each in drawn.items():
             _refuse_separate_nodules(each, solids[scan])
     solid = solids[target.scan]
-    setup = settle_setup(contents.plans, contents.structures, target.scan, choices, solid)
+    setup = choose_setup(contents.plans, contents.structures, target.scan, choices, solid)
     if not (distance_mm := np.linalg.norm(solid.centroid_mm - setup.isocentre_mm)) <= MAX_FROM_ISOCENTRE_MM:
         raise InputError(
-            f'The isocentre, {spelled(setup.isocentre_mm)}, is {distance_mm:.0f} mm from "{target.structure.name}" at '
-            f"{spelled(solid.centroid_mm)}. Check the target, and that the isocentre is in DICOM patient millimetres."
+            f'The isocentre, {xyz_text(setup.isocentre_mm)}, is {distance_mm:.0f} mm from "{target.structure.name}" at '
+            f"{xyz_text(solid.centroid_mm)}. Check the target, and that the isocentre is in DICOM patient millimetres."
         )
 
     binning = binning_for(target.phases)
@@ -117,7 +117,7 @@ def _refuse_separate_nodules(structure: Structure, solid: Solid) -> None:
         raise InputError(
             f'"{structure.name}" in {structure.document} has {len(nodules)} separate parts, and the gate would be '
             f"centred between them. The largest two lie {math.dist(*centres_mm[:2]):.0f} mm apart, at "
-            f"{spelled(centres_mm[0].round())} and {spelled(centres_mm[1].round())}. Give each nodule a structure of "
+            f"{xyz_text(centres_mm[0].round())} and {xyz_text(centres_mm[1].round())}. Give each nodule a structure of "
             "its own, and remove stray contours. If the parts move as one, add --allow-separate-nodules."
         )
 
@@ -143,7 +143,7 @@ def _on_named_phase(contour: Volume, hu: Volume) -> tuple[Volume, str]:
     volume_cc = tumour.values.sum() * tumour.spacing_mm.prod() / 1000
     return tumour, (
         f"The contour is not centred on the tumour on that phase. The target is the dense body found in it there: "
-        f"{volume_cc:.3g} cc at {spelled(tumour.centroid_mm())} mm. Check that in the planning system."
+        f"{volume_cc:.3g} cc at {xyz_text(tumour.centroid_mm())} mm. Check that in the planning system."
     )
 
 
@@ -162,7 +162,7 @@ def _describe(contents: Contents, target: Target, solid: Solid) -> list[str]:
         notes.append(f"The slices are {steps_mm.min():.3g} to {steps_mm.max():.3g} mm apart, and are resampled evenly.")
     notes.append(
         f'Target: "{structure.name}" in {structure.document}, {solid.volume_cc:.3g} cc at '
-        f"{spelled(solid.centroid_mm)} mm (DICOM patient). The gate is centred on {target.scan}."
+        f"{xyz_text(solid.centroid_mm)} mm (DICOM patient). The gate is centred on {target.scan}."
     )
     if gaps := [f"{a.z_mm:g} to {b.z_mm:g}" for a, b in pairwise(solid.slabs) if b.bottom_mm - a.top_mm > 0.2]:
         notes.append(f"It is not contoured between z = {' and '.join(gaps)} mm. That part counts as outside it.")

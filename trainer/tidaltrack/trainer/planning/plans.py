@@ -1,4 +1,4 @@
-"""Read RT Plans, and settle how the patient lies in the room."""
+"""Read RT Plans, and work out how the patient lies in the room."""
 
 import math
 from collections.abc import Iterable
@@ -142,30 +142,30 @@ def _same(first: Point, second: Point) -> bool:
     return bool(np.linalg.norm(np.subtract(first, second)) <= SAME_POINT_MM)
 
 
-def spelled(point_mm: Point | Floats) -> str:
+def xyz_text(point_mm: Point | Floats) -> str:
     """As --isocentre takes it."""
     return ",".join(f"{round(mm, 2) + 0.0:g}" for mm in point_mm)
 
 
-def plans_in_play(plans: list[Plan], choices: Choices) -> list[Plan]:
+def candidate_plans(plans: list[Plan], choices: Choices) -> list[Plan]:
     if choices.plan is None:
         return [plan for plan in plans if not plan.unfit]
-    if named := [plan for plan in plans if plan.document.answers_to(choices.plan)]:
+    if named := [plan for plan in plans if plan.document.is_named(choices.plan)]:
         return [plan for plan in named if not plan.unfit] or named
     raise InputError(f'No plan is called "{choices.plan}". The folder has: {_listed(plans) or "none"}. Check --plan.')
 
 
-def settle_setup(
+def choose_setup(
     plans: list[Plan], structures: list["Structure"], scan: Scan, choices: Choices, target: "Solid | None" = None
 ) -> Setup:
-    in_play = plans_in_play(plans, choices)
+    candidates = candidate_plans(plans, choices)
     sets_here = {structure.document.uid for structure in structures if structure.frame == scan.series.frame}
     ct_uids = (scan.series.frame, *sorted(sets_here))
     on_scan = [plan for plan in plans if plan.is_on(ct_uids)]
-    fitting = [plan for plan in in_play if plan in on_scan]
-    if in_play and not fitting and (choices.plan is not None or choices.isocentre_mm is None):
+    fitting = [plan for plan in candidates if plan in on_scan]
+    if candidates and not fitting and (choices.plan is not None or choices.isocentre_mm is None):
         raise InputError(
-            f"The plan {in_play[0].document} does not share a frame of reference with {scan}. "
+            f"The plan {candidates[0].document} does not share a frame of reference with {scan}. "
             "Export the plan that belongs to this CT, or pass --isocentre X,Y,Z and no --plan."
         )
     isocentre_mm = choices.isocentre_mm or _only_isocentre_mm(fitting, plans)
@@ -177,7 +177,7 @@ def settle_setup(
     beams = [(plan, beam) for plan, beam in beams if beam.may_be_at(couch_deg)]
     used = list(dict.fromkeys(plan for plan, _ in beams))
     source = "--isocentre" if choices.isocentre_mm else f"plan {' and '.join(str(plan.document) for plan in used)}"
-    notes = [f"Isocentre: {spelled(isocentre_mm)} mm (DICOM patient), from {source}."]
+    notes = [f"Isocentre: {xyz_text(isocentre_mm)} mm (DICOM patient), from {source}."]
     if not matching and any(plan.isocentres_mm for plan in fitting):
         notes.append(f"That is not the isocentre of a plan here: {_listed(fitting)}.")
     notes += [
@@ -217,9 +217,9 @@ def _refuse_other_lesion(beams: list[tuple[Plan, Beam]], plans: list[Plan], targ
     own_mm, chosen_mm = target.distance_mm(own), target.distance_mm(chosen[0])
     if own_mm <= IN_TARGET_MM and chosen_mm > own_mm + CLEARLY_FARTHER_MM:
         raise InputError(
-            f"The beams at {spelled(chosen[0])} are centred {chosen_mm:.0f} mm outside the target, and may be another "
+            f"The beams at {xyz_text(chosen[0])} are centred {chosen_mm:.0f} mm outside the target, and may be another "
             f"lesion's. The plan {plan.document} has an isocentre at the target: choose it with "
-            f"--isocentre={spelled(own)}. To gate the other beams on this target, add --allow-other-isocentre."
+            f"--isocentre={xyz_text(own)}. To gate the other beams on this target, add --allow-other-isocentre."
         )
 
 
@@ -236,7 +236,7 @@ def beams_nearest(isocentre_mm: Point, plans: list[Plan]) -> list[tuple[Plan, Be
 
 
 def _listed(plans: list[Plan]) -> str:
-    return "; ".join(f"{p.document} at {' and '.join(map(spelled, p.isocentres_mm)) or 'no isocentre'}" for p in plans)
+    return "; ".join(f"{p.document} at {' and '.join(map(xyz_text, p.isocentres_mm)) or 'no isocentre'}" for p in plans)
 
 
 def _only_isocentre_mm(fitting: list[Plan], plans: list[Plan]) -> Point:

@@ -18,7 +18,7 @@ from tidaltrack.trainer.planning.choices import same_name
 from tidaltrack.trainer.planning.contours import Solid
 from tidaltrack.trainer.planning.files import read_document, reading
 from tidaltrack.trainer.planning.folder import read_folder
-from tidaltrack.trainer.planning.plans import spelled
+from tidaltrack.trainer.planning.plans import xyz_text
 from tidaltrack.trainer.planning.structures import Structure, read_structures
 
 STEP_MM = 0.5  # of every grid here, and so of the window's size
@@ -38,17 +38,17 @@ def window_in_ptv(name: str, sources: Sequence[Path], model: ModelManifest, offs
     structure, target = min(targets, key=lambda each: math.dist(each[1].centroid_mm, planned_mm))
     if not math.dist(target.centroid_mm, planned_mm) <= SAME_TARGET_MM:
         raise InputError(
-            f'"{structure.name}" is at {spelled(target.centroid_mm)}, and the model has the target at '
-            f"{spelled(planned_mm)}. Give the structure set that it was trained on, or the window with --window."
+            f'"{structure.name}" is at {xyz_text(target.centroid_mm)}, and the model has the target at '
+            f"{xyz_text(planned_mm)}. Give the structure set that it was trained on, or the window with --window."
         )
     name, ptv = _only_ptv(ptvs, structure.frame)
     centre_mm = np.array(offset_mm or (0.0, 0.0, 0.0))
     steps = np.moveaxis(np.mgrid[(slice(-_REACH, _REACH + 1),) * 3], 0, -1)
     shifts_mm = centre_mm + STEP_MM * steps
-    room_mm = _room_to_move_mm(target, ptv, shifts_mm @ tracking.room_axes + planned_mm - target.centroid_mm)
-    room_mm -= MAX_OVERSHOOT_MM
+    clearance_mm = _clearance_mm(target, ptv, shifts_mm @ tracking.room_axes + planned_mm - target.centroid_mm)
+    clearance_mm -= MAX_OVERSHOOT_MM
     fixed, source = offset_mm is not None, f"bundle, fitted to {name}"
-    shapes = _largest_sphere(room_mm, shifts_mm, fixed), _largest_box(room_mm >= 0, centre_mm, fixed)
+    shapes = _largest_sphere(clearance_mm, shifts_mm, fixed), _largest_box(clearance_mm >= 0, centre_mm, fixed)
     windows = [Window.of(size_mm, at_mm, source) for size_mm, at_mm in shapes]
     usable = [each for each in windows if each.clearance_mm(centre_mm) >= MIN_SIZE_MM]
     if not usable:
@@ -93,7 +93,7 @@ def _only_ptv(drawings: Solids, frame: str) -> tuple[str, Solid]:
     return structure.name, solid
 
 
-def _room_to_move_mm(target: Solid, ptv: Solid, shifts_mm: Floats) -> Floats:
+def _clearance_mm(target: Solid, ptv: Solid, shifts_mm: Floats) -> Floats:
     """After each shift in the patient, how much further the target can go before a part of it leaves the PTV."""
     first_mm, last_mm = target.bounds_mm
     shape = np.ceil((last_mm - first_mm) / STEP_MM).astype(int)
@@ -102,8 +102,8 @@ def _room_to_move_mm(target: Solid, ptv: Solid, shifts_mm: Floats) -> Floats:
     low, high = np.minimum(low, 0) - 1, np.maximum(high, 0) + 1
     outside = ~_voxels(ptv, first_mm + STEP_MM * low, shape + high - low)
     overlap = signal.correlate(outside.astype("f4"), _voxels(target, first_mm, shape).astype("f4"), "valid", "fft")
-    room_mm = ndimage.distance_transform_edt(np.pad(overlap < 0.5, 1), STEP_MM) - STEP_MM / 2
-    return np.asarray(ndimage.map_coordinates(room_mm, np.moveaxis(shifts_mm / STEP_MM - low + 1, -1, 0), order=1))
+    clearance_mm = ndimage.distance_transform_edt(np.pad(overlap < 0.5, 1), STEP_MM) - STEP_MM / 2
+    return np.asarray(ndimage.map_coordinates(clearance_mm, np.moveaxis(shifts_mm / STEP_MM - low + 1, -1, 0), order=1))
 
 
 def _voxels(solid: Solid, corner_mm: Floats, shape: NDArray[np.int_]) -> NDArray[np.bool_]:
@@ -127,10 +127,10 @@ def _signed_distance(inside: NDArray[np.bool_]) -> Floats:
     return np.where(inside, inwards - 0.5, 0.5 - ndimage.distance_transform_edt(~inside))
 
 
-def _largest_sphere(room_mm: Floats, shifts_mm: Floats, fixed: bool) -> tuple[float, Point]:
+def _largest_sphere(clearance_mm: Floats, shifts_mm: Floats, fixed: bool) -> tuple[float, Point]:
     """Of those that hold the planned position, and then the nearest to it."""
     centres = (_REACH,) * 3 if fixed else ...
-    radii_mm, centres_mm = STEP_MM * (np.ravel(room_mm[centres]) // STEP_MM), shifts_mm[centres].reshape(-1, 3)
+    radii_mm, centres_mm = STEP_MM * (np.ravel(clearance_mm[centres]) // STEP_MM), shifts_mm[centres].reshape(-1, 3)
     distances_mm = np.linalg.norm(centres_mm, axis=1)
     radii_mm[distances_mm > radii_mm - (0 if fixed else MIN_SIZE_MM)] = 0
     best = np.where(radii_mm == radii_mm.max(), distances_mm, np.inf).argmin()

@@ -14,7 +14,7 @@ from tidaltrack.protocol.room import same_machine
 from tidaltrack.trainer.planning import plans
 from tidaltrack.trainer.planning.files import read_document, reading
 from tidaltrack.trainer.planning.patient import ROOM_AXES, BeamDose
-from tidaltrack.trainer.planning.plans import Beam, Plan, spelled
+from tidaltrack.trainer.planning.plans import Beam, Plan, xyz_text
 
 TRAIN_AGAIN = "Train a new model for this plan."
 
@@ -76,8 +76,8 @@ def _isocentre_mm(plan: Plan, trained: Tracking, wanted_mm: Point | None) -> Poi
     # Beams that are centred further from the target may be another lesion's.
     if len(chosen) != 1 or math.dist(chosen[0], target_mm) > math.dist(nearest, target_mm) + plans.CLEARLY_FARTHER_MM:
         raise InputError(
-            f"The plan {plan.document} has beams at {' and '.join(map(spelled, own))}. "
-            f"Choose those nearest to the target with --isocentre={spelled(nearest)}."
+            f"The plan {plan.document} has beams at {' and '.join(map(xyz_text, own))}. "
+            f"Choose those nearest to the target with --isocentre={xyz_text(nearest)}."
         )
     return chosen[0]
 

@@ -13,11 +13,11 @@ from tidaltrack.trainer.planning.choices import Choices
 from tidaltrack.trainer.planning.folder import Contents, read_folder
 from tidaltrack.trainer.planning.load import patient_from
 from tidaltrack.trainer.planning.patient import Patient
-from tidaltrack.trainer.planning.plans import settle_setup
+from tidaltrack.trainer.planning.plans import choose_setup
 from tidaltrack.trainer.planning.scans import Scan, phases_with
 from tidaltrack.trainer.planning.stack import check_stack
 from tidaltrack.trainer.planning.structures import Structure
-from tidaltrack.trainer.planning.target import Target, choose_target, structures_in_play
+from tidaltrack.trainer.planning.target import Target, candidate_structures, choose_target
 from tidaltrack.trainer.planning.voxels import binning_for, read_volume
 
 
@@ -84,7 +84,7 @@ def survey_folder(folder: Path, target_name: str | None, choices: Choices) -> Su
                 read_volume(scan, binning_for([scan]))
         if used:
             with _noted_in(missing):
-                settle_setup(contents.plans, contents.structures, target.scan if target else used[0], choices)
+                choose_setup(contents.plans, contents.structures, target.scan if target else used[0], choices)
         elif not ct_faults:
             missing.append("There is no CT other than an average or MIP. Export the planning CT's phases.")
     return Survey(
@@ -115,7 +115,7 @@ def _noted_in(messages: list[str]) -> Iterator[None]:
 
 
 def _likely_target(contents: Contents, choices: Choices) -> str:
-    drawn = [each for each in structures_in_play(contents, choices) if each.is_drawn]
+    drawn = [each for each in candidate_structures(contents, choices) if each.is_drawn]
     names = {each.name.casefold(): each.name for each in [s for s in drawn if s.looks_like_a_tumour] or drawn}
     if len(names) != 1:
         raise InputError("The target is not chosen. Pass the tumour's structure with --target.")

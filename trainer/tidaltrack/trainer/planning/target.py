@@ -7,7 +7,7 @@ from tidaltrack.protocol.errors import InputError
 from tidaltrack.trainer.planning.choices import Choices, same_name
 from tidaltrack.trainer.planning.folder import Contents, counted
 from tidaltrack.trainer.planning.phases import Bin, bin_in, named_bin
-from tidaltrack.trainer.planning.plans import plans_in_play
+from tidaltrack.trainer.planning.plans import candidate_plans
 from tidaltrack.trainer.planning.scans import Scan, phases_with
 from tidaltrack.trainer.planning.structures import Structure
 
@@ -47,12 +47,12 @@ def choose_target(contents: Contents, name: str, choices: Choices) -> Target:
     return Target(structure, scan, phases, borrowed, {} if doubt else _elsewhere(structure, scan, phases, contents))
 
 
-def structures_in_play(contents: Contents, choices: Choices) -> list[Structure]:
+def candidate_structures(contents: Contents, choices: Choices) -> list[Structure]:
     if not contents.structures:
         raise InputError("There is no structure set. Export the RTSTRUCT that has the tumour's contour.")
     if choices.structure_set is None:
         return contents.structures
-    if named := [each for each in contents.structures if each.document.answers_to(choices.structure_set)]:
+    if named := [each for each in contents.structures if each.document.is_named(choices.structure_set)]:
         return named
     raise InputError(
         f'No structure set is called "{choices.structure_set}". '
@@ -65,19 +65,19 @@ def _documents(structures: list[Structure]) -> str:
 
 
 def _choose_structure(contents: Contents, name: str, wanted: Bin | None, choices: Choices) -> Structure:
-    in_play = structures_in_play(contents, choices)
-    found = [each for each in in_play if same_name(each.name, name)]
+    candidates = candidate_structures(contents, choices)
+    found = [each for each in candidates if same_name(each.name, name)]
     if not found:
-        names = ", ".join(dict.fromkeys(each.name for each in in_play))
+        names = ", ".join(dict.fromkeys(each.name for each in candidates))
         raise InputError(
-            f'No structure is named "{name}" in {_documents(in_play)}. It has: {names}. Pass one with --target.'
+            f'No structure is named "{name}" in {_documents(candidates)}. It has: {names}. Pass one with --target.'
         )
     # Spelling decides only within one structure set: across sets, "GTV" and "gtv" are rivals.
     exact_in = {each.document for each in found if each.name == name.strip()}
     found = [each for each in found if each.name == name.strip() or each.document not in exact_in]
     homes = {each: each.drawn_on(contents.scans) for each in found}
     frames = {scan.series.frame for scan in contents.scans}
-    planned_on = {uid for plan in plans_in_play(contents.plans, choices) for uid in plan.structure_set_uids}
+    planned_on = {uid for plan in candidate_plans(contents.plans, choices) for uid in plan.structure_set_uids}
     for preferred in (
         [each for each, home in homes.items() if wanted and home and home.bin == wanted],
         [each for each in found if each.document.uid in planned_on],
