@@ -46,7 +46,8 @@ def run(*arguments):
 def test_a_bundle_holds_all_that_the_daemon_needs_and_no_training_images(model, tmp_path, precision):
     bundle, agreements = export_bundle(model, tmp_path / "bundle", Build(precision))
     assert (bundle.manifest.precision, bundle.manifest.tracking) == (precision, open_model(model).tracking)
-    assert set(bundle.manifest.sha256) == {f"views/{v}/{f}" for v in "ab" for f in ("anatomy.npy", "segmenter.onnx")}
+    of_views = {f"views/{v}/{f}" for v in "ab" for f in ("anatomy.npy", "segmenter.onnx")}
+    assert set(bundle.manifest.sha256) == of_views | {"model_path.txt"}
     assert [(each.shifts_mm.size, each.changed) for each in agreements.values()] == [(20, 0), (20, 0)]
     assert (agreements["a"].mean_mm > 1e-6) == (precision != "fp32")
 

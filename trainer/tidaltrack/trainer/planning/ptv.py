@@ -124,7 +124,7 @@ def _signed_distance(inside: NDArray[np.bool_]) -> Floats:
     if not inside.any():
         return np.full(inside.shape, -float(sum(inside.shape)))
     inwards = ndimage.distance_transform_edt(np.pad(inside, 1))[1:-1, 1:-1]
-    return np.where(inside, inwards - 0.5, 0.5 - ndimage.distance_transform_edt(~inside))
+    return np.asarray(np.where(inside, inwards - 0.5, 0.5 - ndimage.distance_transform_edt(~inside)))
 
 
 def _largest_sphere(clearance_mm: Floats, shifts_mm: Floats, fixed: bool) -> tuple[float, Point]:
