@@ -1,4 +1,4 @@
-"""Compare the forecasts on real recordings, and try the default one in harder conditions.
+"""Compare the forecasts on real recordings, and try the live one in harder conditions.
 
 python -m bench.forecast DATA    # DATA holds traces/ and markers/; docs/results.md names their sources
 """
@@ -13,7 +13,6 @@ import numpy as np
 
 from bench.forecast_data import (
     LEAD_S,
-    POSITION_NOISE_MM,
     Case,
     marker_recordings,
     paired_traces,
@@ -21,24 +20,11 @@ from bench.forecast_data import (
     print_row,
     rmse_mm,
 )
-from tidaltrack.protocol.geometry import Floats, as_point
-from tidaltrack.protocol.manifest import Identity, Tracking
+from tidaltrack.protocol.geometry import Floats
 from tidaltrack.runtime.forecast.forecaster import Forecast, Forecaster
 from tidaltrack.runtime.forecast.history import SAME_TIME_S
-from tidaltrack.runtime.settings import Limits
-from tidaltrack.runtime.target.association import Association
-from tidaltrack.runtime.target.estimator import Estimator, prior
-from tidaltrack.runtime.target.rays import Ray
-from tidaltrack.trainer.motion.compare import (
-    DEFAULT,
-    NO_PREDICTION,
-    WARM_UP_S,
-    compare,
-    predictions,
-)
-
-BLOCKED_S = 8.0
-RAYS = np.array([[1, 0, 0], [0, 0, 1], [0.52, 0.52, 0.68], [-0.52, 0.52, 0.68]])  # two orthogonal, two oblique
+from tidaltrack.runtime.forecast.trial import predictions
+from tidaltrack.trainer.motion.compare import NO_PREDICTION, WARM_UP_S, compare
 
 
 @dataclass(frozen=True)
@@ -81,13 +67,13 @@ def print_methods(cases: list[Case], noise_free: bool) -> None:
         now_mm = case.true_mm(time_s) if noise_free else comparison.predicted_mm[NO_PREDICTION]
         errors_mm.append(comparison.rmse_mm(later_mm))
         unpredicted_mm.append(rmse_mm(now_mm - later_mm))
-        held.append(held_pct(comparison.default, later_mm))
+        held.append(held_pct(comparison.live[comparison.best], later_mm))
     print_header("Forecast", [*(case.name for case in cases), "Mean"])
     print_row("No prediction, mm", [*(f"{mm:.2f}" for mm in unpredicted_mm), ""])
     for method in list(errors_mm[0])[1:]:
         ratios = [errors[method][-1] / mm for errors, mm in zip(errors_mm, unpredicted_mm, strict=True)]
         print_row(method, [f"{ratio:.3f}" for ratio in (*ratios, np.mean(ratios))])
-    print_row("Default in x, y, z, mm", [*(", ".join(f"{mm:.2f}" for mm in e[DEFAULT][:3]) for e in errors_mm), ""])
+    print_row("Kept", [*(each.best for each in comparisons), ""])
     print_row("Its 95% bound held", [*(f"{pct:.1f}%" for pct in held), ""])
 
 
@@ -117,27 +103,6 @@ def try_condition(case: Case, rehearsed: Forecaster, condition: Condition) -> li
     return cells
 
 
-def try_one_view(case: Case) -> str:
-    """A view is blocked half of the time. The other gives the noisy position across its ray, and nothing along it."""
-    rehearsal, positions = (
-        case.recording.between(*span).positions for span in ((0, case.split_s), (case.split_s, np.inf))
-    )
-    tracking, errors_mm = Tracking(Identity("", "", ""), as_point(positions[0, 1:]), "default", {}), []
-    for ray in RAYS:
-        estimator, axes = Estimator(prior(tracking, rehearsal), tracking.planned_mm), np.linalg.svd(ray[None])[2]
-        association = Association(tracking.planned_mm, Limits())
-        for time_s, seen_mm in zip(positions[:, 0].tolist(), positions[:, 1:], strict=True):
-            blocked = (time_s - case.split_s) // BLOCKED_S % 2
-            views = {"a": axes} if blocked else {"a": axes, "b": np.roll(axes, 1, axis=0)}
-            rays = {name: Ray(seen_mm - 1000 * each[0], each[1:], POSITION_NOISE_MM) for name, each in views.items()}
-            prediction, found_mm = estimator.predict(time_s), np.full(3, np.nan)
-            if not association.refusal(prediction, rays, {}, overdue=False):
-                found_mm = estimator.update(prediction, rays.values(), POSITION_NOISE_MM).position_mm
-            if blocked:
-                errors_mm.append(np.linalg.norm(found_mm - case.true_mm(np.array(time_s))))
-    return f"{100 * np.mean(np.array(errors_mm) < 2):.1f}%"
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
@@ -150,7 +115,6 @@ def main() -> None:
     print_header("Condition", [case.name for case in cases])
     for name, condition in CONDITIONS.items():
         print_row(name, [cell for each in rehearsed for cell in try_condition(*each, condition)])
-    print_row("One view: positions within 2 mm", map(try_one_view, cases))
     print_methods(cases, noise_free=True)
     print_methods(marker_recordings(data), noise_free=False)
 

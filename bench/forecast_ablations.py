@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from bench.forecast_data import LEAD_S, Case, marker_recordings, print_header, print_row, rmse_mm
-from tidaltrack.trainer.motion.examples import pair_up
-from tidaltrack.trainer.motion.fit import fit_network
-from tidaltrack.trainer.motion.networks import TCN, Tcn
+from tidaltrack.trainer.motion.published.examples import pair_up
+from tidaltrack.trainer.motion.published.fit import fit_network
+from tidaltrack.trainer.motion.published.networks import TCN, Tcn
 
 TWO = ("UAC", "UCC")
 VARIANTS = {

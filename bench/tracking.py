@@ -41,13 +41,13 @@ def set_up(path: Path) -> CubicSpline:
     return CubicSpline(time_s, path_mm - first_mm[exhaled >= np.quantile(exhaled, 0.75)].mean(axis=0))
 
 
-def decisions_of(true_mm: CubicSpline, seconds: float) -> list[Decision]:
+def decisions_of(true_mm: CubicSpline, seconds: float, settings: Settings) -> list[Decision]:
     images_s, rng, seen = np.arange(0, seconds, 1 / IMAGE_HZ), np.random.default_rng(0), []
     for at_s, point_mm in zip(images_s.tolist(), true_mm(images_s), strict=True):
         pixels = {name: rng.normal(v.pixel_from_room(point_mm), SIGHTING_MM / v.mm_per_px) for name, v in VIEWS.items()}
         sightings = {name: Sighting(pixel=tuple(pixel.tolist()), confidence=1) for name, pixel in pixels.items()}
         seen.append((round(at_s * 1e9), Pose(), sightings))
-    return decided(TRACKING, Settings(), seen)
+    return decided(TRACKING, settings, seen)
 
 
 def figures(duty_cycle: float, distance_mm: Spread, within_bound: float = np.nan) -> list[float]:
@@ -76,7 +76,7 @@ def main() -> None:
     for path in sorted(arguments.traces.rglob("*.csv")):
         true_mm = set_up(path)
         seconds = min(LEARNING_S + arguments.seconds, true_mm.x[-1])
-        results.append(judged(true_mm, decisions := decisions_of(true_mm, seconds), seconds))
+        results.append(judged(true_mm, decisions := decisions_of(true_mm, seconds, Settings()), seconds))
         followed = [each for each in decisions if each.may_follow and each.time_ns >= 1e9 * LEARNING_S]
         true = true_mm([each.curve[0].time_ns / 1e9 for each in followed], 1)
         errors = np.reshape([each.velocity_mm_per_s for each in followed], (-1, 3)) - true

@@ -52,7 +52,7 @@ def test_a_bundle_holds_all_that_the_daemon_needs_and_no_training_images(model, 
     assert (agreements["a"].mean_mm > 1e-6) == (precision != "fp32")
 
 
-def test_the_rehearsal_travels_under_the_seal_without_its_tcn_and_one_copied_in_is_refused(model, tmp_path):
+def test_the_rehearsal_travels_under_the_seal_without_an_old_tcn_and_one_copied_in_is_refused(model, tmp_path):
     manifest = open_model(model)
     write_rehearsal(model / MOTION, Rehearsal(record(0, 2), 0.4))
     (model / MOTION / "tcn.onnx").write_bytes(b"for study")

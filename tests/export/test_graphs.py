@@ -12,9 +12,6 @@ from tidaltrack.export.precision import convert
 from tidaltrack.export.turning import turned_graph
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.runtime.backends.cpu import cpu_session, segment
-from tidaltrack.trainer.motion.examples import Examples
-from tidaltrack.trainer.motion.fit import Predictor
-from tidaltrack.trainer.motion.networks import TCN
 from tidaltrack.trainer.segmenter.finder import Finder, write_onnx
 
 IMAGES = np.random.default_rng(0).standard_normal((8, 48, 64), "f4")
@@ -86,11 +83,6 @@ def test_equalising_changes_the_weights_and_not_the_scores(graph):
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
 def test_tensorrt_rtx_builds_the_segmenter(graph, build_plan, precision):
     assert len(build_plan(convert(graph, precision, "tensorrt", IMAGES))) > 50_000
-
-
-def test_tensorrt_rtx_builds_the_motion_model(build_plan):
-    examples = Examples(np.arange(8.0), IMAGES[:, :3, :20].astype(float), IMAGES[:, 0, :3].astype(float))
-    assert len(build_plan(Predictor(TCN, examples).to_onnx())) > 10_000
 
 
 def test_a_graph_that_tensorrt_rejects_is_refused_with_its_reason(graph, build_plan):

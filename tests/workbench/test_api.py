@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from tests.bead import bead_patient
+from tests.breaths import record, tumour_mm
 from tests.spot import GANTRY_ROOM, PLANNED_MM, ROOM, spot_frame, write_spot_bundle, write_spot_model
 from tidaltrack.workbench import api
 
@@ -115,3 +116,35 @@ def test_a_page_in_the_tracks_place_is_refused_before_the_first_frame(bundle, tm
     (out := tmp_path / "report.html").write_text("<!doctype html><title>Session report</title>")
     with pytest.raises(api.InputError, match="another kind of file"):
         api.track(bundle, api.session_from_arrays(bundle, FRAMES, TIME_S), out, on_decision=pytest.fail)
+
+
+def test_a_trace_is_forecast_from_its_past_alone_through_a_gap():
+    trace = record(0, 16)
+    time_s, position_mm = 1.8e9 + trace.positions[:, 0], trace.positions[:, 1:]
+    position_mm[135:150] = np.nan
+    whole, cut = api.forecast(time_s, position_mm), api.forecast(time_s[:180].tolist(), position_mm[:180].tolist())
+    np.testing.assert_equal(cut.predicted_mm, whole.predicted_mm[:180])
+    assert np.isfinite(whole.uncertainty_mm[[10, 75, 134, 145, 165]]).tolist() == [False, True, True, False, True]
+    assert whole.predicted_mm[180:] == pytest.approx(tumour_mm(trace.positions[180:, 0] + 0.4), abs=1.5)
+
+
+def test_markers_carry_a_sparse_trace_at_any_lead():
+    trace = record(0, 30, rate_hz=1)
+    markers = {"time_s": trace.markers[:, 0], "chest_mm": trace.markers[:, 1]}
+    forecasts = api.forecast(trace.positions[:, 0], trace.positions[:, 1:], lead_ms=200, markers=markers)
+    assert forecasts.predicted_mm[20:] == pytest.approx(tumour_mm(np.arange(20, 30) + 0.2), abs=1.5)
+
+
+@pytest.mark.parametrize(
+    ("time_s", "position_mm", "options", "message"),
+    [
+        (TIME_S, POINTS_MM.T, {}, "shape"),
+        (TIME_S[::-1], POINTS_MM, {}, "later than the one before"),
+        (TIME_S, 1000 * POINTS_MM, {}, "Give millimetres"),
+        (TIME_S, np.inf * np.ones((8, 3)), {}, "Give millimetres"),
+        (TIME_S, POINTS_MM, {"lead_ms": 0.4}, "lead_ms"),
+    ],
+)
+def test_what_is_no_trace_is_refused(time_s, position_mm, options, message):
+    with pytest.raises(api.InputError, match=message):
+        api.forecast(time_s, position_mm, **options)

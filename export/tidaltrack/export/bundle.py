@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 
 from tidaltrack.export.check import Agreement, compare, faults_by_view, load_images
+from tidaltrack.export.motion_check import check_motion
 from tidaltrack.export.precision import convert
 from tidaltrack.export.refit import Prescription, Refit, refit
 from tidaltrack.export.turning import turned_graph
@@ -85,6 +86,8 @@ def export_bundle(
                 f"{model} finds the tumour in none of its held-out images, in any view. No bundle was written. "
                 "Look at its contact sheets, then train for longer or choose other imaging angles."
             )
+        if (draft / MOTION).is_dir():
+            check_motion(draft / MOTION)
     return open_bundle(out), agreements
 
 

@@ -214,7 +214,7 @@ class Tracker:
         # The beam's delays already hold the images', so a tick looks no further ahead than an exposure would.
         from_s = state.time_s if measured else max(state.time_s, now_s - fix.delay_s)
         horizons = Horizons.of(from_s, fix.delay_s, self._gated_beam.starts_s, self._settings)
-        forecasts, faults = self._target.forecast(from_s, (lead_s, *horizons.running_s, *horizons.starting_s))
+        forecasts, faults = self._target.forecast(from_s, (lead_s, *horizons.all_s))
         self._report(*faults)
         recent = measured or now_s - state.time_s <= self._settings.limits.image_age_s
         outlook, by_markers = None, bool(forecasts) and forecasts[lead_s].uses_markers

@@ -26,11 +26,6 @@ def test_a_gap_breaks_the_run():
     assert [history.covers(1.0, 1.8), history.covers(0.9, 1.4), history.covers(1.0, 2.0)] == [True, False, False]
 
 
-def test_a_fast_signal_still_reaches_back_seven_seconds():
+def test_a_fast_signal_still_reaches_back_over_the_tcns_window():
     history = history_of(*((step / 1000, step / 1000) for step in range(20_600)))
-    assert history.before(20.599, np.array([0, 7]))[0] == pytest.approx([20.599, 13.599])
-
-
-def test_scatter_ignores_a_curve_even_at_uneven_times():
-    assert history_of(*((time_s, 3 + 40 * time_s**2) for time_s in (0, 0.05, 0.15, 0.18))).scatter() == pytest.approx(0)
-    assert history_of((0, 0), (0.1, 0), (0.2, 1), (0.3, 0)).scatter() == pytest.approx(9 / 20)
+    assert history.before(20.599, np.array([0, 11]))[0] == pytest.approx([20.599, 9.599])

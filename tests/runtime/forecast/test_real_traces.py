@@ -3,7 +3,8 @@ import numpy as np
 from bench.forecast_data import LEAD_S, paired_traces, rmse_mm
 from bench.forecast_start import IMAGES_S, sessions
 from tidaltrack.runtime.forecast.forecaster import Forecaster
-from tidaltrack.trainer.motion.compare import WARM_UP_S, forecasts_at
+from tidaltrack.runtime.forecast.trial import forecasts_at
+from tidaltrack.trainer.motion.compare import WARM_UP_S
 
 
 def test_the_forecast_and_its_bound_meet_their_targets_on_patients_traces(shared):

@@ -24,6 +24,14 @@ def test_a_forecast_that_races_for_the_edge_counts_as_outside():
     assert clearance_mm((0, 0.5), (0.065, 2.0)) == pytest.approx(-0.5)
 
 
+@pytest.mark.parametrize(("soon_mm", "clearance"), [(3.5, 1.75), (5.5, -0.25), (2.0, 2.0)])
+def test_a_breath_that_would_breach_if_it_came_early_counts_as_outside(soon_mm, clearance):
+    horizons, planned_mm = Horizons.of(0, 0, None, Settings()), np.array([1.0, 2, 3])
+    forecasts = {s: Forecast(planned_mm, planned_mm - [0, mm, 0], 1.0, False) for s, mm in ((0.4, 1), (0.64, soon_mm))}
+    outlook = Lookout((1, 2, 3), Settings()).outlook(horizons, forecasts, State(0, planned_mm, 0.5, 0.0), True)
+    assert outlook.clearance_mm == pytest.approx(clearance)
+
+
 def test_a_slow_imager_looks_further_on():
     assert clearance_mm((0, 0.0), (0.2, 2.0)) == pytest.approx(-0.4)
 

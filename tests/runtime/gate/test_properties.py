@@ -28,7 +28,7 @@ class Optimist:
     def add_markers(self, time_s, values):
         assert all(map(math.isfinite, values.values()))
 
-    def add_position(self, time_s, position_mm, lasting95_mm):
+    def add_position(self, time_s, position_mm, lasting95_mm, error_mm):
         assert np.isfinite(position_mm).all()
 
     def forecast(self, time_s, ahead_s):

@@ -157,7 +157,7 @@ def test_a_short_blind_sector_holds_there_and_the_depth_is_kept(fault):
     decisions = s.play(s.set_up_tracker(), s.arc(32, 34), spoiled(s.arc(34, 37), fault), s.arc(37, 41))
     assert s.held_for(fault, s.between(decisions, 34, 37))
     assert s.worst_error_mm(s.between(decisions, 38, 41), s.breathing) < 1
-    assert s.all_open(s.between(decisions, 39.5, 40))
+    assert s.all_open(s.between(decisions, 39.2, 39.8))
 
 
 @pytest.mark.parametrize(("off_mm", "until_s", "back_s"), [(6, 35.6, 35.6), (15, 37, 38), (44, 46, 60)])

@@ -10,22 +10,27 @@ from tests.breaths import record, tumour_mm
 from tests.spot import write_spot_model
 from tidaltrack.export.bundle import Build, export_bundle
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.protocol.store import open_model
-from tidaltrack.runtime.backends.cpu import cpu_session
+from tidaltrack.protocol.store import open_model, seal
 from tidaltrack.runtime.forecast.forecaster import open_forecaster
 from tidaltrack.runtime.forecast.rehearsal import read_rehearsal
-from tidaltrack.trainer.motion import train
-from tidaltrack.trainer.motion.compare import forecasts_at
-from tidaltrack.trainer.motion.fit import Predictor
+from tidaltrack.runtime.forecast.tcn import save_weights, shipped_weights
+from tidaltrack.runtime.forecast.trial import forecasts_at
+from tidaltrack.trainer.motion import train, tune
+from tidaltrack.trainer.motion.compare import SHIPPED, TUNED
 from tidaltrack.workbench.cli import app
 
 quick_train = partial(train.train_motion, steps=100)
 
 
+def habit(time_s):
+    """A catch before each breath, which no made-up patient has."""
+    return np.sin(np.pi * time_s / 4) ** 6 + 0.4 * np.sin(np.pi * (time_s + 1.6) / 4) ** 30
+
+
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     """The command's output and its model, from a markers file and an earlier track with rows that have no position."""
-    folder, recording = tmp_path_factory.mktemp("motion"), record(-60, 0)
+    folder, recording = tmp_path_factory.mktemp("motion"), record(-60, 0, breath=habit)
     model = write_spot_model(folder / "model")
     np.savetxt(folder / "markers.csv", recording.markers, delimiter=",", header="time_s,chest_mm", comments="")
     rows = [f"{t},,,,0" if -50 < t < -49 else f"{t},{x},{y},{z},1" for t, x, y, z in recording.positions]
@@ -41,22 +46,48 @@ def model(trained, tmp_path):
     return shutil.copytree(trained[1], tmp_path / "model")
 
 
-def test_it_ends_by_comparing_the_forecasts(trained):
+def test_it_ends_by_comparing_the_forecasts_and_keeps_the_better(trained):
     rows = (line.strip().rsplit(maxsplit=4) for line in trained[0].splitlines() if line.startswith(" "))
     rmse_mm = {name: [float(cell) for cell in cells] for name, *cells in rows if name != "Forecast"}
-    assert list(rmse_mm) == ["No prediction", "Linear", "LSTM", "TCN", "Default"]
-    assert rmse_mm["Default"][3] == pytest.approx(np.linalg.norm(rmse_mm["Default"][:3]), abs=0.02)
-    assert rmse_mm["Default"][3] < 0.3 * rmse_mm["No prediction"][3]
+    assert [name for name in rmse_mm if not name.endswith("markers only")] == ["No prediction", SHIPPED, TUNED]
+    assert rmse_mm[TUNED][3] == pytest.approx(np.linalg.norm(rmse_mm[TUNED][:3]), abs=0.02)
+    assert rmse_mm[TUNED][3] < min(rmse_mm[SHIPPED][3], 0.3 * rmse_mm["No prediction"][3])
     assert "Warning" not in trained[0]
+    assert "motion/tuned.npz" in open_model(trained[1]).sha256
 
 
-def test_the_stored_tcn_forecasts_from_the_markers(model):
-    tcn, markers = cpu_session(model / "motion/tcn.onnx"), record(0, 10).markers
-    time_s = np.arange(2, 9, 0.25)
-    windows = np.interp(time_s[:, None] - np.arange(15)[::-1] / 25, *markers.T).astype("f4")
-    later_mm = np.vstack([tcn.run(None, {"markers": pair})[0] for pair in windows.reshape(-1, 2, 1, 15)])
-    true_mm = tumour_mm(time_s + 0.4)
-    assert np.linalg.norm(later_mm - true_mm) < 0.7 * np.linalg.norm(tumour_mm(time_s) - true_mm)
+def spoiled(name, by):
+    return {**shipped_weights(), name: by(shipped_weights()[name])}
+
+
+MISLED = spoiled("out", np.negative)
+
+
+@pytest.mark.parametrize("fault", ["misled", "overconfident"])
+def test_a_tuned_tcn_that_fails_on_held_out_time_is_not_kept(model, monkeypatch, fault):
+    good = read_rehearsal(model / "motion").tuned
+    bad = MISLED if fault == "misled" else good | {"out_bias": good["out_bias"] - np.tile([0, 0, 0, 4], 17)}
+    monkeypatch.setattr(tune, "tune", lambda *_: bad)
+    assert train.train_motion(model, record(-60, 0, breath=habit), 0.4, print, steps=1).best == SHIPPED
+    assert read_rehearsal(model / "motion").tuned is None
+
+
+@pytest.mark.parametrize(
+    ("weights", "message"),
+    [
+        (MISLED, "forecasts the rehearsal with an error of"),
+        (spoiled("join", lambda values: values * np.nan), "does not hold the weights"),
+        (spoiled("join", lambda values: values[1:]), "does not hold the weights"),
+    ],
+    ids=["misled", "not numbers", "another network"],
+)
+def test_export_refuses_a_tuned_tcn_that_does_not_work(model, tmp_path, weights, message):
+    manifest = open_model(model)
+    save_weights(model / "motion/tuned.npz", weights)
+    seal(model, manifest)
+    with pytest.raises(InputError, match=message):
+        export_bundle(model, tmp_path / "bundle", Build())
+    assert not (tmp_path / "bundle").exists()
 
 
 def test_a_bundle_forecasts_at_another_lead_however_the_markers_were_put_back(model, tmp_path):
@@ -64,30 +95,31 @@ def test_a_bundle_forecasts_at_another_lead_however_the_markers_were_put_back(mo
     time_s, rehearsal = np.arange(6, 12, 0.2), read_rehearsal(bundle.folder / "motion")
 
     def predicted_mm(forecaster, **markers):
-        return np.array([each.predicted_mm for each in forecasts_at(time_s, forecaster, record(0, 12, **markers))])
+        return np.array(
+            [each.predicted_mm for each in forecasts_at(time_s, forecaster, record(0, 12, breath=habit, **markers))]
+        )
 
+    assert rehearsal.tuned
     plain_mm = predicted_mm(open_forecaster(rehearsal, 0.6))
-    later_mm = tumour_mm(time_s + 0.6)
-    assert np.linalg.norm(plain_mm - later_mm) < 0.3 * np.linalg.norm(tumour_mm(time_s) - later_mm)
+    later_mm = tumour_mm(time_s + 0.6, habit)
+    assert np.linalg.norm(plain_mm - later_mm) < 0.3 * np.linalg.norm(tumour_mm(time_s, habit) - later_mm)
     assert predicted_mm(open_forecaster(rehearsal, 0.6), gain=-2, offset=40) == pytest.approx(plain_mm, abs=1e-3)
 
 
-def test_a_second_rehearsal_replaces_the_first_and_useless_markers_are_pointed_out(model, monkeypatch):
+def test_a_second_rehearsal_replaces_the_first_and_useless_markers_are_pointed_out(model):
     recording = record(0, 50, channel="belt")
     recording.markers[:, 1] = 7
-    monkeypatch.setattr(Predictor, "to_onnx", lambda _: b"")  # saves seconds
-    [warning] = quick_train(model, recording, 0.4, print).warnings()
+    [warning] = train.train_motion(model, recording, 0.4, print, steps=3).warnings()
     assert "did not follow the tumour" in warning
     assert read_rehearsal(model / "motion").recording.channels == ("belt",)
-    assert "motion/tcn.onnx" in open_model(model).sha256
 
 
-def test_sparse_positions_that_end_in_a_burst_leave_some_to_compare_on(model, monkeypatch):
+def test_sparse_positions_that_end_in_a_burst_leave_some_to_compare_on(model):
     recording = record(0, 60)
     positions = np.vstack([recording.positions[:-60:15], recording.positions[-60:]])
-    monkeypatch.setattr(Predictor, "to_onnx", lambda _: b"")
     comparison = train.train_motion(model, replace(recording, positions=positions), 0.4, print, steps=1)
     assert len(comparison.held_out.time_s) >= 60
+    assert comparison.tuned is None
 
 
 def test_a_failure_while_writing_leaves_the_model_as_it_was(model, monkeypatch):
@@ -95,10 +127,9 @@ def test_a_failure_while_writing_leaves_the_model_as_it_was(model, monkeypatch):
         raise OSError("No space left on device")
 
     before = open_model(model)
-    monkeypatch.setattr(Predictor, "to_onnx", lambda _: b"")
     monkeypatch.setattr(train, "seal", full_disk)
     with pytest.raises(OSError, match="No space"):
-        train.train_motion(model, record(0, 50), 0.4, print, steps=1)
+        train.train_motion(model, record(0, 55, rate_hz=1), 0.4, print, steps=1)
     assert open_model(model) == before
     assert list(model.parent.iterdir()) == [model]
 

@@ -16,11 +16,13 @@ from threadpoolctl import threadpool_limits
 
 from tidaltrack.protocol.decision import Decision
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.protocol.geometry import Point, View
+from tidaltrack.protocol.geometry import Floats, Point, View
 from tidaltrack.protocol.manifest import BackendName, ModelManifest, Precision, Recipe
 from tidaltrack.protocol.output import refuse_existing
 from tidaltrack.protocol.room import open_room
 from tidaltrack.protocol.store import Bundle, open_bundle, open_model
+from tidaltrack.runtime.forecast.forecaster import Forecaster
+from tidaltrack.runtime.forecast.trial import forecasts_at
 from tidaltrack.runtime.settings import Settings, Window, read_settings
 from tidaltrack.trainer.planning.choices import Choices
 from tidaltrack.trainer.planning.patient import Patient
@@ -28,7 +30,7 @@ from tidaltrack.trainer.segmenter.settings import FIXED_MINUTES, GANTRY_MINUTES,
 from tidaltrack.workbench import offline
 from tidaltrack.workbench.files import track as track_file
 from tidaltrack.workbench.files.arm import UNDECLARED, Declared
-from tidaltrack.workbench.files.arrays import array_session
+from tidaltrack.workbench.files.arrays import array_recording, array_session
 from tidaltrack.workbench.files.as_trained import as_trained
 from tidaltrack.workbench.files.recording_arrays import RecordingArrays, read_arrays
 from tidaltrack.workbench.files.session import Session, open_session
@@ -47,6 +49,7 @@ __all__ = [
     "Window",
     "assess",
     "export",
+    "forecast",
     "load_plan",
     "read_recording",
     "read_track",
@@ -69,6 +72,12 @@ class Exported:
     agreements: dict[str, "Agreement"]  # by view: how the bundle's positions compare with the trained model's
     notes: list[str]  # on the fit to another room, isocentre or plan
     cautions: list[str]  # what a physicist must know before using it
+
+
+@dataclass(frozen=True)
+class Forecasts:
+    predicted_mm: Floats  # [n, 3], for one lead after each time, and NaN where there is no forecast
+    uncertainty_mm: Floats  # [n]: the radius within which each is right 95% of the time
 
 
 def load_plan(dicom: Place, target: str, choices: Choices | None = None) -> Patient:
@@ -258,6 +267,22 @@ def study(
 
     effort, room = Effort(minutes, steps, device), None if room is None else Path(room)
     return run_study(Path(table), Path(out), target, room, _settings(settings), effort, jobs, on_progress, on_note)
+
+
+def forecast(
+    time_s: ArrayLike,
+    position_mm: ArrayLike,
+    *,
+    lead_ms: float = 400.0,
+    markers: Mapping[str, ArrayLike] | None = None,
+) -> Forecasts:
+    """Run the live forecast over positions shaped [n, 3], from a cold start. A position with a NaN is a gap."""
+    lead_s = _checked("forecast", {"lead_ms": lead_ms}, Settings).lead_ms / 1000
+    times_s, recording = array_recording(time_s, position_mm, markers)
+    with threadpool_limits(1):
+        forecasts = forecasts_at(times_s, Forecaster(lead_s), recording)
+    rows = np.array([[*each.predicted_mm, each.bound95_mm] if each else [np.nan] * 4 for each in forecasts])
+    return Forecasts(rows[:, :3], rows[:, 3])
 
 
 def read_track(path: Place) -> Track:

@@ -1,1 +1,1 @@
-"""Forecast the tumour from its measured positions and the breathing markers, learning as they arrive."""
+"""Forecast the tumour from its measured positions and the breathing markers, with a TCN."""

@@ -1,14 +1,27 @@
 """The last few seconds of a signal, to be read at any time."""
 
-import math
+from dataclasses import dataclass
 
 import numpy as np
 
 from tidaltrack.protocol.geometry import Floats
 
 CAPACITY = 2048
-MIN_STEP_S = 0.009  # closer samples are thinned, so the half that is always kept spans over 9 s
+MIN_STEP_S = 0.012  # closer samples are thinned, so the half that is always kept spans over 12 s
 SAME_TIME_S = 1e-6
+
+
+@dataclass(frozen=True)
+class Samples:
+    times_s: Floats  # rising
+    values: Floats  # [width, n]
+
+    def at(self, times_s: Floats) -> Floats:
+        """[..., width]. The signal is held beyond its ends."""
+        read = np.empty((*times_s.shape, len(self.values)))
+        for column, row in enumerate(self.values):
+            read[..., column] = np.interp(times_s, self.times_s, row)
+        return read
 
 
 class History:
@@ -51,18 +64,10 @@ class History:
         index = self._count_until(time_s) - 1
         return (float(self._times_s[index]), self._values[:, index].copy()) if index >= 0 else None
 
-    def scatter(self) -> float | None:
-        """One estimate of a sample's mean square noise, from the third difference of the last four.
-
-        None where they are so far apart that breathing would show in it too.
-        """
-        last = slice(max(0, self._count - 4), self._count)
-        times_s = self._times_s[last].tolist()
-        if len(times_s) < 4 or times_s[-1] - times_s[0] > 0.35:
-            return None
-        weights = np.array([1 / math.prod(one - other for other in times_s if other != one) for one in times_s])
-        difference = self._values[:, last] @ weights
-        return float(difference @ difference / (weights @ weights))
+    def between(self, start_s: float, end_s: float) -> Samples:
+        """With the last sample before `start_s`, so that the whole span can be read. Later additions overwrite it."""
+        kept = slice(max(0, self._count_until(start_s) - 1), max(1, self._count_until(end_s)))
+        return Samples(self._times_s[kept], self._values[:, kept])
 
     def _count_until(self, time_s: float) -> int:
         if time_s >= self.latest_s:

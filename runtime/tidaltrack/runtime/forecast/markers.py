@@ -8,15 +8,13 @@ import numpy as np
 
 from tidaltrack.protocol.geometry import Floats
 from tidaltrack.protocol.messages import MAX_CHANNELS
-from tidaltrack.runtime.forecast import features
-from tidaltrack.runtime.forecast.history import History
+from tidaltrack.runtime.forecast.history import History, Samples
 from tidaltrack.runtime.forecast.learning import Average
 from tidaltrack.runtime.inputs.chest import MAX_GAP_S
 
 READY_S = 2.5
 MIN_CORRELATION = 0.6
 MAX_REACH_MM = 100.0  # no tumour moves this far from its usual place
-PENALTIES = np.concatenate([features.SIGNAL_PENALTIES, features.PHASE_PENALTIES])
 _NOW = np.zeros(1)
 
 
@@ -97,7 +95,7 @@ class Markers:
 class Breathing:
     channels: dict[str, tuple[History, Calibration]]
 
-    def signal_mm(self, time_s: float, lags_s: Floats = features.GRID_S) -> Floats:
+    def signal_mm(self, time_s: float, lags_s: Floats) -> Floats:
         total = sum(calibration.weight for _, calibration in self.channels.values())
         signal_mm = np.zeros(len(lags_s))
         for history, today in self.channels.values():
@@ -105,10 +103,8 @@ class Breathing:
             signal_mm += (history.before(time_s, lags_s)[0] - today.offset) * share
         return signal_mm
 
-    def features(self, time_s: float, scale_mm: float) -> Floats:
-        """In the order of PENALTIES."""
-        signal_mm = self.signal_mm(time_s)
-        knots_mm = signal_mm @ features.SMOOTHING
-        unbroken_s = time_s - max(history.unbroken_since_s for history, _ in self.channels.values())
-        phase = features.phase_features(signal_mm, unbroken_s, scale_mm)
-        return np.concatenate([knots_mm[1:] - knots_mm[0], phase])
+    def between(self, start_s: float, end_s: float) -> Samples:
+        """The signal at the first channel's own times, since any channel's last gap."""
+        histories = [history for history, _ in self.channels.values()]
+        times_s = histories[0].between(max(start_s, *(each.unbroken_since_s for each in histories)), end_s).times_s
+        return Samples(times_s, self.signal_mm(end_s, end_s - times_s)[None])

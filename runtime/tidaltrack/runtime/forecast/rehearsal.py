@@ -1,6 +1,7 @@
-"""The `motion` folder of a MODEL or BUNDLE: the rehearsal."""
+"""The `motion` folder of a MODEL or BUNDLE: the rehearsal, and the TCN if it was tuned to it."""
 
 import math
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
@@ -11,8 +12,10 @@ import numpy as np
 from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import Floats
 from tidaltrack.protocol.record import Record
+from tidaltrack.runtime.forecast.tcn import SHAPES, Weights, load_weights, save_weights
 
-_HEADER, _MARKERS, _POSITIONS = "motion.json", "markers.npy", "positions.npy"
+_HEADER, _MARKERS, _POSITIONS, _TUNED = "motion.json", "markers.npy", "positions.npy", "tuned.npz"
+CURE = "Run this version's `tidaltrack train-motion`, and export again."
 
 
 class _Header(Record, frozen=True):
@@ -52,6 +55,7 @@ class Recording:
 class Rehearsal:
     recording: Recording
     lead_s: float  # that `train-motion` compared the forecasts at
+    tuned: Weights | None = None
 
 
 def write_rehearsal(folder: Path, rehearsal: Rehearsal) -> None:
@@ -60,14 +64,24 @@ def write_rehearsal(folder: Path, rehearsal: Rehearsal) -> None:
     (folder / _HEADER).write_bytes(msgspec.json.format(msgspec.json.encode(header)))
     np.save(folder / _MARKERS, rehearsal.recording.markers)
     np.save(folder / _POSITIONS, rehearsal.recording.positions)
+    if rehearsal.tuned:
+        save_weights(folder / _TUNED, rehearsal.tuned)
 
 
 def read_rehearsal(folder: Path) -> Rehearsal:
     try:
         header = msgspec.json.decode((folder / _HEADER).read_bytes(), type=_Header)
     except msgspec.DecodeError as error:
-        raise InputError(
-            f"Cannot read {folder / _HEADER}: {error}. Run this version's `tidaltrack train-motion`, and export again."
-        ) from error
+        raise InputError(f"Cannot read {folder / _HEADER}: {error}. {CURE}") from error
     recording = Recording(header.channels, np.load(folder / _MARKERS), np.load(folder / _POSITIONS))
-    return Rehearsal(recording, header.lead_s)
+    return Rehearsal(recording, header.lead_s, _read_tuned(folder / _TUNED) if (folder / _TUNED).exists() else None)
+
+
+def _read_tuned(path: Path) -> Weights:
+    try:
+        weights = load_weights(path)
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"Cannot read {path}: {error}. {CURE}") from error
+    if {name: each.shape for name, each in weights.items() if np.isfinite(each).all()} != SHAPES:
+        raise InputError(f"{path} does not hold the weights of this version's TCN. {CURE}")
+    return weights

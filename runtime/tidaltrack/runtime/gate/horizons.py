@@ -14,6 +14,7 @@ from tidaltrack.runtime.settings import Settings
 STEP_S = 0.25  # a tumour does not leave the window and come back between forecasts this close
 REVOCABLE_S = LIFETIME_NS / 1e9  # a start this far beyond the beam-off delay can be called off by a later decision
 ARRIVED_S = 0.2  # a start that is called off costs a whole delay, so it is aimed this long after the tumour's arrival
+EARLY_S, EARLY_SHARE = 0.25, 0.6  # a breath may come this much sooner than forecast, or by this share of a short delay
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,11 @@ class Horizons:
     running_s: tuple[float, ...]  # for a beam that is on: first the beam-off delay, and last the furthest
     starting_s: tuple[float, ...] = ()  # for one that is yet to start
     revocable: bool = False
+    early_s: tuple[float, ...] = ()  # where a running beam would find a breath that came early
+
+    @property
+    def all_s(self) -> tuple[float, ...]:
+        return *self.running_s, *self.starting_s, *self.early_s
 
     @classmethod
     def of(cls, from_s: float, delay_s: float, starts_s: float | None, settings: Settings) -> Self:
@@ -35,4 +41,4 @@ class Horizons:
         revocable = start_s > last_s + REVOCABLE_S
         if revocable and starts_s is None:
             starting_s.append(max(last_s, start_s - ARRIVED_S))
-        return cls(from_s, running_s, tuple(starting_s), revocable)
+        return cls(from_s, running_s, tuple(starting_s), revocable, (last_s + min(EARLY_S, EARLY_SHARE * last_s),))

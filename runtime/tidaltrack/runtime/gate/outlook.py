@@ -18,6 +18,7 @@ STANDS_S = 0.065  # about how long the beam acts on one decision, before the nex
 STANDS_SHARE = 0.7  # of the time between exposures, if that is longer: a slow imager sees an inhalation start late
 MIN_STEP_S, MAX_STEP_S = 0.05, 0.3  # between two forecasts that give a velocity
 TREND_S = 0.19  # positions closer together than this give a velocity that is mostly noise
+EARLY_OVERSHOOT_MM = 2.25  # how far past the margin a breath may go if it comes early, which is just short of a breach
 STRAIGHT_S = 0.4  # the longest for which a breath goes on in a straight line
 
 
@@ -70,7 +71,9 @@ class Lookout:
                 onward_mm = (closing_mm - earlier_mm) * max(STANDS_S / step_s, STANDS_SHARE)
                 offsets_mm.append(offsets_mm[-1] + onward_mm)
                 break
-        return min(*map(self._window.clearance_mm, offsets_mm), self._leaving_mm(time_s))
+        early_mm = (predicted_mm[each] - self._planned_mm for each in horizons.early_s)
+        spared_mm = (self._window.clearance_mm(each) + EARLY_OVERSHOOT_MM for each in early_mm)
+        return min(*map(self._window.clearance_mm, offsets_mm), *spared_mm, self._leaving_mm(time_s))
 
     def _leaving_mm(self, time_s: float) -> float:
         """The clearance of a tumour that is on its way out, if going on as measured takes it outside.

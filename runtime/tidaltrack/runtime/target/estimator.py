@@ -31,6 +31,7 @@ class State:
     bound95_mm: float  # the radius that should hold the tumour 95% of the time
     lasting95_mm: float  # the part of it that no later position will reveal: depth, and each view's lasting error
     poor: bool = False  # whether the images are too poor to place the tumour, even with its depth known
+    error_mm: float = 0.0  # the RMS of the part that does not last
 
     @classmethod
     def of(
@@ -39,7 +40,9 @@ class State:
         whole, filtered, lasting = np.linalg.eigvalsh([filtered_mm2 + lasting_mm2, filtered_mm2, lasting_mm2]).tolist()
         poor = not (in_image_mm <= MAX_IN_IMAGE_MM and _radius95(*lasting) <= MAX_LASTING_MM)
         lasting[2] += filtered[2] - filtered[1]
-        return cls(time_s, position_mm, _radius95(*whole), _radius95(*lasting), poor)
+        return cls(
+            time_s, position_mm, _radius95(*whole), _radius95(*lasting), poor, math.sqrt(filtered[0] + 2 * filtered[1])
+        )
 
 
 def _radius95(least: float, middle: float, most: float) -> float:

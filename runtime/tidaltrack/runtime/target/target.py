@@ -155,7 +155,7 @@ class Target:
             state = self._estimator.update(self._estimator.predict(time_s), rays)
             fix = self._fix = self._new_fix(time_s, arrived_s, state)
             if not fix.doubt:
-                self._forecaster.add_position(state.time_s, state.position_mm, state.lasting95_mm)
+                self._forecaster.add_position(state.time_s, state.position_mm, state.lasting95_mm, state.error_mm)
                 self._marker_check.compare(markers, position_mm := as_point(state.position_mm))
                 self._couch.add(state.time_s, position_mm, state.lasting95_mm)
         self._bridged = bool(fix) or (self._bridged and all(_silent(self._views[name]) for name in sightings))

@@ -1,1 +1,1 @@
-"""Learn a patient's breathing from a rehearsal, and compare the forecasts on it."""
+"""Train the live TCN on made-up breathing, tune it to a rehearsal, and compare the forecasts on that."""

@@ -9,20 +9,32 @@ from tidaltrack.protocol.geometry import Floats
 from tidaltrack.runtime.forecast.forecaster import Forecast, Forecaster
 from tidaltrack.runtime.forecast.history import SAME_TIME_S
 from tidaltrack.runtime.forecast.rehearsal import Recording
-from tidaltrack.trainer.motion.examples import Examples, pair_up
-from tidaltrack.trainer.motion.fit import STEPS, fit_linear, fit_network
-from tidaltrack.trainer.motion.networks import LSTM, TCN
+from tidaltrack.runtime.forecast.tcn import Weights
+from tidaltrack.runtime.forecast.trial import forecasts_at, predictions
+from tidaltrack.trainer.motion import tune
+from tidaltrack.trainer.motion.published.examples import Examples, pair_up
+from tidaltrack.trainer.motion.published.fit import STEPS, fit_linear, fit_network
+from tidaltrack.trainer.motion.published.networks import LSTM, TCN
 
 WARM_UP_S = 5.0  # the held-out part is a new session, which first has to relearn the markers
-NO_PREDICTION, DEFAULT = "No prediction", "Default"
+NO_PREDICTION, SHIPPED, TUNED = "No prediction", "Live TCN, as shipped", "Live TCN, tuned"
+MIN_HELD = 0.9  # a tuned TCN's bound must hold this often, or as often as the shipped one's
 
 
 @dataclass(frozen=True)
 class Comparison:
     held_out: Examples
     predicted_mm: dict[str, Floats]  # by method, for each held-out example
-    default: list[Forecast | None]  # where it is None, `predicted_mm` has the last position
-    graph: bytes  # the TCN
+    live: dict[str, list[Forecast | None]]  # where one is None, `predicted_mm` has the last position
+    tuned: Weights | None
+
+    @property
+    def best(self) -> str:
+        """The live TCN to track with."""
+        if TUNED not in self.live:
+            return SHIPPED
+        rmse_mm, honest = self.rmse_mm(), self._held(TUNED) >= min(MIN_HELD, self._held(SHIPPED))
+        return TUNED if honest and rmse_mm[TUNED][-1] < rmse_mm[SHIPPED][-1] else SHIPPED
 
     def rmse_mm(self, later_mm: Floats | None = None) -> dict[str, Floats]:
         """Of x, y, z and 3D, by method: against the measured positions, unless truer ones are given."""
@@ -32,14 +44,23 @@ class Comparison:
 
     def warnings(self) -> list[str]:
         rmse_mm, warnings = self.rmse_mm(), []
-        if sum(bool(each and each.uses_markers) for each in self.default) < len(self.default) / 2:
+        if sum(bool(each and each.uses_markers) for each in self.live[self.best]) < len(self.held_out.time_s) / 2:
             warnings.append(
-                "the markers did not follow the tumour, so the default left them out for most of the held-out part. "
+                "the markers did not follow the tumour, so the forecast left them out for most of the held-out part. "
                 "Check that the files are from one recording, and give --marker-offset-s if their clocks differ."
             )
-        if rmse_mm[DEFAULT][-1] >= rmse_mm[NO_PREDICTION][-1]:
-            warnings.append("the default was no better than not predicting. Record longer, or with more images.")
+        if rmse_mm[self.best][-1] >= rmse_mm[NO_PREDICTION][-1]:
+            warnings.append("the forecast was no better than not predicting. Record longer, or with more images.")
         return warnings
+
+    def _held(self, name: str) -> float:
+        """How often the bound held, once it is widened for the noise of the positions that test it."""
+        shipped = zip(self.live[SHIPPED], self.predicted_mm[NO_PREDICTION], strict=True)
+        noise_mm = np.quantile([np.linalg.norm(each.position_mm - mm) if each else 0 for each, mm in shipped], 0.95)
+        errors_mm = np.linalg.norm(self.predicted_mm[name] - self.held_out.later_mm, axis=1)
+        return float(
+            np.mean(errors_mm <= np.hypot([each.bound95_mm if each else 0 for each in self.live[name]], noise_mm))
+        )
 
 
 def compare(
@@ -49,29 +70,17 @@ def compare(
     learned, held_out = examples.between(-np.inf, split_s - lead_s), examples.between(split_s + WARM_UP_S, np.inf)
     latest = np.searchsorted(recording.positions[:, 0], held_out.time_s + SAME_TIME_S) - 1
     unpredicted_mm = recording.positions[latest, 1:]
-    predicted_mm = {NO_PREDICTION: unpredicted_mm, "Linear": fit_linear(learned)(held_out.windows)}
-    on_stage("Training the LSTM")
-    predicted_mm["LSTM"] = fit_network(LSTM, learned, steps).predict(held_out.windows)
-    on_stage("Training the TCN")
-    tcn = fit_network(TCN, learned, steps)
-    predicted_mm["TCN"] = tcn.predict(held_out.windows)
-    on_stage("Trying the default forecast")
-    forecaster = Forecaster(lead_s, recording.between(-np.inf, split_s))
-    forecasts = forecasts_at(held_out.time_s, forecaster, recording.between(split_s, np.inf))
-    predicted_mm[DEFAULT] = predictions(forecasts, unpredicted_mm)
-    return Comparison(held_out, predicted_mm, forecasts, tcn.to_onnx())
-
-
-def forecasts_at(times_s: Floats, forecaster: Forecaster, session: Recording) -> list[Forecast | None]:
-    """Each from the samples until its time."""
-    forecasts, fed_s = [], -np.inf
-    for time_s in times_s.tolist():
-        forecaster.add_recording(session.between(fed_s, time_s + SAME_TIME_S))
-        fed_s = time_s + SAME_TIME_S
-        forecasts.append(forecaster.forecast(fed_s))
-    return forecasts
-
-
-def predictions(forecasts: list[Forecast | None], unpredicted_mm: Floats) -> Floats:
-    """A missing forecast counts as not predicting."""
-    return np.array([each.predicted_mm if each else mm for each, mm in zip(forecasts, unpredicted_mm, strict=True)])
+    predicted_mm = {NO_PREDICTION: unpredicted_mm, "Linear, markers only": fit_linear(learned)(held_out.windows)}
+    for name, design in (("LSTM", LSTM), ("TCN", TCN)):
+        on_stage(f"Training the published {name}")
+        predicted_mm[f"Published {name}, markers only"] = fit_network(design, learned, steps).predict(held_out.windows)
+    on_stage("Tuning the live TCN")
+    earlier, session = recording.between(-np.inf, split_s), recording.between(split_s, np.inf)
+    tuned = tune.tune(earlier, min(steps, tune.STEPS))
+    on_stage("Trying it on the held-out part")
+    tried = {SHIPPED: None, TUNED: tuned} if tuned else {SHIPPED: None}
+    live = {
+        name: forecasts_at(held_out.time_s, Forecaster(lead_s, earlier, each), session) for name, each in tried.items()
+    }
+    predicted_mm |= {name: predictions(forecasts, unpredicted_mm) for name, forecasts in live.items()}
+    return Comparison(held_out, predicted_mm, live, tuned)

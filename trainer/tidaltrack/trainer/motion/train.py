@@ -1,4 +1,4 @@
-"""Add a rehearsal and its TCN to a MODEL."""
+"""Add a rehearsal to a MODEL, with the TCN tuned to it if that is better."""
 
 import shutil
 from collections.abc import Callable
@@ -13,14 +13,13 @@ from tidaltrack.protocol.output import whole_folder
 from tidaltrack.protocol.store import open_model, seal
 from tidaltrack.runtime.forecast.markers import MAX_REACH_MM
 from tidaltrack.runtime.forecast.rehearsal import Recording, Rehearsal, write_rehearsal
-from tidaltrack.trainer.motion.compare import WARM_UP_S, Comparison, compare
-from tidaltrack.trainer.motion.examples import pair_up
-from tidaltrack.trainer.motion.fit import STEPS
+from tidaltrack.trainer.motion.compare import TUNED, WARM_UP_S, Comparison, compare
+from tidaltrack.trainer.motion.published.examples import pair_up
+from tidaltrack.trainer.motion.published.fit import STEPS
 
 MIN_S, MIN_POSITIONS = 45.0, 50
 MAX_S = 900.0  # of a longer recording, the end is used
 HELD_OUT_SHARE = 0.25
-TCN_GRAPH = "tcn.onnx"  # for study only: "markers" [2, channel, WINDOW], oldest first, to "position" [2, 3]
 
 
 def train_motion(
@@ -38,8 +37,8 @@ def train_motion(
         shutil.copytree(model, draft, dirs_exist_ok=True)
         if (draft / MOTION).exists():
             shutil.rmtree(draft / MOTION)
-        write_rehearsal(draft / MOTION, Rehearsal(recording, lead_s))
-        (draft / MOTION / TCN_GRAPH).write_bytes(comparison.graph)
+        tuned = comparison.tuned if comparison.best == TUNED else None
+        write_rehearsal(draft / MOTION, Rehearsal(recording, lead_s, tuned))
         seal(draft, manifest)
     return comparison
 

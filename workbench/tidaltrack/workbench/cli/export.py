@@ -10,6 +10,7 @@ from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import as_point
 from tidaltrack.protocol.manifest import MOTION, BackendName, EngineBuild, Precision
 from tidaltrack.protocol.window import MAX_SIZE_MM, MIN_SIZE_MM, Window
+from tidaltrack.runtime.forecast.rehearsal import read_rehearsal
 from tidaltrack.workbench.files.options import typed_point
 
 if TYPE_CHECKING:
@@ -89,9 +90,10 @@ def export(
     bundle = done.bundle
     _print_views(done.agreements, bundle.manifest.engines, numbers)
     if (out / MOTION).is_dir():
-        print("The rehearsal is included.")
+        tuned = read_rehearsal(out / MOTION).tuned
+        print("The rehearsal is included" + (", with the TCN that was tuned to it." if tuned else "."))
     else:
-        print("There is no rehearsal, so each session learns the breathing from its first breaths.")
+        print("There is no rehearsal, so the forecast starts from the shipped TCN.")
     if in_force := bundle.manifest.tracking.window:
         print(f"The window is {in_force.words_with_source}.")
     identity = bundle.manifest.tracking.identity

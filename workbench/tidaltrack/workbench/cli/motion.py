@@ -30,7 +30,7 @@ def train_motion(
     lead_ms: Annotated[int, typer.Option(min=100, max=1000, help="How far ahead to forecast.")] = 400,
     marker_offset_s: Annotated[float, typer.Option(help="Added to the markers' times, if their clock differs.")] = 0,
 ) -> None:
-    """Learn the patient's breathing from earlier fractions or a rehearsal, and compare the forecasts. Optional."""
+    """Tune the forecast to the patient's breathing, from earlier fractions or a rehearsal. Optional."""
     from tidaltrack.runtime.forecast.rehearsal import Recording
     from tidaltrack.trainer.motion import train
     from tidaltrack.workbench.files.fractions import read_fractions
@@ -53,12 +53,20 @@ def train_motion(
 
 
 def _print_comparison(comparison: "Comparison", lead_ms: int) -> None:
+    from tidaltrack.trainer.motion.compare import TUNED
+
     time_s, rmse_mm = comparison.held_out.time_s, comparison.rmse_mm()
     print(f"RMSE in mm, {lead_ms:g} ms ahead, on {len(time_s)} held-out positions over {time_s[-1] - time_s[0]:.0f} s:")
     table = Table("Forecast", *(Column(name, justify="right") for name in ("x", "y", "z", "3D")), box=None)
     for name, errors_mm in rmse_mm.items():
         table.add_row(name, *(f"{mm:.2f}" for mm in errors_mm))
     Console().print(table)
-    print("Linear, LSTM and TCN see only the markers. Every figure includes the noise of the positions themselves.")
+    print("The live TCN sees the positions too, and so more than the others. Every figure includes their noise.")
+    if comparison.best == TUNED:
+        print("The tuned TCN is better on the held-out part, and is kept.")
+    elif comparison.tuned:
+        print("The shipped TCN stays: tuning did not lower the error with a bound that still held.")
+    else:
+        print("The shipped TCN stays: the positions are too few or too broken to tune it.")
     for warning in comparison.warnings():
         print(f"Warning: {warning}")

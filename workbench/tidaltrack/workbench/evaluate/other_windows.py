@@ -41,8 +41,7 @@ def gate_with(history: History, planned_mm: Point, window: Window) -> NDArray[np
             outlook = None
         elif time_s - judged_s >= JUDGED_EVERY_S or outlook is None:
             horizons = Horizons.of(time_s, 0, schedule.starts_s, settings)
-            ahead_s = (*horizons.running_s, *horizons.starting_s)
-            predicted_mm = {each: forecasts.ahead(time_s, each, outlook_mm[:3]) for each in ahead_s}
+            predicted_mm = {each: forecasts.ahead(time_s, each, outlook_mm[:3]) for each in horizons.all_s}
             clearance_mm = lookout.clearance_mm(
                 horizons, predicted_mm, None if np.isnan(position_mm[0]) else position_mm
             )

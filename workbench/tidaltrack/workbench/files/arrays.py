@@ -1,4 +1,4 @@
-"""A session that is already in memory. It is checked as one from files is."""
+"""A session or a trace that is already in memory. It is checked as one from files is."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +10,8 @@ from tidaltrack.protocol.errors import InputError
 from tidaltrack.protocol.geometry import MAX_ANGLE_DEG, Floats
 from tidaltrack.protocol.manifest import Tracking
 from tidaltrack.protocol.messages import MAX_CHANNELS
+from tidaltrack.runtime.forecast.markers import MAX_REACH_MM
+from tidaltrack.runtime.forecast.rehearsal import Recording
 from tidaltrack.workbench.files.as_trained import as_trained
 from tidaltrack.workbench.files.frame_times import MAX_TIME_S, FrameTimes
 from tidaltrack.workbench.files.frames import Frames
@@ -37,6 +39,25 @@ def array_session(
     times = FrameTimes(np.rint(times_s * 1e6).astype(np.int64) * 1000, angle_deg=angle_deg)
     trace = None if markers is None else _markers(markers)
     return session_of(sources, dict.fromkeys(sources, times), trace, tracking)
+
+
+def array_recording(
+    time_s: ArrayLike, position_mm: ArrayLike, markers: Mapping[str, ArrayLike] | None
+) -> tuple[Floats, Recording]:
+    """All the times, and a recording without those whose position is missing."""
+    times_s, given = _times("time_s", time_s), np.ma.asarray(position_mm)
+    if given.shape != (len(times_s), 3):
+        raise InputError(
+            f"position_mm has the shape {given.shape}. Give {len(times_s)} rows of x, y and z, as time_s has."
+        )
+    points_mm = np.column_stack([_column("position_mm", axis, len(times_s)) for axis in given.T])
+    known = ~np.isnan(points_mm).any(axis=1)
+    if np.isinf(points_mm).any() or (known.any() and np.ptp(points_mm[known], axis=0).max() > 2 * MAX_REACH_MM):
+        raise InputError(
+            "position_mm moves further than a tumour can. Give millimetres, and NaN where it was not found."
+        )
+    chest = Trace(np.empty(0), np.empty((0, 0)), ()) if markers is None else _markers(markers)
+    return times_s, Recording.of(chest.channels, chest.time_s, chest.values, times_s[known], points_mm[known])
 
 
 def _frames(view: str, frames: ArrayLike, count: int) -> Frames:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from tidaltrack.trainer.motion.examples import WINDOW
+from tidaltrack.trainer.motion.published.examples import WINDOW
 
 TCN_LAYERS = 5
 TCN_WIDTH, LSTM_WIDTH = 16, 32  # the paper gives neither

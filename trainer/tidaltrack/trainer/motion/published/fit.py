@@ -8,9 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from tidaltrack.protocol.geometry import Floats
-from tidaltrack.trainer.motion.examples import WINDOW, Examples
-from tidaltrack.trainer.motion.networks import Design
-from tidaltrack.trainer.onnx_graph import onnx_graph
+from tidaltrack.trainer.motion.published.examples import WINDOW, Examples
+from tidaltrack.trainer.motion.published.networks import Design
 
 STEPS = 800
 BATCH = 64
@@ -37,10 +36,6 @@ class Predictor(nn.Module):
     def predict(self, windows: Floats) -> Floats:
         with torch.no_grad():
             return np.asarray(self(_tensor(windows[..., -self.window :])).numpy(), float)
-
-    def to_onnx(self) -> bytes:
-        """For two windows at once."""
-        return onnx_graph(self, torch.zeros(2, len(self.marker_offset), self.window), "markers", "position")
 
 
 def fit_network(design: Design, examples: Examples, steps: int = STEPS, seed: int = 0) -> Predictor:

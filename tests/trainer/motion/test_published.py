@@ -4,9 +4,9 @@ import torch
 
 from tests.breaths import record
 from tidaltrack.runtime.forecast.rehearsal import Recording
-from tidaltrack.trainer.motion.examples import pair_up
-from tidaltrack.trainer.motion.fit import fit_linear, fit_network
-from tidaltrack.trainer.motion.networks import LSTM, TCN, Tcn
+from tidaltrack.trainer.motion.published.examples import pair_up
+from tidaltrack.trainer.motion.published.fit import fit_linear, fit_network
+from tidaltrack.trainer.motion.published.networks import LSTM, TCN, Tcn
 
 
 def test_the_tcn_is_causal_and_reaches_over_its_whole_window():
