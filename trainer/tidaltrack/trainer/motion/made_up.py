@@ -31,7 +31,7 @@ def wander(rng: Generator, lasts_s: float, rows: int = 1) -> Floats:
     gains = np.exp(-np.square(np.pi * lasts_s * _FREQUENCIES_HZ))
     gains = gains[gains > 1e-3]
     spectrum = rng.standard_normal((rows, len(gains), 2)).view(complex)[..., 0] * gains
-    return np.fft.irfft(spectrum, len(TIMES_S)) * len(TIMES_S) / (2 * np.linalg.norm(gains))
+    return np.asarray(np.fft.irfft(spectrum, len(TIMES_S)) * len(TIMES_S) / (2 * np.linalg.norm(gains)))
 
 
 def made_up_motion(rng: Generator) -> Motion:
