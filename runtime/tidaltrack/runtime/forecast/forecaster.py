@@ -22,6 +22,7 @@ MAX_GAP_S = 0.55  # images further apart do not show the breath's shape
 MAX_AGE_S, MAX_CARRIED_S = 0.25, 2.5  # of the last position, for a forecast from it alone, and with the markers
 MAX_AHEAD_S = float(HORIZONS_S[-1]) - MAX_AGE_S
 FIRST_BREATH_S = 3.5  # until this much has been seen, a pause cannot be told from a tumour that hardly moves
+HEAD_START_S = 1.5  # of that, what a rehearsal counts for
 FAR_S = 1.0  # a forecast that is further ahead waits for a whole window of breaths
 UNBROKEN_S = 0.7  # of positions, or of markers, before they are forecast from
 REHEARSED_S = 180.0  # only the end of a longer rehearsal is learned, to keep loading quick
@@ -50,7 +51,7 @@ class Forecaster:
         if rehearsal:
             # It is learned as a session is, so it serves any lead.
             self.add_recording(rehearsal.between(rehearsal.positions[-1, 0] - REHEARSED_S, math.inf))
-        self._seen_s, self._rehearsed = 0.0, self._markers.calibrated
+        self._seen_s, self._rehearsed = min(self._seen_s, HEAD_START_S), self._markers.calibrated
         self.restart()
 
     def restart(self) -> None:

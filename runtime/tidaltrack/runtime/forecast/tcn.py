@@ -12,10 +12,9 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tidaltrack.protocol.geometry import Floats
-from tidaltrack.runtime.forecast.window import INPUTS, SIGNED, SUMMARIES, Windows, hide_chest
+from tidaltrack.runtime.forecast.window import INPUTS, SIGNED, SUMMARIES, Singles, Windows, hide_chest
 
 HORIZONS_S = np.array([0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 1.0, 1.2, 1.4, 1.6, 1.8, 2.0, 2.25, 2.5, 2.75])
 KERNELS = 1, 3, 3, 3  # in patches; their product is the window's length
@@ -34,7 +33,7 @@ SHAPES = {**LAYERS, **{f"{name}_bias": (outputs,) for name, (_, outputs) in LAYE
 SHIPPED = Path(__file__).with_name("tcn.npz")
 _MIRRORS = np.where(np.arange(INPUTS) < SIGNED, [[[1]], [[-1]]], 1).astype(np.float32)
 
-Weights = Mapping[str, NDArray[np.float32]]
+Weights = Mapping[str, Singles]
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tidaltrack.protocol.geometry import Floats
 from tidaltrack.runtime.forecast.history import SAME_TIME_S, Samples
@@ -17,15 +18,15 @@ _NO_ROUGHNESS = np.log(1e-4) / 3 + 1.5
 UNSEEN_S = 1.0  # this far from any sample, nothing is known of a signal
 TREND_S = 0.1  # the chest goes on from its last sample as it did over this long
 
+Singles = NDArray[np.float32]
+
 
 @dataclass(frozen=True)
 class Windows:
     """Every array's first axis is the moment that is forecast from."""
 
-    patches: Floats  # [n, PATCHES, INPUTS], oldest first
-    summaries: (
-        Floats  # [n, SUMMARIES]: how rough each signal is, the sizes of the motion, and the error that was stated
-    )
+    patches: Singles  # [n, PATCHES, INPUTS], oldest first
+    summaries: Singles  # [n, SUMMARIES]: how rough each signal is, the sizes of the motion, and the stated error
     signals: Floats  # [n, lag, MOVING]: the same motion on the plain grid, for a regression
     origin_mm: Floats  # [n, 3]: the latest position
     axes: Floats  # [n, 3, 3]: columns are the path's axes, the main one first
@@ -95,7 +96,7 @@ def read_windows(at_s: Floats, path: Samples, chest: Samples | None, axes: Float
     return Windows(patches, summaries, signals, points_mm[:, -1], axes, move_mm[:, 0], noise_mm2)
 
 
-def hide_chest(patches: Floats, summaries: Floats) -> None:
+def hide_chest(patches: Singles, summaries: Singles) -> None:
     """Make one window's inputs those of a session without markers, in place."""
     patches[:, CHEST:SIGNED:MOVING] = patches[:, -PATCH:] = 0
     summaries[CHEST] = _NO_ROUGHNESS

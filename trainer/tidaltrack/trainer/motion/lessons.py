@@ -12,7 +12,7 @@ from tidaltrack.protocol.geometry import Floats
 from tidaltrack.runtime.forecast.forecaster import MAX_AGE_S, MAX_CARRIED_S
 from tidaltrack.runtime.forecast.history import Samples
 from tidaltrack.runtime.forecast.tcn import HORIZONS_S
-from tidaltrack.runtime.forecast.window import Windows, read_windows
+from tidaltrack.runtime.forecast.window import Singles, Windows, read_windows
 from tidaltrack.trainer.motion.made_up import TIMES_S, Motion, between, wander
 
 PER_PATIENT = 96
@@ -21,8 +21,8 @@ MIN_USUAL_MM = 0.3
 
 @dataclass(frozen=True)
 class Lessons:
-    patches: Floats
-    summaries: Floats
+    patches: Singles
+    summaries: Singles
     moves: Floats  # [n, horizon, axis], as the TCN should give them
     usual: Floats  # [n, horizon]: this patient's error of not predicting, in the same unit
 

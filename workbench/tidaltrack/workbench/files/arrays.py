@@ -45,7 +45,7 @@ def array_recording(
     time_s: ArrayLike, position_mm: ArrayLike, markers: Mapping[str, ArrayLike] | None
 ) -> tuple[Floats, Recording]:
     """All the times, and a recording without those whose position is missing."""
-    times_s, given = _times("time_s", time_s), np.ma.asarray(position_mm)
+    times_s, given = _times("time_s", time_s), np.asanyarray(position_mm)
     if given.shape != (len(times_s), 3):
         raise InputError(
             f"position_mm has the shape {given.shape}. Give {len(times_s)} rows of x, y and z, as time_s has."
