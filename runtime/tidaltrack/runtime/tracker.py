@@ -26,7 +26,7 @@ from tidaltrack.runtime.gate.curve import curve_horizons_s, with_curve
 from tidaltrack.runtime.gate.horizons import Horizons
 from tidaltrack.runtime.gate.ledger import Ledger
 from tidaltrack.runtime.gate.machine import Gate
-from tidaltrack.runtime.gate.outlook import Lookout, Outlook
+from tidaltrack.runtime.gate.outlook import WindowCheck, Outlook
 from tidaltrack.runtime.imaging.locate import Locator
 from tidaltrack.runtime.inputs.events import ClockOff, CouchMoved, Event, Frame, MarkerSample, Tick, Unusable
 from tidaltrack.runtime.inputs.imagers import Imagers
@@ -60,7 +60,10 @@ class Tracker:
         self._imagers, self._markers = Imagers(tracking.views, settings), MarkerCleaner(settings.limits.marker_age_s)
         self._new_markers = False  # since the last decision
         self._target = Target(tracking, settings, Learned(prior(tracking, rehearsal)), forecaster)
-        self._ledger, self._lookout = Ledger(settings.limits.recovery_s), Lookout(tracking.planned_mm, settings)
+        self._ledger, self._window_check = (
+            Ledger(settings.limits.recovery_s),
+            WindowCheck(tracking.planned_mm, settings),
+        )
         self._gate, self._may_follow = Gate(), False
         self._gated_beam, self._following_beam = BeamSchedule(settings), BeamSchedule(settings)
         self._beam = self._gated_beam  # whichever the machine last said that it delivers
@@ -219,7 +222,7 @@ class Tracker:
         recent = measured or now_s - state.time_s <= self._settings.limits.image_age_s
         outlook, by_markers = None, bool(forecasts) and forecasts[lead_s].uses_markers
         if forecasts and (recent or by_markers):
-            outlook, forecast = self._lookout.outlook(horizons, forecasts, state, measured), forecasts[lead_s]
+            outlook, forecast = self._window_check.outlook(horizons, forecasts, state, measured), forecasts[lead_s]
             # Between exposures the position is a forecast too, and takes on its error over the lead.
             carried_mm = forecast.bound95_mm * min(1.0, (from_s - state.time_s) / lead_s)
             decision = replace(

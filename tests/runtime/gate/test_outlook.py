@@ -3,18 +3,18 @@ import pytest
 
 from tidaltrack.runtime.forecast.forecaster import Forecast
 from tidaltrack.runtime.gate.horizons import Horizons
-from tidaltrack.runtime.gate.outlook import Lookout
+from tidaltrack.runtime.gate.outlook import WindowCheck
 from tidaltrack.runtime.settings import Settings, Window
 from tidaltrack.runtime.target.estimator import State
 
 
 def clearance_mm(*forecasts, measured_mm=lambda time_s: 0):
     """Of the last of these (time, millimetres towards the feet of the planned position)."""
-    lookout = Lookout((1, 2, 3), Settings(window=Window(radius_mm=3)))
+    window_check = WindowCheck((1, 2, 3), Settings(window=Window(radius_mm=3)))
     for time_s, mm in forecasts:
         point_mm = np.array([1, 2 - mm, 3])
         state = State(time_s, np.array([1, 2 - measured_mm(time_s), 3]), 0.5, 0.0)
-        outlook = lookout.outlook(
+        outlook = window_check.outlook(
             Horizons(time_s, (0.4,)), {0.4: Forecast(point_mm, point_mm, 1.0, False)}, state, True
         )
     return outlook.clearance_mm
@@ -28,7 +28,7 @@ def test_a_forecast_that_races_for_the_edge_counts_as_outside():
 def test_a_breath_that_would_breach_if_it_came_early_counts_as_outside(soon_mm, clearance):
     horizons, planned_mm = Horizons.of(0, 0, None, Settings()), np.array([1.0, 2, 3])
     forecasts = {s: Forecast(planned_mm, planned_mm - [0, mm, 0], 1.0, False) for s, mm in ((0.4, 1), (0.64, soon_mm))}
-    outlook = Lookout((1, 2, 3), Settings()).outlook(horizons, forecasts, State(0, planned_mm, 0.5, 0.0), True)
+    outlook = WindowCheck((1, 2, 3), Settings()).outlook(horizons, forecasts, State(0, planned_mm, 0.5, 0.0), True)
     assert outlook.clearance_mm == pytest.approx(clearance)
 
 

@@ -127,3 +127,11 @@ def test_a_step_that_only_one_view_saw_stays_refused_until_that_view_is_back(mov
     placed = [each for each in s.between(decisions, 8, 26) if each.position_mm]
     assert s.worst_error_mm(placed, truth) < 1.2
     assert decisions[-1].position_mm
+
+
+def test_a_chest_that_begins_to_trail_is_learned_again():
+    chest = s.markers(0, 57, lambda time_s: s.depth(time_s - 0.25 * (time_s > 24)))
+    decisions = s.play(s.new_tracker(), s.frames(0, 57, s.breathing, rate_hz=7), chest)
+    assert s.held_for(Hold.MARKERS_DISAGREE, s.between(decisions, 28, 30))
+    assert not any(Hold.MARKERS_DISAGREE in each.reasons for each in s.between(decisions, 48, 57))
+    assert s.all_open(s.between(decisions, 55.4, 56))

@@ -18,7 +18,8 @@ _LAST_SECOND = SMOOTHING[:10]
 
 class Agreement:
     def __init__(self, earlier: "Agreement | None" = None) -> None:
-        self._ridge: Ridge = earlier._ridge if earlier else Ridge(np.ones(len(_LAST_SECOND)), 3)
+        self._ridge: Ridge = earlier._ridge if earlier else _new_ridge()
+        self._successor = _new_ridge()  # learned while they disagree, in case the chest now moves in another way
         self._usual_miss: Average[float] = earlier._usual_miss if earlier else Average(0.0, 60.0)
         self.disagree = False
         self._relearn_at_s = np.inf
@@ -47,6 +48,11 @@ class Agreement:
             self._judge(time_s, moved_mm - self._ridge.predict(change), step_s, lasting95_mm)
         if not self.disagree:
             self._ridge.add(change, moved_mm, step_s)
+        elif self._successor.seen_s < FITTED_S:
+            self._successor.add(change, moved_mm, step_s)
+        else:
+            self._ridge, self._successor = self._successor, _new_ridge()
+            self._ridge.refit()
 
     def catch_up(self) -> None:
         self._ridge.refit()
@@ -61,7 +67,11 @@ class Agreement:
             if self._recent_miss.value < limit_mm2 / 2:
                 self.disagree, self._relearn_at_s = False, np.inf
         elif self.proven and self._recent_miss.value > limit_mm2:
-            self.disagree, self._relearn_at_s = True, time_s + RELEARN_AFTER_S
+            self.disagree, self._relearn_at_s, self._successor = True, time_s + RELEARN_AFTER_S, _new_ridge()
         else:
             self._usual_miss.add(miss_mm2, step_s)
             self._todays_miss.add(miss_mm2, step_s)
+
+
+def _new_ridge() -> Ridge:
+    return Ridge(np.ones(len(_LAST_SECOND)), 3)

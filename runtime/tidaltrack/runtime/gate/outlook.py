@@ -36,7 +36,7 @@ class Outlook:
         return cls(clearance_mm, margin.for_bound_mm(whole_mm), margin.for_bound_mm(bound95_mm), lasting95_mm)
 
 
-class Lookout:
+class WindowCheck:
     """The worst errors come as an inhalation starts, when the forecast is still inside but racing for the edge.
 
     So it must be inside both now and after it has gone on at its own velocity for as long as a decision stands.

@@ -11,7 +11,7 @@ from tidaltrack.protocol.holds import RULES, Hold, Scope
 from tidaltrack.runtime.gate.beam import BeamSchedule
 from tidaltrack.runtime.gate.horizons import Horizons
 from tidaltrack.runtime.gate.machine import Gate
-from tidaltrack.runtime.gate.outlook import Lookout, Outlook
+from tidaltrack.runtime.gate.outlook import WindowCheck, Outlook
 from tidaltrack.runtime.settings import Window
 from tidaltrack.runtime.target.couch import EXHALED_S, is_on_plan
 from tidaltrack.workbench.evaluate.history import History
@@ -32,7 +32,7 @@ def gate_with(history: History, planned_mm: Point, window: Window) -> NDArray[np
     timeline, settings = history.timeline, replace(history.settings, window=window)
     if (all_holds := _holds_with(history, window)) is None:
         return None
-    gate, lookout, schedule = Gate(), Lookout(planned_mm, settings), BeamSchedule(settings)
+    gate, window_check, schedule = Gate(), WindowCheck(planned_mm, settings), BeamSchedule(settings)
     outlooks_mm, forecasts = history.outlooks_mm[timeline.decision], _Forecasts(history)
     opened, judged_s, outlook = [], -np.inf, None
     rows = zip(timeline.start_s.tolist(), outlooks_mm, history.tracked_at(timeline.start_s), strict=True)
@@ -42,7 +42,7 @@ def gate_with(history: History, planned_mm: Point, window: Window) -> NDArray[np
         elif time_s - judged_s >= JUDGED_EVERY_S or outlook is None:
             horizons = Horizons.of(time_s, 0, schedule.starts_s, settings)
             predicted_mm = {each: forecasts.ahead(time_s, each, outlook_mm[:3]) for each in horizons.all_s}
-            clearance_mm = lookout.clearance_mm(
+            clearance_mm = window_check.clearance_mm(
                 horizons, predicted_mm, None if np.isnan(position_mm[0]) else position_mm
             )
             judged_s, outlook = time_s, Outlook(clearance_mm, float(np.nan_to_num(outlook_mm[3])))
