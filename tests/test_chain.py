@@ -15,6 +15,7 @@ from tests.bead import bead_patient, write_bead_bundle
 from tests.live import tidaltrack
 from tests.spot import GANTRY_ROOM
 from tidaltrack.protocol.room import read_room
+from tidaltrack.protocol.store import open_model
 from tidaltrack.trainer.planning.write import write_planning_set
 from tidaltrack.workbench import api
 from tidaltrack.workbench.calibration.simulate import spiral_phantom, write_ball_images
@@ -140,7 +141,7 @@ def test_the_example_in_the_docs_runs_and_finds_what_the_live_daemon_found(monke
     def as_already_trained(*arguments, **options):
         """The command called the real function with this plan and room, and a second training would take minutes."""
         shutil.copytree("model", out := train.bind(*arguments, **options).arguments["out"])
-        return api.open_model(Path(out))
+        return open_model(Path(out))
 
     train, names = inspect.signature(api.train), {}
     monkeypatch.setattr(api, "train", as_already_trained)
@@ -152,6 +153,7 @@ def test_the_example_in_the_docs_runs_and_finds_what_the_live_daemon_found(monke
     assert wider.gate.mean() > track.gate.mean() > 0
     assert recording.loss == ""
     assert names["pixels"].shape[:1] == names["time_s"].shape
+    assert names["figures"].accuracy.within_2mm > 0.9
     assert np.ptp(recording.markers["chest_mm"]) == pytest.approx(7, abs=2)
     # A busy machine makes the daemon drop frames, so only those that it answered are compared.
     for view, pixels in track.pixels.items():

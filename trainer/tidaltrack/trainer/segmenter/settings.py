@@ -16,6 +16,10 @@ FIXED_MINUTES, GANTRY_MINUTES = 10.0, 20.0  # the defaults; a gantry has every a
 LEAST_MINUTES = {False: 1.0, True: 3.0}  # by whether a view is on a gantry. Preparing and judging take most of them
 
 
+def default_minutes(views: Iterable[View]) -> float:
+    return GANTRY_MINUTES if any(view.on_gantry for view in views) else FIXED_MINUTES
+
+
 @dataclass(frozen=True)
 class Training:
     minutes: float = FIXED_MINUTES

@@ -7,8 +7,6 @@ import typer
 from rich.console import Console
 from rich.table import Column, Table
 
-from tidaltrack.protocol.errors import InputError
-from tidaltrack.protocol.store import open_model
 from tidaltrack.workbench.cli.export import Model
 
 if TYPE_CHECKING:
@@ -31,23 +29,17 @@ def train_motion(
     marker_offset_s: Annotated[float, typer.Option(help="Added to the markers' times, if their clock differs.")] = 0,
 ) -> None:
     """Tune the forecast to the patient's breathing, from earlier fractions or a rehearsal. Optional."""
-    from tidaltrack.runtime.forecast.rehearsal import Recording
-    from tidaltrack.trainer.motion import train
-    from tidaltrack.workbench.files.fractions import read_fractions
-    from tidaltrack.workbench.files.traces import read_markers, read_positions
+    from tidaltrack.workbench import api
 
-    fractions = [*(recordings or []), *(recording or [])]
-    if fractions and not (markers or positions or marker_offset_s):
-        chest, tumour = read_fractions(fractions, open_model(model).tracking)
-    elif markers and positions and not fractions:
-        chest, tumour = read_markers(markers, marker_offset_s), read_positions(positions)
-    else:
-        raise InputError("Give either recordings, which hold their own markers, or both --markers and --positions.")
-    for note in (*chest.notes, *tumour.notes):
-        print(note)
-    print(f"Marker channels: {', '.join(chest.channels)}. A session's channels are matched by these names.")
-    rehearsal = Recording.of(chest.channels, chest.time_s, chest.values, tumour.time_s, tumour.values)
-    comparison = train.train_motion(model, rehearsal, lead_ms / 1000, lambda stage: print(f"{stage}...", flush=True))
+    comparison = api.train_motion(
+        model,
+        [*(recordings or []), *(recording or [])],
+        markers=markers or (),
+        positions=positions,
+        lead_ms=lead_ms,
+        marker_offset_s=marker_offset_s,
+        on_note=lambda note: print(note, flush=True),
+    )
     _print_comparison(comparison, lead_ms)
     print(f"Added the rehearsal to {model}. Run `tidaltrack export` to put it in a bundle.")
 

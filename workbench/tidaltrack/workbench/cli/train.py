@@ -10,7 +10,7 @@ import typer
 from tidaltrack.protocol.manifest import CONTACT_SHEET, SECTOR_PLOT, ModelManifest, Recipe, view_folder
 from tidaltrack.protocol.output import refuse_existing
 from tidaltrack.protocol.room import read_room
-from tidaltrack.trainer.segmenter.settings import FIXED_MINUTES, GANTRY_MINUTES, Device, Training
+from tidaltrack.trainer.segmenter.settings import FIXED_MINUTES, GANTRY_MINUTES, Device, Training, default_minutes
 from tidaltrack.workbench.cli import planning_options as options
 from tidaltrack.workbench.cli.progress import progress_bars
 
@@ -44,7 +44,7 @@ def train(
 
     began = time.monotonic()
     views = read_room(room)
-    minutes = api.default_minutes(views) if minutes is None else minutes
+    minutes = default_minutes(views.values()) if minutes is None else minutes
     training = Training(minutes, recipe, seed, device, steps)
     training.check_minutes(views.values())
     refuse_existing(out)

@@ -30,11 +30,9 @@ def array_session(
     if not frames or frames.keys() - tracking.views.keys():
         raise InputError(f"frames has the views {list(frames)}, and the bundle {list(tracking.views)}. Use its names.")
     times_s = _times("time_s", time_s)
-    angle_deg = None if gantry_deg is None else _column("gantry_deg", gantry_deg, len(times_s))
+    angle_deg = None if gantry_deg is None else array_angles(gantry_deg, len(times_s))
     if angle_deg is None and any(tracking.views[view].geometry.on_gantry for view in frames):
         raise InputError("A view is on the gantry. Give gantry_deg, with the angle of each frame.")
-    if angle_deg is not None and (abs(angle_deg) > MAX_ANGLE_DEG).any():
-        raise InputError("gantry_deg has values that are no angles. Give degrees, or NaN for a frame without one.")
     sources = {view: as_trained(view, _frames(view, each, len(times_s)), tracking) for view, each in frames.items()}
     times = FrameTimes(np.rint(times_s * 1e6).astype(np.int64) * 1000, angle_deg=angle_deg)
     trace = None if markers is None else _markers(markers)
@@ -58,6 +56,12 @@ def array_recording(
         )
     chest = Trace(np.empty(0), np.empty((0, 0)), ()) if markers is None else _markers(markers)
     return times_s, Recording.of(chest.channels, chest.time_s, chest.values, times_s[known], points_mm[known])
+
+
+def array_angles(gantry_deg: ArrayLike, count: int) -> Floats:
+    if (abs(angle_deg := _column("gantry_deg", gantry_deg, count)) > MAX_ANGLE_DEG).any():
+        raise InputError("gantry_deg has values that are no angles. Give degrees, or NaN for a frame without one.")
+    return angle_deg
 
 
 def _frames(view: str, frames: ArrayLike, count: int) -> Frames:

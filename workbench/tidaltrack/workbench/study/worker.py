@@ -19,7 +19,7 @@ from tidaltrack.protocol.output import whole_folder
 from tidaltrack.protocol.room import open_room, room_text
 from tidaltrack.protocol.store import MANIFEST_SUM, Bundle, open_bundle, open_model
 from tidaltrack.runtime.settings import Settings
-from tidaltrack.trainer.segmenter.settings import MOST_MINUTES, Device
+from tidaltrack.trainer.segmenter.settings import MOST_MINUTES, Device, default_minutes
 from tidaltrack.workbench import api
 from tidaltrack.workbench.evaluate.history import read_history
 from tidaltrack.workbench.evaluate.report import make_report
@@ -86,7 +86,7 @@ class Worker:
         if patient.model:
             return Path(patient.model)
         model, room = self._job.folder / "model", open_room(Path(patient.room))
-        minutes = effort.minutes or (MOST_MINUTES if effort.steps else api.default_minutes(room))
+        minutes = effort.minutes or (MOST_MINUTES if effort.steps else default_minutes(room.values()))
         shares = dict.fromkeys((f"Learning view {name}" for name in room), 0.0)
 
         def on_progress(stage: str, share: float) -> None:
