@@ -24,6 +24,11 @@ def bundle(tmp_path_factory):
     return api.export(str(write_spot_model(folder / "model")), str(folder / "bundle")).bundle
 
 
+def test_a_simulation_does_not_wait_for_torch():
+    code = "import sys, tidaltrack.workbench.assess.page, tidaltrack.workbench.qa.commission; print(*sys.modules)"
+    assert "torch" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()
+
+
 def test_importing_it_needs_no_extra():
     code = "import sys, tidaltrack.workbench.api; print({'torch', 'scipy', 'numba', 'onnx'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -11,7 +11,6 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 import cv2
-import torch
 from threadpoolctl import threadpool_limits
 
 Item = TypeVar("Item")
@@ -28,6 +27,8 @@ def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> li
 
 @contextmanager
 def without_library_pools() -> Iterator[None]:
+    import torch  # here, so that a simulation does not wait seconds for it
+
     threads = torch.get_num_threads(), cv2.getNumThreads()
     torch.set_num_threads(1)
     cv2.setNumThreads(1)
