@@ -29,6 +29,7 @@ TIME_UNITS = {
 MM_PER_UNIT = {"mm": 1.0, "cm": 10.0, "m": 1000.0}
 _TIME = re.compile(rf"(?:t|(?:frame_?|elapsed_?)?time(?:_?stamp)?)(?:_in)?(?:_?({'|'.join(TIME_UNITS)}))?")
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d{1,3})?", re.IGNORECASE | re.ASCII)
+_PLAIN_NUMBER = re.compile(r"-?[0-9]{1,20}\.?[0-9]*")
 _NEARLY_A_NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,'\s]*(e[-+−]?\d+)?\S{0,3}", re.IGNORECASE)
 _ISO_8601 = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d")
 _COMMENT = re.compile(r"#(?!#+$|[A-Z/0]+[!?]?$)")  # but not a spreadsheet's #### or #VALUE!
@@ -71,6 +72,7 @@ class Table:
         self.line, self._delimiter, self.headings = _find_header(path, lines, key)
         self._named = max(column for column, heading in enumerate(self.headings) if heading) + 1
         self._decimal_marks: dict[str, int] = {}
+        self._has_points = False
         self.names = [column_name(heading) for heading in self.headings]
         self._first_clock = next(column for column, name in enumerate(self.names) if key.pattern.fullmatch(name))
         self._rows = self._filled_rows(lines)
@@ -138,7 +140,11 @@ class Table:
 
     def digits(self, cells: list[str], column: int) -> str:
         """A cell's number with a decimal point, or "nan" where it has no value."""
-        cell = cells[column].replace("−", "-")
+        if not (cell := cells[column]):
+            return "nan"
+        if self._has_points and _PLAIN_NUMBER.fullmatch(cell):  # nearly every cell, and none of the checks can fail it
+            return cell
+        cell = cell.replace("−", "-")
         if cell.lower() in _NO_VALUE:
             return "nan"
         if column == self.time_column and _ISO_8601.match(cell):
@@ -152,6 +158,7 @@ class Table:
             )
         if mark := "," if "," in cell else "." if "." in cell else "":
             self._decimal_marks.setdefault(mark, self.line)
+            self._has_points = "," not in self._decimal_marks
             if len(self._decimal_marks) > 1:
                 raise self.error(
                     f'"{cell}" could hold a thousands separator, because line {min(self._decimal_marks.values())} '
