@@ -53,7 +53,8 @@ class Window(Record, frozen=True, kw_only=True):
 
     def clearance_mm(self, from_plan_mm: ArrayLike) -> float:
         """How far inside the window this offset from the planned position is; negative outside."""
-        from_centre_mm = [mm - centre for mm, centre in zip(as_point(from_plan_mm), self.offset_mm, strict=True)]
+        (x, y, z), centre_mm = as_point(from_plan_mm), self.offset_mm
+        from_centre_mm = x - centre_mm[0], y - centre_mm[1], z - centre_mm[2]
         if not math.isfinite(distance_mm := math.hypot(*from_centre_mm)):
             return -math.inf
         if self.half_widths_mm:

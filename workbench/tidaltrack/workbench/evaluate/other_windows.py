@@ -1,6 +1,8 @@
 """Run the core's gate again on a session's forecasts, with another window."""
 
+import math
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 from msgspec.structs import replace
@@ -35,17 +37,18 @@ def gate_with(history: History, planned_mm: Point, window: Window) -> NDArray[np
     gate, window_check, schedule = Gate(), WindowCheck(planned_mm, settings), BeamSchedule(settings)
     outlooks_mm, forecasts = history.outlooks_mm[timeline.decision], _Forecasts(history)
     opened, judged_s, outlook = [], -np.inf, None
-    rows = zip(timeline.start_s.tolist(), outlooks_mm, history.tracked_at(timeline.start_s), strict=True)
-    for (time_s, outlook_mm, position_mm), holds in zip(rows, all_holds, strict=True):
-        if np.isnan(outlook_mm[0]):
+    margins_mm, positions_mm = np.nan_to_num(outlooks_mm[:, 3]).tolist(), history.tracked_at(timeline.start_s)
+    rows = zip(timeline.start_s.tolist(), outlooks_mm[:, :3], margins_mm, positions_mm, all_holds, strict=True)
+    for time_s, at_lead_mm, margin_mm, position_mm, holds in rows:
+        if math.isnan(at_lead_mm[0]):
             outlook = None
         elif time_s - judged_s >= JUDGED_EVERY_S or outlook is None:
             horizons = Horizons.of(time_s, 0, schedule.starts_s, settings)
-            predicted_mm = {each: forecasts.ahead(time_s, each, outlook_mm[:3]) for each in horizons.all_s}
+            predicted_mm = {each: forecasts.ahead(time_s, each, at_lead_mm) for each in horizons.all_s}
             clearance_mm = window_check.clearance_mm(
-                horizons, predicted_mm, None if np.isnan(position_mm[0]) else position_mm
+                horizons, predicted_mm, None if math.isnan(position_mm[0]) else position_mm
             )
-            judged_s, outlook = time_s, Outlook(clearance_mm, float(np.nan_to_num(outlook_mm[3])))
+            judged_s, outlook = time_s, Outlook(clearance_mm, margin_mm)
         gate = gate.step(time_s, holds, outlook, True, settings)
         schedule.follow(time_s, gate.open)
         opened.append(gate.open)
@@ -73,9 +76,7 @@ def _holds_with(history: History, window: Window) -> list[tuple[Hold, ...]] | No
     wider, all_holds = window.inradius_mm > used.inradius_mm, []
     breath_hold = any(Hold.BREATH_NOT_HELD in each for each in timeline.reasons)
     for names, (move_mm, bound_mm, provisional) in zip(timeline.reasons, _corrections(history), strict=True):
-        # The gate itself judges whether a held breath is inside the window.
-        holds = {Hold(name) if name in RULES else Hold.STALE_IMAGE for name in names} - {Hold.WRONG_BREATH}
-        holds = {hold for hold in holds if hold.rule.scope is not Scope.WINDOW}
+        holds = _holds_of_any_window(names)
         if move_mm and not is_on_plan(window, move_mm, bound_mm):
             holds |= set() if wider else {Hold.OFF_PLAN}
         elif move_mm and wider:
@@ -85,6 +86,13 @@ def _holds_with(history: History, window: Window) -> list[tuple[Hold, ...]] | No
             holds -= {Hold.LEARNING} if provisional and not is_on_plan(used, move_mm, bound_mm) else {Hold.OFF_PLAN}
         all_holds.append(tuple(holds))
     return all_holds
+
+
+@cache
+def _holds_of_any_window(names: tuple[str, ...]) -> frozenset[Hold]:
+    # The gate itself judges whether a held breath is inside the window.
+    holds = {Hold(name) if name in RULES else Hold.STALE_IMAGE for name in names} - {Hold.WRONG_BREATH}
+    return frozenset(hold for hold in holds if hold.rule.scope is not Scope.WINDOW)
 
 
 def _corrections(history: History) -> Iterator[tuple[Point | None, float, bool]]:

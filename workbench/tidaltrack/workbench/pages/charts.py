@@ -191,13 +191,12 @@ def _label(value: float) -> str:
 
 def _extremes(points: Floats) -> Floats:
     """The lowest and highest point in each column of the chart, so that no peak is lost, and any break."""
-    columns = np.split(points, np.flatnonzero(np.diff(np.floor(points[:, 0]))) + 1)
-    kept = []
-    for column in columns:
-        known = np.isfinite(column[:, 1])
-        picks = {int(np.nanargmin(column[:, 1])), int(np.nanargmax(column[:, 1]))} if known.any() else set()
-        kept.append(column[sorted(picks | set(np.flatnonzero(~known)[:1].tolist()))])
-    return np.concatenate(kept)
+    starts = np.diff(np.floor(points[:, 0]), prepend=np.nan) != 0
+    column, y = np.cumsum(starts), points[:, 1]
+    firsts = [np.lexsort((order, column))[starts] for order in (y, -y)]
+    breaks = np.flatnonzero(~np.isfinite(y))
+    firsts.append(breaks[np.diff(column[breaks], prepend=0) != 0])
+    return np.asarray(points[np.unique(np.concatenate(firsts))])
 
 
 def _polyline(points: Floats) -> str:
