@@ -151,6 +151,17 @@ class View(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=True):
         return float(self.projection[2, 3] * np.linalg.norm(self._ray_from_pixel[:, :2], axis=0).mean())
 
 
+def room_axes_from_exhale(exhale_direction: Point) -> Floats:
+    """3×3: its columns are the patient's DICOM axes (left, back and head) in the room.
+
+    Exhaling goes towards the head and a little towards the back. On a level couch at any angle, the first of these is
+    horizontal and the second vertical, so that one direction shows how the patient lies.
+    """
+    x, y, z = exhale_direction
+    head, back = np.array([x, y, 0]) / np.hypot(x, y), np.array([0, 0, math.copysign(1, z)])
+    return np.column_stack([np.cross(back, head), back, head])
+
+
 def resized_from_pixel(shape: tuple[int, ...], resized: tuple[int, ...]) -> Floats:
     """The 3×3 matrix that takes (u, v, 1) to an image of the same field, from edge to edge, with other pixels."""
     down, across = np.divide(resized, shape)

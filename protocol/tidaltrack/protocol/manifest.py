@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import field
 from numpy.typing import ArrayLike
 
-from tidaltrack.protocol.geometry import Floats, Point, Pose, View
+from tidaltrack.protocol.geometry import Floats, Point, Pose, View, room_axes_from_exhale
 from tidaltrack.protocol.record import Record
 from tidaltrack.protocol.verdict import FOR_A_GO, TO_GATE_AT_ALL, Grade, SessionVerdict, Verdict
 from tidaltrack.protocol.window import Window
@@ -134,11 +134,7 @@ class Tracking(Record, frozen=True):
     @property
     def room_axes(self) -> Floats:
         """3×3: `room_axes @ d` is the direction `d` of the patient's DICOM coordinates, in the room."""
-        # Exhaling goes towards the head and a little towards the back. On a level couch at any angle, the first of
-        # these is horizontal and the second vertical, so that one direction shows how the patient lies.
-        x, y, z = self.exhale_direction
-        head, back = np.array([x, y, 0]) / np.hypot(x, y), np.array([0, 0, np.sign(z)])
-        return np.column_stack([np.cross(back, head), back, head])
+        return room_axes_from_exhale(self.exhale_direction)
 
     @property
     def why_no_go(self) -> str:

@@ -4,10 +4,9 @@ import math
 from collections.abc import Collection
 
 import msgspec
-import numpy as np
 
 from tidaltrack.protocol.decision import Hold
-from tidaltrack.protocol.geometry import Point
+from tidaltrack.protocol.geometry import Point, room_axes_from_exhale
 from tidaltrack.protocol.messages import Loaded
 from tidaltrack.workbench.evaluate.findings import NOTABLE_SHIFT_MM
 from tidaltrack.workbench.evaluate.words import by_axis
@@ -36,9 +35,7 @@ def correction(move_mm: Point | None, loaded: Loaded | None, reasons: Collection
 
 
 def _for_the_patient(move_mm: Point, exhale_direction: Point) -> list[tuple[float, tuple[str, str]]]:
-    """Exhaling goes towards the head and a little towards the back, which tells how the patient lies."""
-    head = np.array([*exhale_direction[:2], 0]) / math.hypot(*exhale_direction[:2])
-    left = np.cross(head, [0, 0, -math.copysign(1, exhale_direction[2])])
+    left, _, head = room_axes_from_exhale(exhale_direction).T
     return [
         (float(left @ move_mm), ("to their left", "to their right")),
         (float(head @ move_mm), ("towards the head", "towards the feet")),

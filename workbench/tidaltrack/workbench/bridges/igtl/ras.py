@@ -6,8 +6,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tidaltrack.protocol.geometry import Floats, Point
+from tidaltrack.protocol.geometry import Floats, Point, room_axes_from_exhale
 from tidaltrack.protocol.messages import Loaded, PreviewHeader
+
+_RAS_FROM_DICOM = np.array([-1.0, -1.0, 1.0])
 
 
 @dataclass(frozen=True)
@@ -17,10 +19,7 @@ class Ras:
 
     @classmethod
     def of(cls, isocentre_mm: Point, exhale_direction: Point) -> Self:
-        """Exhaling goes towards the head, which is level, and a little towards the back, which is up or down."""
-        x, y, z = exhale_direction
-        superior, anterior = np.array([x, y, 0]) / np.hypot(x, y), np.array([0, 0, -np.sign(z)])
-        return cls(np.array([np.cross(anterior, superior), anterior, superior]), np.multiply(isocentre_mm, (-1, -1, 1)))
+        return cls((room_axes_from_exhale(exhale_direction) * _RAS_FROM_DICOM).T, _RAS_FROM_DICOM * isocentre_mm)
 
     def from_room(self, point_mm: ArrayLike) -> Floats:
         return np.asarray(np.asarray(point_mm, float) @ self.axes.T + self.isocentre_mm)
