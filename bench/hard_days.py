@@ -29,13 +29,13 @@ SWEEPS = {
     "Diameter, over the plan's": (hardships.SWOLLEN, [0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 1, 1.3, 1.5, 1.7, 2, 2.5, 3, 4]),
     "Contrast, over the plan's": (hardships.FADED, [0.03, 0.06, 0.12, 0.25, 0.35, 0.5, 0.7, 1, 1.5, 2, 3, 5]),
     "Photons through each mm²": (hardships.STARVED, [1, 3, 10, 30, 100, 300, 1000, 3000]),
-    "Beam's scatter, over the signal": (hardships.GLOW, [0.1, 0.3, 1, 2.5, 5, 10, 30, 100]),
+    "Beam's scatter, over the signal": (hardships.BEAM_SCATTER, [0.1, 0.3, 1, 2.5, 5, 10, 30, 100]),
 }
 TRAINED = {
     hardships.SWOLLEN: (hardships.SHRUNK.limits[0], hardships.SWOLLEN.limits[1]),
     hardships.FADED: (hardships.FADED.limits[0], 1),
     hardships.STARVED: (hardships.STARVED.limits[0], 3000),
-    hardships.GLOW: (0.1, hardships.GLOW.limits[1]),
+    hardships.BEAM_SCATTER: (0.1, hardships.BEAM_SCATTER.limits[1]),
 }
 OUTCOMES = {"Right: within 1 mm": "#2a8a5a", "1 to 2 mm off": "#c9b458", "Held": "#a9b2bc", "Wrong": "#c0262d"}
 RIGHT, NEAR, HELD, WRONG = OUTCOMES

@@ -31,7 +31,7 @@ from tidaltrack.workbench.watch.grabbed import Grabber
 
 _rng = np.random.default_rng(0)
 FAR_EAST = timezone(timedelta(hours=12.75))
-APART_S = 0.03  # more than makes a crowd
+APART_S = 0.03  # more than makes a burst
 
 
 def image():
@@ -282,7 +282,7 @@ def test_after_a_stall_only_the_newest_is_sent_and_a_burst_is_not_sent_at_all(wa
             for path, data in files.items():
                 path.write_bytes(data)
             result = step()
-            return np.ptp([born_ns(path) for path in files]) < folder_module.CROWDED_NS and result
+            return np.ptp([born_ns(path) for path in files]) < folder_module.BURST_NS and result
 
         sent, said = until(burst)
         assert not sent

@@ -18,7 +18,7 @@ from tidaltrack.protocol.keys import use_client_keys
 
 SEND_QUEUE = 64
 KEPT_BUFFERS = 4
-SILENCE_S = 2.0  # a daemon speaks twenty times a second, so a socket this quiet may be broken
+SILENCE_S = 2.0  # a daemon publishes twenty times a second, so a socket this quiet may be broken
 
 Socket = zmq.Socket[bytes]
 

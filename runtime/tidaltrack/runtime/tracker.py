@@ -23,10 +23,10 @@ from tidaltrack.runtime.forecast.forecaster import Forecaster, open_forecaster
 from tidaltrack.runtime.forecast.rehearsal import read_rehearsal
 from tidaltrack.runtime.gate.beam import BeamSchedule
 from tidaltrack.runtime.gate.curve import curve_horizons_s, with_curve
+from tidaltrack.runtime.gate.fault_state import FaultState
 from tidaltrack.runtime.gate.horizons import Horizons
-from tidaltrack.runtime.gate.ledger import Ledger
 from tidaltrack.runtime.gate.machine import Gate
-from tidaltrack.runtime.gate.outlook import WindowCheck, Outlook
+from tidaltrack.runtime.gate.outlook import Outlook, WindowCheck
 from tidaltrack.runtime.imaging.locate import Locator
 from tidaltrack.runtime.inputs.events import ClockOff, CouchMoved, Event, Frame, MarkerSample, Tick, Unusable
 from tidaltrack.runtime.inputs.imagers import Imagers
@@ -60,14 +60,14 @@ class Tracker:
         self._imagers, self._markers = Imagers(tracking.views, settings), MarkerCleaner(settings.limits.marker_age_s)
         self._new_markers = False  # since the last decision
         self._target = Target(tracking, settings, Learned(prior(tracking, rehearsal)), forecaster)
-        self._ledger, self._window_check = (
-            Ledger(settings.limits.recovery_s),
+        self._faults, self._window_check = (
+            FaultState(settings.limits.recovery_s),
             WindowCheck(tracking.planned_mm, settings),
         )
         self._gate, self._may_follow = Gate(), False
         self._gated_beam, self._following_beam = BeamSchedule(settings), BeamSchedule(settings)
         self._beam = self._gated_beam  # whichever the machine last said that it delivers
-        self._ledger.report(0.0, present({Hold.MISLEADING_VIEW: tracking.why_it_cannot_gate}))
+        self._faults.report(0.0, present({Hold.MISLEADING_VIEW: tracking.why_it_cannot_gate}))
 
     def handle(self, event: Event) -> list[Decision]:
         if isinstance(event, Beam):  # the next decision names any fault
@@ -122,7 +122,7 @@ class Tracker:
                 self._report(*faults, *self._target.add_markers(markers))
                 self._new_markers |= bool(markers.values)
                 permitting = self._gate.open or self._may_follow
-                return self._decide() if permitting and self._ledger.unreported_faults else None
+                return self._decide() if permitting and self._faults.unreported_faults else None
             case CouchMoved():
                 self._room.couch_moved(self._time.now_ns, event.moving)
                 self._room.couch_at(event.couch_deg)
@@ -141,7 +141,7 @@ class Tracker:
         imagers, markers, answered_ns = self._imagers, self._markers.signal, exposure.answered_ns
         time_s = time_s if answered_ns is None else self._time.seconds(answered_ns)
         # A pause in which no tick came.
-        paused = self._target.stale(time_s, markers, self._life_s(time_s)) and not self._ledger.faulty
+        paused = self._target.stale(time_s, markers, self._life_s(time_s)) and not self._faults.faulty
         frames = imagers.add(time_s, max(self._time.now_s, time_s + exposure.late_ns / 1e9), exposure.frames.values())
         backwards = len(frames) < len(exposure.frames)
         self._report(*present({Hold.TIME_BACKWARDS: backwards, Hold.STALE_IMAGE: frames and paused}))
@@ -159,7 +159,7 @@ class Tracker:
         # The target.
         seen = [(frame, sightings[frame.view]) for frame in frames]
         update = self._target.update(time_s, imagers.arrived_s, seen, markers, imagers.life_s)
-        self._ledger.report_frames(time_s, update.sightings)
+        self._faults.report_frames(time_s, update.sightings)
         if update.mistaken:
             self._new_target(Hold.JUMP)
 
@@ -176,7 +176,7 @@ class Tracker:
         """`measured` says that an exposure has just given a fix."""
         now_ns, now_s, imagers, settings = self._time.now_ns, self._time.now_s, self._imagers, self._settings
         target = self._target.status(now_s, self._markers.signal, life_s := self._life_s(now_s))
-        fix, frame_faults = target.fix, self._ledger.frame_faults(now_s, target.seeing)
+        fix, frame_faults = target.fix, self._faults.frame_faults(now_s, target.seeing)
         decision = Decision(time_ns=now_ns, couch_correction_mm=target.couch_mm, planned_mm=self._tracking.planned_mm)
         outlook, fresh = None, measured
 
@@ -191,7 +191,7 @@ class Tracker:
             self._report(*self._beam.still_on(self._time.seconds(on_ns), now_s))
         couch_faults = self._room.faults(now_ns, self._tracking.identity.couch_deg or 0.0, settings.limits.couch_deg)
         holds = couch_faults | self._markers.faults(now_s) | frame_faults | target.holds
-        reasons = self._ledger.settle(now_s, holds, fix.anchored_s if fix else -math.inf, imagers.latest_s > -math.inf)
+        reasons = self._faults.settle(now_s, holds, fix.anchored_s if fix else -math.inf, imagers.latest_s > -math.inf)
 
         self._gate, self._new_markers = self._gate.step(now_s, reasons, outlook, fresh, settings), False
         # While a breath-hold is off the plan, no reason says whether the breath is held.
@@ -207,7 +207,7 @@ class Tracker:
         return replace(decision, may_follow=self._may_follow, gate=self._gate.open, reasons=self._gate.reasons)
 
     def _life_s(self, now_s: float) -> float:
-        """How long the markers may carry a fix: between sparse images, or through images that say nothing."""
+        """How long the markers may carry a fix: between sparse images, or through inconclusive images."""
         life_s = self._imagers.life_s
         return max(life_s, self._settings.limits.between_images_s) if self._target.bridging(now_s, life_s) else life_s
 
@@ -247,11 +247,11 @@ class Tracker:
     def _new_target(self, reason: Hold) -> None:
         began_s = self._time.seconds(max(self._time.now_ns, self._room.moving_until_ns))
         self._forecaster.restart()
-        self._ledger.end_target()
+        self._faults.end_target()
         self._target = Target(self._tracking, self._settings, self._target.learned, self._forecaster, (began_s, reason))
 
     def _report(self, *faults: Hold) -> None:
-        self._ledger.report(self._time.now_s, faults)
+        self._faults.report(self._time.now_s, faults)
 
 
 def open_tracker(bundle: Bundle, settings: Settings) -> Tracker:

@@ -143,12 +143,12 @@ def test_sparse_images_without_markers_never_open_the_gate():
     assert not any(decision.gate for decision in s.play(s.warm_tracker(sparse=True), s.frames(13, 30, rate_hz=1)))
 
 
-@pytest.mark.parametrize(("recording", "jolted"), [("201205181211", False), ("201205101536", True)])
-def test_real_quiet_breathing_has_no_fault_and_real_laughter_is_a_jolt(shared, recording, jolted):
+@pytest.mark.parametrize(("recording", "coughs"), [("201205181211", False), ("201205101536", True)])
+def test_real_quiet_breathing_has_no_fault_and_real_laughter_counts_as_a_cough(shared, recording, coughs):
     trace = read_markers(sorted(map(str, (shared / "data/markers").glob(f"{recording}*"))))
     cleaner, check, faults = MarkerCleaner(0.3), MarkerCheck(), set()
     for time_s, values in zip(trace.time_s.tolist(), trace.values.tolist(), strict=True):
         if np.isfinite(values).all():
             check.add(cleaner.add(time_s, dict(zip(trace.channels, values, strict=True)))[0])
             faults |= cleaner.faults(time_s) | check.faults(time_s)
-    assert faults == ({Hold.COUGH} if jolted else set())
+    assert faults == ({Hold.COUGH} if coughs else set())

@@ -36,7 +36,7 @@ def serve(folder: Path | None, settings: Settings, on_ready: Callable[[Bundle | 
     keys = Path(settings.daemon.keys) if settings.daemon.keys else None
     use_one_thread()
     with bound_sockets(address, keys) as sockets:
-        # The libraries' objects live for ever. Out of the collector's sight, they cannot cause a long pause.
+        # The libraries' objects live for ever. Frozen out of garbage collection, they cannot cause a long pause.
         gc.freeze()
         session = Session(folder, settings) if folder else None
         on_ready(session.bundle if session else None)

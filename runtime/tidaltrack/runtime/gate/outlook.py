@@ -37,7 +37,7 @@ class Outlook:
 
 
 class WindowCheck:
-    """The worst errors come as an inhalation starts, when the forecast is still inside but racing for the edge.
+    """The worst errors come as an inhalation starts, when the forecast is still inside but nearing the edge fast.
 
     So it must be inside both now and after it has gone on at its own velocity for as long as a decision stands.
     """

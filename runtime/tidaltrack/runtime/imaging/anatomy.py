@@ -84,7 +84,7 @@ class AnatomyCheck:
         scores = self._scores(_detail(small, _clear_of_edges(small)), sent_deg, readings)
         as_given = scores.pop(Reading(self._name))
         lead = as_given - max(score for reading, score in scores.items() if not reading.of_angle)
-        # Noise may take one image's lead nearly to nothing, so it may borrow from the one before.
+        # Noise may take one image's lead nearly to nothing, so the one before counts too.
         leads = lead > 0 and max(lead, (lead + last.lead) / 2 if last else 0) >= MIN_LEAD
         # At some angles two conventions agree, and a phantom may look alike from several. So another angle counts
         # against the image only if it wins, but then it stands until it is beaten.
@@ -167,7 +167,7 @@ def _around_area(panel: Image, panel_px: tuple[int, int], area: SearchArea) -> I
 
 
 def _clear_of_edges(small: Image) -> Image:
-    """0 near a collimator's edge, which is far steeper than anatomy and would drown it."""
+    """0 near a collimator's edge, which is far steeper than anatomy and would dominate it."""
     steps = np.asarray(cv2.morphologyEx(small, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)), np.float32)
     edges = (steps > EDGE_STEPS * np.sort(steps, axis=None)[steps.size // 2]).view(np.uint8)
     return np.asarray(cv2.dilate(edges, EDGE_WIDTH) == 0, np.float32)

@@ -22,7 +22,7 @@ MAX_ERROR_CELLS = 0.85  # of an image that is judged alone; with the usual cells
 CANDIDATES = 2  # the most peaks that are read
 PEAK_RADIUS = 3  # cells
 BROAD_CELLS = 2.3  # the error that the least likely peak has beyond what is foreseen
-PEAK_SIGMA_CELLS = 1.0  # of the peak that training asks for; the network widens it by its own doubt
+PEAK_SIGMA_CELLS = 1.0  # of the peak that training asks for; the network widens it by its own uncertainty
 MIN_ERROR_CELLS = 0.22  # in version 1, what the width of a sharp peak does not show
 
 

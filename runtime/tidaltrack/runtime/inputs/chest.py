@@ -1,4 +1,4 @@
-"""Drop wild marker values, and read the rest as one chest signal without a unit."""
+"""Drop outliers among the marker values, and read the rest as one chest signal without a unit."""
 
 import math
 import statistics
@@ -6,9 +6,9 @@ from collections import deque
 from collections.abc import Mapping
 
 READY_S, MEMORY_S = 4.0, 30.0  # about a breath; several
-MAX_GAP_S = 0.45  # a channel that stays wild for longer has been moved
-FIRST_VALUES = 5  # their median is where a channel starts, so that a wild one among them does no harm
-WILD_SIGMAS = 15.0  # a step of about five breaths; cameras report a hidden marker as a wild number
+MAX_GAP_S = 0.45  # a channel that gives outliers for longer has been moved
+FIRST_VALUES = 5  # their median is where a channel starts, so that an outlier among them does no harm
+OUTLIER_SIGMAS = 15.0  # a step of about five breaths; cameras report a hidden marker as an extreme value
 USUAL_SIGMAS = 4.0  # a value further from the mean is unlike the breaths that the estimator has learned from
 
 
@@ -33,7 +33,7 @@ class Moments:
             self._last = self.mean = statistics.median(self._first)
             self.variance = statistics.median(abs(each - self.mean) for each in self._first) ** 2
         spread, off = math.sqrt(self.variance), value - self.mean
-        if abs(value - self._last) > WILD_SIGMAS * spread or time_s <= self.latest_s:
+        if abs(value - self._last) > OUTLIER_SIGMAS * spread or time_s <= self.latest_s:
             return False
         off = math.copysign(min(abs(off), USUAL_SIGMAS * spread), off) if self.ready else off
         share = min(time_s - self.latest_s, MAX_GAP_S) / min(time_s - self.first_s, MEMORY_S)

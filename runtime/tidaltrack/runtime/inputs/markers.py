@@ -27,7 +27,7 @@ class MarkerSignal(NamedTuple):
     time_s: float = -math.inf
     measured: bool = False  # whether that sample is a new measurement
     values: Mapping[str, float] = {}  # those of it that are believed
-    levels: tuple[float, ...] = ()  # every channel's latest value, even a wild one, which may be a cough
+    levels: tuple[float, ...] = ()  # every channel's latest value, even an outlier, which may be a cough
     moving: bool = False  # only then can they stand in for images
     looping: bool = False  # whether the latest samples repeat earlier ones exactly
     chest: tuple[tuple[float, float], ...] = ()  # recent times and values, the latest first

@@ -8,7 +8,7 @@ from tidaltrack.runtime.inputs.events import Frame, MarkerSample, Notice, Tick
 
 SAME_EXPOSURE_NS = 2_000_000
 PARTNER_WAIT_NS = 40_000_000  # from arrival, so an imager's own delay does not use it up
-STRANGER_WAIT_NS = 15_000_000  # for a view that did not fire with it last time
+NEW_PARTNER_WAIT_NS = 15_000_000  # for a view that did not fire with it last time
 MAX_WAITING = 64  # bounds the wait even if timestamps stand still
 
 
@@ -99,7 +99,7 @@ class Pairing:
     def _due_ns(self, exposure: Exposure) -> int:
         missing = self._missing(exposure)
         usual = any(missing & self._partners[view] for view in exposure.frames)
-        return exposure.arrived_ns + (PARTNER_WAIT_NS if usual else STRANGER_WAIT_NS)
+        return exposure.arrived_ns + (PARTNER_WAIT_NS if usual else NEW_PARTNER_WAIT_NS)
 
     def _missing(self, exposure: Exposure) -> set[str]:
         """A view that has sent a later frame will send none for this exposure."""

@@ -16,10 +16,10 @@ from tidaltrack.runtime.target.rays import LATE_ERROR_MM_PER_S, Ray, cross, plan
 TOGETHER_S = 0.15  # views that take turns this quickly show depth as if they were simultaneous
 GATE_SIGMAS = 3.0  # refuse a ray whose Mahalanobis distance is larger
 NOISE_SIGMAS = 3.5  # of its own error, by which a ray from a poor image may miss
-LONE_REACH_MM = 3.0  # with no second view to bear it out, a ray gets no more than this for a sudden move
+LONE_REACH_MM = 3.0  # with no second view to confirm it, a ray gets no more than this for a sudden move
 ANY_REACH_MM = 1000.0
-PATIENCE_S = 5.0  # a view that is refused for this long may be right, and the state wrong
-INSISTS_S, SAME_THING_MM = 0.5, 4.5  # after this long, the growing doubt alone does not let the same thing in
+MAX_REFUSED_S = 5.0  # a view that is refused for this long may be right, and the state wrong
+PERSISTENT_S, SAME_THING_MM = 0.5, 4.5  # after this long, a growing covariance alone does not admit the same ray
 
 
 class LastFrame(NamedTuple):
@@ -36,7 +36,7 @@ class Refusals(NamedTuple):
     run_s: float
 
     def include(self, ray: Ray) -> bool:
-        return self.run_s >= INSISTS_S and math.hypot(*ray.offset_mm(self.last_mm)) < SAME_THING_MM
+        return self.run_s >= PERSISTENT_S and math.hypot(*ray.offset_mm(self.last_mm)) < SAME_THING_MM
 
 
 class Step(NamedTuple):
@@ -67,7 +67,7 @@ class Association:
         time_s = prediction.time_s
         if not -(prediction.step_s or 0.0) <= self._limits.image_age_s:
             return Hold.STALE_IMAGE
-        # One view may keep hold of the tumour, but may not find it anew while another clear image shows none.
+        # One view may go on tracking the tumour, but may not find it anew while another clear image shows none.
         unseen = any(each.fault is Hold.LOW_CONFIDENCE and time_s - each.time_s <= LINGERS_S for each in views.values())
         if (prediction.step_s or 0.0) > life_s and unseen and not cross(rays.values()):
             return Hold.LOW_CONFIDENCE
@@ -92,7 +92,7 @@ class Association:
 
     def mistaken(self, watched_s: float) -> bool:
         """Whether a view has been refused for so long that the target may be the wrong thing."""
-        return any(run.run_s > min(PATIENCE_S, watched_s) for run in self._refusals.values())
+        return any(run.run_s > min(MAX_REFUSED_S, watched_s) for run in self._refusals.values())
 
     def _miss(
         self,
@@ -106,12 +106,12 @@ class Association:
         bank, time_s, step_s, at_mm = prediction.bank, prediction.time_s, prediction.step_s, prediction.bank.position[0]
         planes, lone = prediction.planes(rays.values()), not cross(rays.values())
         reach_mm = self._limits.speed_mm_per_s * (1.0 if step_s is None else min(abs(step_s), 1.0))
-        insists = lone and any(run.include(rays[view]) for view, run in self._refusals.items() if view in rays)
-        if not insists and bank.allows(planes, GATE_SIGMAS, min(reach_mm, LONE_REACH_MM), allowed_mm):
+        persistent = lone and any(run.include(rays[view]) for view, run in self._refusals.items() if view in rays)
+        if not persistent and bank.allows(planes, GATE_SIGMAS, min(reach_mm, LONE_REACH_MM), allowed_mm):
             return None
         apart = len(rays) > 1 and not bank.allows(planes, GATE_SIGMAS, ANY_REACH_MM, allowed_mm)
         for view in rays:
-            followed = bank.watched_s > PATIENCE_S and time_s - self._believed_s.get(view, -math.inf) <= life_s
+            followed = bank.watched_s > MAX_REFUSED_S and time_s - self._believed_s.get(view, -math.inf) <= life_s
             if followed and _stepped_alone(prediction, view, latest, allowed_mm):
                 self.step = Step(view, _miss_mm(prediction, view, latest), Hold.VIEWS_DISAGREE if apart else Hold.JUMP)
         if apart:

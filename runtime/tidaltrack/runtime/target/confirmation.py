@@ -41,7 +41,7 @@ class Confirmation:
             believed = proved = True
         elif (expected := expects()) is not None:
             believed = proved = expected
-        elif tentative:  # two sure views bear each other out after a gap, but a new target may be two held pictures
+        elif tentative:  # two sure views confirm each other after a gap, but a new target may be two held pictures
             believed = proved = cross(sure) and unproved_s < math.inf
         else:
             proved = all(each.faint for each in seeing.values())

@@ -16,7 +16,7 @@ from tidaltrack.runtime.target.surrogate import Surrogate, terms_at
 
 LASTING_SHARE = 0.5  # of a sighting's variance: it comes from the anatomy behind the tumour, which is there all day
 LASTING_MM = 0.12  # beside that, what a network that learned from DRRs cannot foresee
-KEPT = 0.9  # of a view's running error at each frame; a stated error scatters, and what lasts of it does not
+ERROR_SMOOTHING = 0.9  # the share of a view's running error that is kept at each frame, since a stated one scatters
 # Past either, too many positions are over 2 mm off: the filters' error in the best view, and the views' own bound.
 MAX_IN_IMAGE_MM, MAX_LASTING_MM = 0.8, 2.35
 CLEAR_MM = 0.45  # a view with a smaller error needs no help from the markers
@@ -88,7 +88,9 @@ class Estimator:
         self.bank = prediction.bank.update(prediction.planes(rays.values()), step_s)
         self._time_s = prediction.time_s + max(-step_s, 0.0)
         for view, ray in rays.items():  # a running mean of its weight, which falls at once if it turns poor
-            weight = KEPT * self._rays.get(view, ray).error_mm ** -2 + (1 - KEPT) * ray.error_mm**-2
+            weight = (
+                ERROR_SMOOTHING * self._rays.get(view, ray).error_mm ** -2 + (1 - ERROR_SMOOTHING) * ray.error_mm**-2
+            )
             self._rays[view] = replace(ray, error_mm=max(weight**-0.5, ray.error_mm / 2))
         position_mm, covariance_mm2 = self.bank.position
         if step_s > 0:
@@ -117,11 +119,11 @@ class Estimator:
         self.bank, self._prediction = self.bank.shifted(), None
 
     def _with_surrogate(self, bank: FilterBank, time_s: float) -> FilterBank:
-        """Clear images are left to speak alone, so that markers that slip cannot pull a position with them."""
+        """Clear images are used without the markers, so that markers that slip cannot bias a position."""
         if min((ray.error_mm for ray in self._rays.values()), default=0) <= CLEAR_MM:
             return bank
         terms = terms_at(self._markers, time_s)
-        return bank.given_breath(*breath) if terms is not None and (breath := self._surrogate.breath(terms)) else bank
+        return bank.update_breath(*breath) if terms is not None and (breath := self._surrogate.breath(terms)) else bank
 
     def _lasting_mm2(self, noise_factor: float) -> Floats:
         """What the views' lasting errors do to the point where their latest rays cross. No filter averages it away.
@@ -146,5 +148,5 @@ def prior(tracking: Tracking, rehearsal: Floats | None = None) -> FilterBank:
         if (step_s := float(row[0] - last_s)) >= REHEARSAL_STEP_S * 0.999:
             planes, last_s = Planes(np.eye(3), row[1:], np.full(3, REHEARSAL_ERROR_MM)), row[0]
             bank = bank.predict(step_s, None).update(planes, step_s)
-    # Another day shows the path's shape, but how calm the tumour is has to be seen today.
-    return replace(bank, weights=planned.weights, noisiness=planned.noisiness, in_view_s=planned.in_view_s)
+    # Another day shows the path's shape, but the process noise has to be learned today.
+    return replace(bank, weights=planned.weights, noise_scales=planned.noise_scales, in_view_s=planned.in_view_s)

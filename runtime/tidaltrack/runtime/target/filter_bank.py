@@ -1,4 +1,4 @@
-"""A bank of Kalman filters, one for each kind of patient, weighted by how well each has foreseen the rays.
+"""A bank of Kalman filters, one for each kind of patient, weighted by how well each has predicted the rays.
 
 A bank never changes, so one that was tried against a refused ray is simply dropped.
 """
@@ -13,16 +13,16 @@ import numpy as np
 from tidaltrack.protocol.geometry import Floats
 from tidaltrack.protocol.manifest import Tracking
 from tidaltrack.runtime.target import motion
-from tidaltrack.runtime.target.motion import BASELINE, BREATH, CHEST, FILTERS, SHAPE, SLOPE, SPEED, TRAIL, WANDER, XZ
+from tidaltrack.runtime.target.motion import BASELINE, BREATH, CHEST, FILTERS, LAGGED, SHAPE, SLOPE, SPEED, WANDER, XZ
 
 MEMORY_S, MEAN_MEMORY_S = 120.0, 40.0  # of the directions in view and the breath's spread; of its mean
 SWITCH_S = 2000.0  # a patient is taken to change kind this often, so no filter is ever ruled out
-WARY_S = 6.0  # and far more often, until every direction has been in plain view for this long
+FAST_SWITCHING_S = 6.0  # and far more often, until every direction has been in plain view for this long
 INDEPENDENT_S = 1.0  # images closer than this share their errors, so together they count as one
 MIN_STEP_S = 0.03  # what a ray counts for when it comes late, or with no time since the last
 USUAL_SPREADS = 2.5  # a breath that goes further from the mean than this is unlike those learned
 UNUSUAL_SHARE = 0.6  # of the excess, by which x and z may then leave the path
-LURCH_SIGMAS, SHIFT_MM = 4.0, 4.0
+MANOEUVRE_SIGMAS, SHIFT_MM = 4.0, 4.0
 MIN_SPREAD_MM = 1.0
 FIRST_SPREAD_S = 5.0  # the spread from the CT or the rehearsal counts as this much of today's breathing
 # A sighting's stated error is only a guide, and noise that is not allowed for would be taken for wander.
@@ -47,7 +47,7 @@ class FilterBank:
     means: Floats  # [filter, state]
     covariances: Floats
     weights: Floats  # the probability of each filter
-    noisiness: Floats  # what each has learned to multiply the sightings' variance by
+    noise_scales: Floats  # what each has learned to multiply the sightings' variance by
     in_view_s: Floats  # [2, 2]: how long each direction in x and z has lately been across a ray
     mean_y_mm: float  # the breath is measured from this
     spread_mm: float
@@ -85,18 +85,18 @@ class FilterBank:
     @cached_property
     def noise_factor(self) -> float:
         """How many times their stated error the sightings have scattered by, and at least 1."""
-        return math.sqrt(max(1.0, float(self.weights @ self.noisiness)))
+        return math.sqrt(max(1.0, float(self.weights @ self.noise_scales)))
 
     @property
     def velocity_mm_per_s(self) -> Floats:
         slopes = self._positions[1]
-        return np.asarray((self.weights * self.means[:, SPEED]) @ (slopes[:, :, BREATH] + slopes[:, :, TRAIL]))
+        return np.asarray((self.weights * self.means[:, SPEED]) @ (slopes[:, :, BREATH] + slopes[:, :, LAGGED]))
 
     def predict(self, step_s: float, chest: float | None) -> Self:
         """Carried on in time. `chest` is the markers' signal then, in standard deviations."""
         now, ((xx, xz), (_, zz)) = self.weights @ self.means, self.in_view_s.tolist()
         least_in_view_s = (xx + zz) / 2 - math.hypot((xx - zz) / 2, xz)
-        stays = math.exp(-step_s / SWITCH_S ** min(1.0, least_in_view_s / WARY_S))
+        stays = math.exp(-step_s / SWITCH_S ** min(1.0, least_in_view_s / FAST_SWITCHING_S))
         matrix, added = motion.transition(step_s, self.spread_mm, self.process_noise_scale, now[SLOPE])
         breath_mm, seen_s = float(now[BREATH]), min(step_s, 1.0)
         lasting_mm = matrix[WANDER, WANDER][0, 0] * self._unusual_mm(breath_mm)
@@ -108,7 +108,7 @@ class FilterBank:
         matrix[BASELINE, SLOPE] = shift_mm * eye(2)
         means = self.means.copy()
         means[:, BREATH] -= shift_mm
-        means[:, TRAIL] -= shift_mm
+        means[:, LAGGED] -= shift_mm
         means = means @ matrix.T
         means[:, CHEST] = chest or 0.0
         usual_mm = min(abs(breath_mm), USUAL_SPREADS * self.spread_mm)
@@ -126,7 +126,7 @@ class FilterBank:
 
     def update(self, planes: Planes, step_s: float) -> Self:
         """Updated with a measurement that came `step_s` after the one before."""
-        noise_mm2, covariances = self.noisiness[:, None] * planes.errors_mm**2, self._allowing_for_a_lurch(planes)
+        noise_mm2, covariances = self.noise_scales[:, None] * planes.errors_mm**2, self._inflated_for_manoeuvre(planes)
         noises_mm2 = noise_mm2[:, None] * eye(len(planes.normals))
         states, (points_mm, slopes) = self.means, self._positions
         for again in (False, True):  # the model multiplies states together, so it is linearised again at the answer
@@ -140,7 +140,7 @@ class FilterBank:
             weighted_innovation = np.vecdot(inverse, misses_mm[:, None])
             states = self.means + np.vecdot(shared.mT, weighted_innovation[:, None])
         learned, scale = shared.mT @ inverse @ shared, self.process_noise_scale
-        # One oblique view does not show the breath itself, and a shape fitted to a guess of it would run away.
+        # One oblique view does not show the breath itself, and a shape fitted to a guess of it would diverge.
         if self.weights @ (covariances[:, BREATH, BREATH] - learned[:, BREATH, BREATH]) > BLURRED_MM**2:
             states[:, SHAPE], learned[:, SHAPE, SHAPE] = self.means[:, SHAPE], 0
         elif (expected := self.weights @ learned[:, SPEED, SPEED]) > 1e-6:
@@ -159,14 +159,14 @@ class FilterBank:
             weights=odds / odds.sum(),
             in_view_s=self.in_view_s + (planes.normals.T @ planes.normals)[XZ, XZ] * seen_s,
             process_noise_scale=scale,
-            noisiness=(self.noisiness * (1 + np.minimum(excess, 5) / NOISE_EXPOSURES)).clip(*NOISE_RANGE),
+            noise_scales=(self.noise_scales * (1 + np.minimum(excess, 5) / NOISE_EXPOSURES)).clip(*NOISE_RANGE),
         )
 
-    def given_breath(self, y_mm: float, error_mm: float) -> Self:
+    def update_breath(self, y_mm: float, error_mm: float) -> Self:
         """Updated with a measurement of y alone, unless that is far from what was expected. No filter gains by it."""
         shared, misses_mm = self.covariances[:, BREATH], y_mm - self.mean_y_mm - self.means[:, BREATH]
         expected_mm2 = shared[:, BREATH] + error_mm**2
-        if not self.weights @ (misses_mm**2 / expected_mm2) <= LURCH_SIGMAS**2:
+        if not self.weights @ (misses_mm**2 / expected_mm2) <= MANOEUVRE_SIGMAS**2:
             return self
         gains = shared / expected_mm2[:, None]
         covariances = self.covariances - gains[:, :, None] * shared[:, None]
@@ -188,12 +188,12 @@ class FilterBank:
     def _unusual_mm(self, breath_mm: float) -> float:
         return UNUSUAL_SHARE * max(0.0, abs(breath_mm) - USUAL_SPREADS * self.spread_mm)
 
-    def _allowing_for_a_lurch(self, planes: Planes) -> Floats:
-        """A move that no filter foresaw says nothing about the path's shape, and may have gone as far in depth."""
-        if self.allows(planes, LURCH_SIGMAS, 0.0, LURCH_SIGMAS * self.noise_factor * planes.errors_mm):
+    def _inflated_for_manoeuvre(self, planes: Planes) -> Floats:
+        """A move that no filter predicted says nothing about the path's shape, and may have gone as far in depth."""
+        if self.allows(planes, MANOEUVRE_SIGMAS, 0.0, MANOEUVRE_SIGMAS * self.noise_factor * planes.errors_mm):
             return self.covariances
-        lurch_mm2 = np.max((planes.offsets_mm - planes.normals @ self.position[0]) ** 2)
+        manoeuvre_mm2 = np.max((planes.offsets_mm - planes.normals @ self.position[0]) ** 2)
         covariances = self.covariances.copy()
-        covariances[:, BREATH, BREATH] += lurch_mm2
-        covariances[:, WANDER, WANDER] += lurch_mm2 * eye(2)
+        covariances[:, BREATH, BREATH] += manoeuvre_mm2
+        covariances[:, WANDER, WANDER] += manoeuvre_mm2 * eye(2)
         return covariances

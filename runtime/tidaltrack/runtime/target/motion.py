@@ -16,7 +16,7 @@ import numpy as np
 from tidaltrack.protocol.geometry import Floats
 from tidaltrack.protocol.manifest import Tracking
 
-BREATH, SPEED, TRAIL, CHEST = range(4)
+BREATH, SPEED, LAGGED, CHEST = range(4)
 BASELINE, DRIFT, WANDER, SLOPE, LOOP, GAIN = (slice(at, at + 2) for at in range(4, 16, 2))
 SHAPE, SIZE = slice(SLOPE.start, LOOP.stop), 16
 _BOTH = np.eye(2)
@@ -26,13 +26,13 @@ SET_UP_MM = 12.0  # the standard deviation of where a patient may lie
 WANDER_S, DRIFT_S = 1.0, 40.0  # how long each lasts
 CREEP_MM2_PER_S = 0.001  # of the baseline itself, so that no depth is trusted for ever
 RESHAPE_S = 120.0  # in this time the path's shape changes by as much as the wander's size
-SLOPE_DOUBT, PATH_SLOPE_DOUBT, LOOP_DOUBT, GAIN_DOUBT_MM = 0.4, 0.25, 0.4, 0.7
+SLOPE_SD, PATH_SLOPE_SD, LOOP_SD, GAIN_SD_MM = 0.4, 0.25, 0.4, 0.7
 SHAPE_CHANGE = 0.1  # of the slope and the loop, from a rehearsal to the day
 USUAL_SPREAD_MM = 3.0
 
 # The sizes of the wander and of the drift in mm. Five kinds are alike in every direction, from a phantom to beyond the
 # most restless recorded patient. The others stray along one line: the breath's path, as recorded tumours mostly do,
-# or one of six fixed directions. They are calm across it, or a calm filter would take over when it became the depth.
+# or one of six fixed directions. They have little noise across it, or a quieter filter would win when it became depth.
 ISOTROPIC_MM = (0.15, 0.3), (0.22, 0.4), (0.4, 1.2), (0.4, 4.3), (2.0, 8.0)
 ALONG_PATH_MM, ALONG_LINE_MM = (0.6, 1.8), (0.85, 2.4)
 FLAT_SLOPE = 0.25  # a path that slopes less than this shows little direction in x and z
@@ -42,11 +42,11 @@ _LINES_MM2 = [_ISOTROPIC_MM2[1] + np.multiply.outer(np.square(ALONG_LINE_MM), np
 _SIZES_MM2 = np.stack([_ISOTROPIC_MM2[0], *_ISOTROPIC_MM2, *_LINES_MM2], axis=1)  # the first filter follows the path
 FILTERS = _SIZES_MM2.shape[1]
 
-# The breath is a damped swing about its mean, driven at random. TRAIL follows it 1.25 s behind.
+# The breath is a damped oscillator about its mean, driven by white noise. LAGGED follows it 1.25 s behind.
 _RATES = np.array([[0, 1, 0], [-2.0, -1.0, 0], [0.8, 0, -0.8]])
-_PUSH = np.diag([0, 35.0, 0])  # mm²/s³, for quiet breathing, at a process noise scale of 1
+_PROCESS_NOISE = np.diag([0, 35.0, 0])  # mm²/s³, for quiet breathing, at a process noise scale of 1
 _LYAPUNOV = np.kron(_RATES, np.eye(3)) + np.kron(np.eye(3), _RATES)
-_SETTLED = np.linalg.solve(_LYAPUNOV, -_PUSH.ravel()).reshape(3, 3)
+_STATIONARY = np.linalg.solve(_LYAPUNOV, -_PROCESS_NOISE.ravel()).reshape(3, 3)
 _POLES, _MODES = np.linalg.eig(_RATES)
 _FROM_MODES = np.linalg.inv(_MODES)
 
@@ -63,14 +63,14 @@ def planned(tracking: Tracking) -> tuple[Floats, Floats, float]:
     path_mm = np.array(tracking.path_mm or [tracking.planned_mm])
     path_mm = path_mm - path_mm.mean(axis=0)
     spread_mm2 = float(np.mean(path_mm[:, 1] ** 2))
-    trust = spread_mm2 / (spread_mm2 + 0.3)  # a path of a millimetre or two says little about its direction
+    weight = spread_mm2 / (spread_mm2 + 0.3)  # a path of a millimetre or two says little about its direction
     exhale = np.array(tracking.exhale_direction)
     usual = exhale[XZ] * exhale[1] / max(exhale[1] ** 2, 0.25)
-    mean, doubt = np.zeros(SIZE), np.zeros(SIZE)
-    mean[SLOPE] = path_mm[:, 1] @ path_mm[:, XZ] / len(path_mm) / (spread_mm2 + 0.3) + (1 - trust) * usual
-    doubt[SLOPE] = np.hypot(trust * PATH_SLOPE_DOUBT + (1 - trust) * SLOPE_DOUBT, 0.3 * mean[SLOPE])
-    doubt[LOOP] = LOOP_DOUBT
-    return mean, np.diag(doubt**2), math.sqrt(trust * spread_mm2 + (1 - trust) * USUAL_SPREAD_MM**2)
+    mean, sd = np.zeros(SIZE), np.zeros(SIZE)
+    mean[SLOPE] = path_mm[:, 1] @ path_mm[:, XZ] / len(path_mm) / (spread_mm2 + 0.3) + (1 - weight) * usual
+    sd[SLOPE] = np.hypot(weight * PATH_SLOPE_SD + (1 - weight) * SLOPE_SD, 0.3 * mean[SLOPE])
+    sd[LOOP] = LOOP_SD
+    return mean, np.diag(sd**2), math.sqrt(weight * spread_mm2 + (1 - weight) * USUAL_SPREAD_MM**2)
 
 
 def unplaced(means: Floats, covariances: Floats, planned_mm: Floats) -> tuple[Floats, Floats]:
@@ -78,10 +78,10 @@ def unplaced(means: Floats, covariances: Floats, planned_mm: Floats) -> tuple[Fl
     new_means, new = np.zeros_like(means), np.zeros_like(covariances)
     new_means[:, SHAPE], new_means[:, BASELINE] = means[:, SHAPE], planned_mm[XZ]
     new[:, SHAPE, SHAPE] = covariances[:, SHAPE, SHAPE] + SHAPE_CHANGE**2 * np.eye(4)
-    new[:, :3, :3] = 4 * _SETTLED + np.outer([1, 0, 1], [1, 0, 1]) * SET_UP_MM**2  # anywhere in a deep breath
+    new[:, :3, :3] = 4 * _STATIONARY + np.outer([1, 0, 1], [1, 0, 1]) * SET_UP_MM**2  # anywhere in a deep breath
     new[:, BASELINE, BASELINE] = SET_UP_MM**2 * np.eye(2)
     new[:, WANDER, WANDER], new[:, DRIFT, DRIFT] = _sizes_mm2(means[0, SLOPE])
-    new[:, GAIN, GAIN] = GAIN_DOUBT_MM**2 * np.eye(2)
+    new[:, GAIN, GAIN] = GAIN_SD_MM**2 * np.eye(2)
     return new_means, new
 
 
@@ -89,8 +89,8 @@ def transition(step_s: float, spread_mm: float, process_noise_scale: float, slop
     """The matrix that carries a state on, and the covariance that this adds."""
     matrix, added = np.eye(SIZE), np.zeros((FILTERS, SIZE, SIZE))
     wanders_mm2, drifts_mm2 = _sizes_mm2(slope)
-    swing = matrix[:3, :3] = ((_MODES * np.exp(_POLES * step_s)) @ _FROM_MODES).real
-    added[:, :3, :3] = (_SETTLED - swing @ _SETTLED @ swing.T) * process_noise_scale
+    oscillator = matrix[:3, :3] = ((_MODES * np.exp(_POLES * step_s)) @ _FROM_MODES).real
+    added[:, :3, :3] = (_STATIONARY - oscillator @ _STATIONARY @ oscillator.T) * process_noise_scale
     for part, lasts_s, sizes_mm2 in ((WANDER, WANDER_S, wanders_mm2), (DRIFT, DRIFT_S, drifts_mm2)):
         kept = math.exp(-step_s / lasts_s)
         matrix[part, part] *= kept
@@ -108,7 +108,7 @@ def _position_model() -> tuple[Floats, Floats]:
     first[1, BREATH] = 1
     for place, axis in enumerate((0, 2)):
         first[axis, [part.start + place for part in (BASELINE, DRIFT, WANDER)]] = 1
-        for part, signal, sign in ((SLOPE, BREATH, 1), (LOOP, BREATH, 1), (LOOP, TRAIL, -1), (GAIN, CHEST, 1)):
+        for part, signal, sign in ((SLOPE, BREATH, 1), (LOOP, BREATH, 1), (LOOP, LAGGED, -1), (GAIN, CHEST, 1)):
             second[part.start + place, axis, signal] = second[signal, axis, part.start + place] = sign
     return first, second.reshape(SIZE, -1)
 

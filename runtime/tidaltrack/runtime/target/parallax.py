@@ -19,7 +19,7 @@ class Parallax:
     rays: tuple[Ray, ...] = ()  # each crosses the one before. Once depth is known, only the latest is kept
     known: bool = False  # whether there has been stereo, or a first turn
 
-    def given(self, time_s: float, rays: Sequence[Ray]) -> Self:
+    def update(self, time_s: float, rays: Sequence[Ray]) -> Self:
         """`rays` are those of the views that see the tumour together."""
         if self.rays and not cross([self.rays[-1], *rays]):
             return self

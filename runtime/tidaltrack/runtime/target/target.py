@@ -22,9 +22,9 @@ from tidaltrack.runtime.settings import Settings
 from tidaltrack.runtime.target.association import Association, LastFrame, together
 from tidaltrack.runtime.target.confirmation import Confirmation
 from tidaltrack.runtime.target.couch import CouchCorrection
+from tidaltrack.runtime.target.cough import CoughDetector
 from tidaltrack.runtime.target.estimator import Estimator, State
 from tidaltrack.runtime.target.filter_bank import FilterBank
-from tidaltrack.runtime.target.jolts import Jolts
 from tidaltrack.runtime.target.marker_check import MarkerCheck
 from tidaltrack.runtime.target.parallax import Parallax, depth_is_lost
 from tidaltrack.runtime.target.rays import Ray, cross
@@ -32,7 +32,7 @@ from tidaltrack.runtime.target.view_motion import Sample
 from tidaltrack.runtime.target.weighing import Weighing
 
 MAX_BOUND_MM = 4.0  # a position that is less certain than this is a guess
-AHEAD_TIMES = 3.0  # by the time that the beam acts, an inhalation has gone so many times as far as it has now
+ONSET_GROWTH = 3.0  # by the time that the beam acts, an inhalation has gone so many times as far as it has now
 SIZES, FEWEST_SIZES = 64, 5  # a size is the median of a breath or more, since ribs pass over the tumour's edge
 COUGH_TIMES_USUAL, MIN_COUGH_MM = 2.0, 2.0
 FIRST_COUGH_MM = 3.0  # until the usual is known; a breath of 20 mm in 3 s bends half as sharply
@@ -94,10 +94,10 @@ class Target:
         self._sizes = {name: deque[float](maxlen=SIZES) for name in tracking.views}
         self._couch, self._marker_check = CouchCorrection(tracking, settings.window), MarkerCheck()
         # A cough is judged in each image, where a change between one view and two makes no step.
-        self._jolts = {name: Jolts(COUGH_TIMES_USUAL, MIN_COUGH_MM, FIRST_COUGH_MM) for name in tracking.views}
+        self._coughs = {name: CoughDetector(COUGH_TIMES_USUAL, MIN_COUGH_MM, FIRST_COUGH_MM) for name in tracking.views}
         self._views = dict.fromkeys(tracking.views, LastFrame(-math.inf, None))
         self._fix: Fix | None = None
-        self._bridged = False  # whether nothing has spoken against that fix
+        self._bridged = False  # whether no image has contradicted that fix
 
     @property
     def learned(self) -> Learned:
@@ -147,7 +147,7 @@ class Target:
         if rays:
             for name, ray in rays.items():
                 self._views[name] = LastFrame(time_s, None, ray)
-                self._jolts[name].add(time_s, offsets_mm[name].tolist(), ray.error_mm)
+                self._coughs[name].add(time_s, offsets_mm[name].tolist(), ray.error_mm)
             seen_s = self._confirmation.seen_since_s(time_s)
             if self._fix and depth_is_lost(seen_s - self._fix.state.time_s, self._fix.ray, [*rays.values()]):
                 self._parallax = Parallax()
@@ -158,14 +158,14 @@ class Target:
                 self._forecaster.add_position(state.time_s, state.position_mm, state.lasting95_mm, state.error_mm)
                 self._marker_check.compare(markers, position_mm := as_point(state.position_mm))
                 self._couch.add(state.time_s, position_mm, state.lasting95_mm)
-        self._bridged = bool(fix) or (self._bridged and all(_silent(self._views[name]) for name in sightings))
+        self._bridged = bool(fix) or (self._bridged and all(_inconclusive(self._views[name]) for name in sightings))
         overtaken = self._fix is not None and time_s < self._fix.state.time_s
         return Update(fix, sightings, overtaken, self._association.mistaken(self._estimator.bank.watched_s))
 
     def bridging(self, now_s: float, life_s: float) -> bool:
-        """Whether images still come, and those since the last fix have said nothing for the tumour or against it."""
+        """Whether images still come, and all those since the last fix are inconclusive."""
         latest = [each for each in self._views.values() if now_s - each.time_s <= life_s]
-        return self._bridged and bool(latest) and all(map(_silent, latest))
+        return self._bridged and bool(latest) and all(map(_inconclusive, latest))
 
     def stale(self, now_s: float, markers: MarkerSignal, life_s: float) -> bool:
         """Whether there is a fix, and it is too old or came too late."""
@@ -181,14 +181,14 @@ class Target:
         holds = {hold for hold in (doubt if seeing or not fix else None, self._couch.hold) if hold}
         conditions = {
             Hold.STALE_IMAGE: stale,
-            Hold.COUGH: any(jolts.unsettled(now_s) for jolts in self._jolts.values()),
+            Hold.COUGH: any(each.unsettled(now_s) for each in self._coughs.values()),
             Hold.MARKERS_FROZEN: sparse and markers.looping,  # beside fast images, a phantom's loop does no harm
             Hold.MARKERS_DISAGREE: disagree,
             Hold.OUTSIDE_WINDOW: fix and self._may_have_left(fix),
             Hold.LEARNING: markers.levels and not self._confirmation.live(shown),
         }
         holds |= present(conditions) | self._marker_check.faults(now_s)
-        # A second after the last image the tumour could be anywhere, so only the markers can bear out a lone ray.
+        # A second after the last image the tumour could be anywhere, so only the markers can confirm a lone ray.
         trusted = fix is not None and not doubt and not (sparse and disagree and fix.mode is not Mode.STEREO)
         return Status(fix, stale, trusted, 0 if doubt else seeing, holds, self._couch.move_mm(now_s))
 
@@ -232,9 +232,9 @@ class Target:
         return refused
 
     def _may_have_left(self, fix: Fix) -> bool:
-        """A held picture takes a second to prove, but the markers show sooner that the tumour is on its way."""
+        """A held picture takes a second to detect, but the markers show sooner that the tumour is leaving."""
         room_mm = self._window.clearance_mm(fix.state.position_mm - self._planned_mm)
-        return 0 <= room_mm < AHEAD_TIMES * self._confirmation.unseen_mm
+        return 0 <= room_mm < ONSET_GROWTH * self._confirmation.unseen_mm
 
     def _believed(self) -> dict[str, LastFrame]:
         return {name: each for name, each in self._views.items() if each.ray and not each.fault}
@@ -246,14 +246,14 @@ class Target:
         mode = Mode.STEREO if cross(rays) else Mode.GANTRY if on_gantry else Mode.ONE_VIEW
         delay_s = last.delay_s if last and time_s < last.state.time_s else arrived_s - time_s
         anchored_s = max(last.anchored_s if last else -math.inf, -math.inf if mode is Mode.ONE_VIEW else time_s)
-        parallax = self._parallax = self._parallax.given(time_s, rays)
+        parallax = self._parallax = self._parallax.update(time_s, rays)
         doubt = None if parallax.known and state.bound95_mm <= MAX_BOUND_MM else Hold.DEPTH_UNKNOWN
         doubt = Hold.POOR_IMAGE if state.poor else doubt
         has_depth = time_s - anchored_s <= self._limits.one_view_s and time_s - parallax.renewed_s <= self._unwatched_s
         return Fix(state, mode, doubt if has_depth else Hold.MODE_EXPIRED, delay_s, anchored_s, rays[0])
 
 
-def _silent(frame: LastFrame) -> bool:
+def _inconclusive(frame: LastFrame) -> bool:
     """Too weak to say, or from an angle at which the tumour was known to be hidden."""
     return frame.fault.rule.kind is Kind.UNSEEN if frame.fault else not frame.ray
 

@@ -21,7 +21,7 @@ from tidaltrack.runtime.target.filter_bank import eye
 from tidaltrack.runtime.target.rays import Ray
 
 SEARCHED_MM2 = 1500.0  # about where training puts the tumour, and so where a network's odds are spread
-LEAST_DOUBT = 0.005  # no network is trusted further, and an image that is surer than this needs no weighing
+MIN_ERROR_CHANCE = 0.005  # no network is trusted further, and an image that is surer than this needs no weighing
 CONTINUITY = 2.5  # the odds that what was the tumour a moment ago still is, before this image is seen
 MEMORY_S, MAX_LOG_RATIO = 0.25, 2.5  # so that a tumour that has gone is noticed within 0.3 s
 
@@ -50,7 +50,7 @@ class Weighing:
 
 
 def _verdict(evidence: Evidence, shares: Sequence[float], score: float, total: float) -> Sighting:
-    """A view that has turned against the track speaks for itself, so that its ray is tested against the others."""
+    """A view whose score is not positive is judged alone, so that its ray is tested against the others."""
     if _certain(evidence) or (evidence.pixel and not score > 0):
         return evidence.alone
     if not total > 0:
@@ -61,7 +61,7 @@ def _verdict(evidence: Evidence, shares: Sequence[float], score: float, total: f
 
 def _certain(evidence: Evidence) -> bool:
     """Of one place, or that the tumour is not there. So is an image that was refused."""
-    return max(evidence.absent, evidence.peaks[0].confidence if evidence.peaks else 0) > 1 - LEAST_DOUBT or not (
+    return max(evidence.absent, evidence.peaks[0].confidence if evidence.peaks else 0) > 1 - MIN_ERROR_CHANCE or not (
         evidence.peaks or evidence.absent
     )
 
@@ -70,7 +70,7 @@ def _log_ratio(evidence: Evidence, shares: Sequence[float]) -> float:
     """That the tumour is where the track has it, against that it is elsewhere or absent."""
     here = sum(peak.confidence * share for peak, share in zip(evidence.peaks, shares, strict=True))
     anywhere = max(0.0, 1 - evidence.absent - sum(peak.confidence for peak in evidence.peaks))
-    return math.log(CONTINUITY * (here + anywhere + LEAST_DOUBT) / (max(0.0, 1 - here) + LEAST_DOUBT))
+    return math.log(CONTINUITY * (here + anywhere + MIN_ERROR_CHANCE) / (max(0.0, 1 - here) + MIN_ERROR_CHANCE))
 
 
 def _associated(prediction: Prediction, views: Sequence[tuple[View, Evidence]]) -> list[list[float]]:
@@ -82,8 +82,9 @@ def _associated(prediction: Prediction, views: Sequence[tuple[View, Evidence]]) 
     choices = np.array(list(product(*(range(len(each)) for each in options)))).T
     summed = np.sum([each[chosen] for each, chosen in zip(options, choices, strict=True)], axis=0)
     prior = np.linalg.inv(covariance_mm2 + (LONE_REACH_MM / GATE_SIGMAS) ** 2 * eye(3))
-    information, pull = prior + summed[:, :3, :3], summed[:, :3, 3:]
-    fit = (pull.mT @ np.linalg.solve(information, pull))[:, 0, 0] - summed[:, 3, 3] - np.linalg.slogdet(information)[1]
+    information, vector = prior + summed[:, :3, :3], summed[:, :3, 3:]  # the Gaussian's information form
+    explained = (vector.mT @ np.linalg.solve(information, vector))[:, 0, 0]
+    fit = explained - summed[:, 3, 3] - np.linalg.slogdet(information)[1]
     weights = np.exp((fit - fit.max()) / 2)
     return [(np.bincount(chosen, weights) / weights.sum())[:-1].tolist() for chosen in choices]
 
@@ -97,6 +98,6 @@ def _options(view: View, evidence: Evidence, mean_mm: Floats) -> Floats:
         rows = np.column_stack([ray.across, ray.across @ (ray.source_mm - mean_mm)]) / ray.error_mm
         form[:] = rows.T @ rows
         form[3, 3] -= 2 * math.log(peak.confidence / (2 * math.pi * ray.error_mm**2))
-    unplaced = max(LEAST_DOUBT, 1 - sum(peak.confidence for peak in evidence.peaks))
+    unplaced = max(MIN_ERROR_CHANCE, 1 - sum(peak.confidence for peak in evidence.peaks))
     forms[-1, 3, 3] = -2 * math.log(unplaced / SEARCHED_MM2)
     return forms

@@ -81,7 +81,7 @@ def _cut_out(mu: Volume, target: Volume) -> Volume:
     hole = ndimage.distance_transform_edt(share < 0.25 * share.max(), spacing) <= max(FRINGE_MM, spacing.max())
     usable = np.minimum(part.values, _mu(BONE_HU))
     total, weight = np.zeros_like(usable), np.zeros_like(usable)
-    # Each wider blur counts far less, so it only speaks where the narrower ones do not reach.
+    # Each wider blur counts far less, so it only matters where the narrower ones do not reach.
     for width_mm, trust in ((2.0, 1.0), (6.0, 1e-2), (18.0, 1e-4)):
         total += trust * ndimage.gaussian_filter(usable * ~hole, width_mm / spacing)
         weight += trust * ndimage.gaussian_filter((~hole).astype(np.float32), width_mm / spacing)

@@ -15,7 +15,7 @@ from tidaltrack.trainer.planning.patient import Volume
 from tidaltrack.trainer.planning.scans import SAME_PLANE_MM
 
 _MAX_STRIDE_MM = 6.5  # contours farther apart than this, and than a slice, are separate islands
-_TWIN_OVERLAP, _THINNEST_WALL_MM = 0.8, 0.5
+_DUPLICATE_OVERLAP, _THINNEST_WALL_MM = 0.8, 0.5
 _THREAD_MM = 2.0
 _ROUNDINGS_MM = (1.0, 0.1)
 
@@ -131,8 +131,8 @@ def _drawn_twice(first: shapely.Geometry, second: shapely.Geometry) -> bool:
     """Taken for a hole, the second would leave only a sliver."""
     smaller, larger = sorted([first.area, second.area])
     return bool(
-        smaller > _TWIN_OVERLAP * larger
-        and first.intersection(second).area > _TWIN_OVERLAP * larger
+        smaller > _DUPLICATE_OVERLAP * larger
+        and first.intersection(second).area > _DUPLICATE_OVERLAP * larger
         and shapely.dwithin(first.boundary, second.boundary, _THINNEST_WALL_MM)
     )
 

@@ -20,14 +20,20 @@ from tidaltrack.trainer.segmenter.finder import STRIDE, Finder
 from tidaltrack.trainer.segmenter.loss import loss as loss
 from tidaltrack.trainer.segmenter.muon import Muon
 from tidaltrack.trainer.segmenter.network import Segmenter
-from tidaltrack.trainer.segmenter.radiographs import circles, lent, paint_chest, paint_contours, paint_tumours
+from tidaltrack.trainer.segmenter.radiographs import (
+    circles,
+    paint_chest,
+    paint_contours,
+    paint_tumours,
+    poses_for_phase,
+)
 from tidaltrack.trainer.segmenter.recipe import Batch
 from tidaltrack.trainer.segmenter.scene import Scene
 
 # Shares of the training images.
 ABSENT = 0.12
 ELSEWHERE = 0.12  # cut from anywhere in the search area
-STRANGER = 0.04  # with the anatomy turned about; a nodule in it is not the target
+OTHER_ANATOMY = 0.04  # with the anatomy turned about; a nodule in it is not the target
 CLUTTERED = 0.15  # with ribs and vessels that the CT does not have
 SECOND_NODULE = 0.15
 FAR_SIZE, FAR_SIZES = 0.05, (0.35, 2.3)  # past what is tracked, so that it can tell when a tumour is
@@ -44,7 +50,7 @@ def new_network(scenes: Sequence[Scene]) -> Segmenter:
 
 
 def batch_shapes(scene: Scene, progress: float, rng: np.random.Generator) -> list[tuple[int, int]]:
-    """Small cuts teach the most for their cost. Later come wider ones, and the whole area with its look-alikes."""
+    """Small cuts train the most for their cost. Later come wider ones, and the whole area with its look-alikes."""
     target = 2 * scene.path.radius_mm / scene.view.mm_per_px
     contexts = rng.integers(*(EARLY_CONTEXT if progress < 0.8 else LATE_CONTEXT), CUTS)
     sides = [STRIDE * round((target + context) / STRIDE) for context in contexts.tolist()]
@@ -66,22 +72,22 @@ def draw(scene: Scene, count: int, shape: tuple[int, int], rng: np.random.Genera
     near = cells - size * rng.uniform(*NEAR, (count, 2))
     anywhere = rng.uniform(0, 1, (count, 2)) * (view.shape[::-1] - size)
     corners = np.where(rng.random((count, 1)) < (1 if shape == view.shape else ELSEWHERE), anywhere, near)
-    stranger = rng.random(count) < STRANGER
-    present = (rng.random(count) >= ABSENT) & ~stranger
+    other_anatomy = rng.random(count) < OTHER_ANATOMY
+    present = (rng.random(count) >= ABSENT) & ~other_anatomy
 
     integrals, contours = torch.zeros(2, count, *shape, device=scene.device)
-    paint_chest(integrals, view, corners, phase, days, ~stranger)
+    paint_chest(integrals, view, corners, phase, days, ~other_anatomy)
     turned = _turned_about(scene, days, rng)
     clutter = rng.uniform(0, 0.6, count) * (rng.random(count) < CLUTTERED)
     for stack, layer in zip(phase.chest, days.chest, strict=True):
-        extra = np.where(stranger, 1, clutter if stack is phase.bone or stack is phase.lung else 0)
+        extra = np.where(other_anatomy, 1, clutter if stack is phase.bone or stack is phase.lung else 0)
         paint(integrals, view, corners, stack, turned, layer.gains * extra)
-    # The planned phase's contour is the one that a person drew, so its tumour is lent to half the images.
+    # The planned phase's contour is the one that a person drew, so its tumour is used in half the images.
     owner = scene.phases[0] if rng.random() < 0.5 else phase
     paint_tumours(integrals, view, corners, owner, days.tumours, present)
     paint_contours(contours, view, corners, owner, days.tumours, present)
-    nodules = rng.uniform(0.6, 1.2, count) * (rng.random(count) < np.where(stranger, 0.5, SECOND_NODULE))
-    paint(integrals, view, corners, owner.tumour, lent(_second_nodules(scene, days, rng), owner), nodules)
+    nodules = rng.uniform(0.6, 1.2, count) * (rng.random(count) < np.where(other_anatomy, 0.5, SECOND_NODULE))
+    paint(integrals, view, corners, owner.tumour, poses_for_phase(_second_nodules(scene, days, rng), owner), nodules)
 
     tumours = circles(scene, days.tumours, corners)
     add_bodies(integrals, tumours, view.mm_per_px, amounts, rng)

@@ -13,8 +13,8 @@ PHOTONS_PER_MM2 = (3e4, 8e5)  # in air, at the isocentre
 MIN_EXIT_PHOTONS = 100.0  # in a cell; an imager raises its dose for a thick patient
 SCATTER = (0.0, 1.2)  # to primary
 BLEED = (-0.15, 0.25)  # of the noise into each neighbour; a panel that sharpens its images has less than none
-GLOW_NOISE = 3.0  # each photon from the treatment beam gives this many times the light
-USUAL_LEVEL, MAX_DROWNING = 0.03, 8.0  # the share of an imaging beam that gets through a chest
+BEAM_SCATTER_NOISE = 3.0  # each photon from the treatment beam gives this many times the light
+USUAL_LEVEL, MAX_THICKNESS_GAIN = 0.03, 8.0  # the share of an imaging beam that gets through a chest
 FLARE_MM = (15.0, 60.0)  # the distance in which it falls by e
 EDGES = 0.12  # the share of images that a collimator's or a couch's edge crosses
 
@@ -50,18 +50,18 @@ def expose(
     integrals = _blur(integrals, down, across)
     primary = torch.exp(-integrals / (1 + hardening * integrals.clamp(min=0)))
     level = primary.mean(dim=(1, 2), keepdim=True)
-    intensity = primary + scatter * torch.lerp(level, _haze(primary), spread)
+    intensity = primary + scatter * torch.lerp(level, _wide_blur(primary), spread)
     _add_lag(intensity, amounts[hardships.LAG], rng)
     _add_flare(intensity, amounts[hardships.FLARE], cell_mm, rng)
     if keep_clear is not None:
         _shade_edges(intensity, keep_clear, rng)
     exit_photons = torch.where(starved > 0, starved, (photons * level).clamp(min=MIN_EXIT_PHOTONS))
-    # The treatment beam's scatter does not pass through the patient as the image does, so it drowns a thick part.
-    drowning = (USUAL_LEVEL / level).clamp(1, MAX_DROWNING) ** unshielded
+    # The treatment beam's scatter does not pass through the patient as the image does, so it dominates a thick part.
+    thickness_gain = (USUAL_LEVEL / level).clamp(1, MAX_THICKNESS_GAIN) ** unshielded
     counts = intensity * (exit_photons / level)
-    glow = _glow(integrals, amounts[hardships.GLOW], rng) * (exit_photons * drowning)
-    noise = torch.add(counts, glow, alpha=GLOW_NOISE).sqrt_().mul_(standard_noise(counts, rng))
-    counts.add_(glow).add_(_blur(noise, bleed, bleed)).mul_(_line_gains(integrals, amounts, rng))
+    beam_scatter = _beam_scatter(integrals, amounts[hardships.BEAM_SCATTER], rng) * (exit_photons * thickness_gain)
+    noise = torch.add(counts, beam_scatter, alpha=BEAM_SCATTER_NOISE).sqrt_().mul_(standard_noise(counts, rng))
+    counts.add_(beam_scatter).add_(_blur(noise, bleed, bleed)).mul_(_line_gains(integrals, amounts, rng))
     return torch.log(counts.clamp_(min=0.5)).neg_()
 
 
@@ -93,7 +93,7 @@ def _add_flare(intensity: Tensor, strengths: Floats, cell_mm: float, rng: np.ran
     intensity.index_add_(0, index[:, 0].long(), (middle * down)[:, :, None] * across[:, None])
 
 
-def _glow(like: Tensor, level: Floats, rng: np.random.Generator) -> Tensor:
+def _beam_scatter(like: Tensor, level: Floats, rng: np.random.Generator) -> Tensor:
     """The treatment beam's scatter. Each pulse brightens the lines that are being read, along rows or columns."""
     drawn = rng.uniform((5, 0.5, -0.2, 0), (40, 2.5, 0.7, 40), (len(like), 4)).T
     by_axis = level * (rng.integers(2, size=len(like)) == np.arange(2)[:, None])
@@ -134,7 +134,7 @@ def _blur(images: Tensor, down: Tensor, across: Tensor) -> Tensor:
     return blurred
 
 
-def _haze(images: Tensor) -> Tensor:
+def _wide_blur(images: Tensor) -> Tensor:
     coarse = torch.nn.functional.adaptive_avg_pool2d(images[:, None], 2)[:, 0]
     down, across = (torch.linspace(0, 1, size, device=images.device) for size in images.shape[1:])
     return torch.stack([1 - down, down], dim=1) @ coarse @ torch.stack([1 - across, across])

@@ -51,7 +51,7 @@ class _Filters(nn.Module):
         self.requires_grad_(False)
 
     def forward(self, image: Tensor) -> Tensor:
-        # The limit keeps a wire or a stripe from drowning the rest.
+        # The limit keeps a wire or a stripe from dominating the rest.
         filtered: Tensor = self.norm(self.convolution(image))
         return (filtered.sigmoid() - 0.5).relu_()
 

@@ -15,12 +15,12 @@ from tidaltrack.trainer.segmenter.scene import Scene
 from tidaltrack.trainer.segmenter.step import Step
 
 CELLS_IN_BATCH = 72_000
-# Drawing has a fixed cost for each call, and a call has one pose and one phase. So a few are made, and dealt out.
+# Drawing has a fixed cost for each call, and a call has one pose and one phase. So a few are made, and split up.
 DRAWS = 6
 BATCHES_A_DRAW = {"cpu": 4, "cuda": 16}  # a CPU is quickest with what fits its cache
 MIN_ROUNDS = 120  # of drawing for each shape, so that a short training still sees many poses
 SETTLED = 0.9  # from here on the batch norms are fixed, as they will be in use
-HEAD_START = 0.1  # of the time, during which a slow start does not yet shorten the schedule
+GRACE_SHARE = 0.1  # of the time, during which a slow start does not yet shorten the schedule
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def fit(
                     step, images = step + 1, images + len(batch.images)
                     if (last := last_step(step, steps)) < steps:
                         knee, steps = (step, by_steps(step)), last
-                    by_clock = ((time.monotonic() - began) / seconds - HEAD_START) / (1 - HEAD_START)
+                    by_clock = ((time.monotonic() - began) / seconds - GRACE_SHARE) / (1 - GRACE_SHARE)
                     progress, cut_short = max(by_steps(step), by_clock), cut_short or by_clock > by_steps(step)
                     on_progress(min(progress, 1))
                     if progress >= 1:
@@ -96,7 +96,7 @@ def _batches(
     batches = []
     for rows, columns in recipe.batch_shapes(scenes[0], progress, rng):
         size = max(4, CELLS_IN_BATCH // (rows * columns))
-        batches += draw_all_round(recipe, scenes, DRAWS, size * a_draw, (rows, columns), rng).dealt(size)
+        batches += draw_all_round(recipe, scenes, DRAWS, size * a_draw, (rows, columns), rng).split(size)
     # A run of batches of one shape would pull the weights towards it.
     return [batches[index] for index in rng.permutation(len(batches))]
 

@@ -36,7 +36,7 @@ CLIP = Hardship("a clip or an electrode", 0.22, (0.05, 0.6))
 PORT = Hardship("a port", 0.04, (0.04, 0.2))
 # The imager.
 STARVED = Hardship("a low dose", 0.15, (30.0, 900.0))  # photons that get through, in a square millimetre
-GLOW = Hardship("the treatment beam's scatter", 0.35, (0.05, 2.5))  # against the usual signal behind a chest
+BEAM_SCATTER = Hardship("the treatment beam's scatter", 0.35, (0.05, 2.5))  # against the usual signal behind a chest
 FLARE = Hardship("flare from the bare panel", 0.2, (0.1, 4.0))  # likewise, at the middle of the image
 STRIPES = Hardship("stripes", 0.25, (0.003, 0.05))  # the spread of the gain from one line to the next
 GRID = Hardship("grid lines", 0.12, (0.005, 0.06))  # their depth

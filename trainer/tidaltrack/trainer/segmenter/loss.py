@@ -29,11 +29,13 @@ def loss(network: Segmenter, batch: Batch) -> Tensor:
 
 
 def _finding(logits: Tensor, cells: Tensor) -> Tensor:
-    """What the bell does not put on the image belongs to "not here", whose logit is 0."""
+    """What the Gaussian does not put on the image belongs to "not here", whose logit is 0."""
     rows, columns = logits.shape[1:]
     distance = (torch.arange(max(rows, columns), device=cells.device) - cells[:, :, None]) / PEAK_SIGMA_CELLS
-    bell = (-0.5 * distance.clamp(-5, 5) ** 2).exp() * (distance.abs() < 5) / (PEAK_SIGMA_CELLS * math.sqrt(math.tau))
-    expected = (bell[:, 1:, :rows] @ logits @ bell[:, 0, :columns, None]).flatten()
+    gaussian = (
+        (-0.5 * distance.clamp(-5, 5) ** 2).exp() * (distance.abs() < 5) / (PEAK_SIGMA_CELLS * math.sqrt(math.tau))
+    )
+    expected = (gaussian[:, 1:, :rows] @ logits @ gaussian[:, 0, :columns, None]).flatten()
     return functional.softplus(logits.flatten(1).logsumexp(dim=1)) - expected
 
 

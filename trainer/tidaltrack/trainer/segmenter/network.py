@@ -13,7 +13,7 @@ from tidaltrack.trainer.segmenter.scene import Scene
 
 PRIOR_LOGITS = (-8.0, -3.0)
 DRAWN_SIGMA_CELLS = 0.65  # narrow enough to lie within what the runtime reads, and wide enough to have a true centroid
-LEAST_DOUBT = 1e-4
+MIN_OTHER_ODDS = 1e-4
 
 
 class Segmenter(Finder):
@@ -29,12 +29,12 @@ class Segmenter(Finder):
         heads, _, answers, log_rest = self.stages(image)
         count, _, rows, columns = image.shape
         cells, log_errors, log_sizes, log_odds = (each.view(count, CANDIDATES, -1, 1) for each in answers)
-        down, across = _bell(cells[:, :, 1], rows), _bell(cells[:, :, 0], columns)
-        bells = (log_odds + down[..., None] + across[:, :, None]).split(1, dim=1)
+        down, across = _log_gaussian(cells[:, :, 1], rows), _log_gaussian(cells[:, :, 0], columns)
+        gaussians = (log_odds + down[..., None] + across[:, :, None]).split(1, dim=1)
         own = torch.cat([log_errors, log_sizes], dim=2)[..., None].unbind(dim=1)
-        peak, measures = bells[0], own[0]
-        for bell, its_measures in zip(bells[1:], own[1:], strict=True):
-            peak, measures = torch.maximum(peak, bell), torch.where(bell > peak, its_measures, measures)
+        peak, measures = gaussians[0], own[0]
+        for gaussian, its_measures in zip(gaussians[1:], own[1:], strict=True):
+            peak, measures = torch.maximum(peak, gaussian), torch.where(gaussian > peak, its_measures, measures)
         floor = (log_rest.exp() / (rows * columns) + 1e-30).log()[..., None, None]
         return heads._replace(peak=torch.maximum(peak, floor), measures=measures).scores
 
@@ -58,7 +58,7 @@ class Segmenter(Finder):
             found = found.flatten(0, 1)
             guess = Guess(found[:, :2], found[:, 2], found[:, 3], found[:, 4])
         answer = self.refiner(clear, guess, angles, blend)
-        return heads, guess, answer, first + rest.clamp(min=LEAST_DOUBT).log()
+        return heads, guess, answer, first + rest.clamp(min=MIN_OTHER_ODDS).log()
 
 
 def _peaks(logits: Tensor) -> Tensor:
@@ -75,6 +75,6 @@ def _peaks(logits: Tensor) -> Tensor:
         logits = logits - (1e3 * near_v.float())[:, :, None] * near_u.float()[:, None]
 
 
-def _bell(centres: Tensor, size: int) -> Tensor:
+def _log_gaussian(centres: Tensor, size: int) -> Tensor:
     distances = (torch.arange(size, device=centres.device).float() - centres) / DRAWN_SIGMA_CELLS
     return (-0.5 * distances**2).log_softmax(dim=2)

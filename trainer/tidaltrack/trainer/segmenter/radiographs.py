@@ -37,7 +37,7 @@ def paint_chest(integrals: Tensor, view: View, corners: Floats, phase: Layers, d
 
 def paint_tumours(integrals: Tensor, view: View, corners: Floats, owner: Layers, drawn: Tumours, shown: Shown) -> None:
     for part in drawn.parts:
-        poses, gains = lent(part.poses, owner), shown * part.gains
+        poses, gains = poses_for_phase(part.poses, owner), shown * part.gains
         paint(integrals, view, corners, owner.tumour, poses, gains * (1 - drawn.sharpness * owner.replaced), part.bends)
         paint(integrals, view, corners, owner.edge, poses, gains * drawn.sharpness, part.bends)
 
@@ -45,7 +45,7 @@ def paint_tumours(integrals: Tensor, view: View, corners: Floats, owner: Layers,
 def paint_contours(thickness: Tensor, view: View, corners: Floats, owner: Layers, drawn: Tumours, shown: Shown) -> None:
     for part in drawn.parts:
         gains = shown * part.gains / drawn.parts[0].gains
-        paint(thickness, view, corners, owner.contour, lent(part.poses, owner), gains, part.bends)
+        paint(thickness, view, corners, owner.contour, poses_for_phase(part.poses, owner), gains, part.bends)
 
 
 def circles(scene: Scene, drawn: Tumours, corners: Floats) -> Floats:
@@ -54,6 +54,6 @@ def circles(scene: Scene, drawn: Tumours, corners: Floats) -> Floats:
     return np.column_stack([scene.view.pixel_from_room(drawn.centroids_mm) - corners, radii])
 
 
-def lent(poses: Poses, owner: Layers) -> Poses:
+def poses_for_phase(poses: Poses, owner: Layers) -> Poses:
     """The poses that put another phase's tumour in the same places."""
     return Poses(owner.centroid_mm, poses.pivot_mm + poses.shift_mm - owner.centroid_mm, poses.matrix)

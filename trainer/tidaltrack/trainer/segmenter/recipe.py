@@ -16,7 +16,7 @@ class Batch(NamedTuple):
     masks: Tensor  # likewise: 1 inside the target's outline
     labels: Tensor  # [n, (u, v, size)]: the target's centroid, NaN without one, and its diameter over the plan's
 
-    def dealt(self, size: int) -> list["Batch"]:
+    def split(self, size: int) -> list["Batch"]:
         """Into batches of `size`, one image to each in turn."""
         parts = (each.unflatten(0, (size, -1)).transpose(0, 1).contiguous() for each in self)
         return [Batch(*each) for each in zip(*parts, strict=True)]

@@ -78,7 +78,7 @@ class Rings(nn.Module):
             images, grid.view(images.shape[0], -1, len(self.shares), 2), align_corners=True
         )
         filtered = self._filtered(samples.view(-1, 1, SPOKES, len(self.shares)))[:, 0]
-        # The limit keeps a wire or a rib from drowning the rest.
+        # The limit keeps a wire or a rib from dominating the rest.
         seen = torch.tanh(self.norm(filtered.flatten(0, 1))).view(filtered.shape)
         matches = (seen.flatten(2)[:, :, None] * self.planned[poses].flatten(3)) @ self.bands
         return seen.flatten(2), torch.cat([matches, self.strengths[poses].expand(matches.shape)], dim=2).flatten(2)

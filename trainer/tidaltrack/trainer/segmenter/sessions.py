@@ -19,13 +19,13 @@ from tidaltrack.runtime.tracker import Tracker
 from tidaltrack.trainer.segmenter.area import GANTRY_POSES, Path
 from tidaltrack.trainer.segmenter.day import draw_session
 from tidaltrack.trainer.segmenter.finder import Finder
-from tidaltrack.trainer.segmenter.hardships import GLOW, ordinary
+from tidaltrack.trainer.segmenter.hardships import BEAM_SCATTER, ordinary
 from tidaltrack.trainer.segmenter.held_out import prepared
 from tidaltrack.trainer.segmenter.radiographs import radiographs
 from tidaltrack.trainer.segmenter.scene import Scene
 from tidaltrack.trainer.segmenter.verdict import WRONG_MM, scores_of
 
-BEAM_SCATTER = 0.3
+SCATTER_LEVEL = 0.3
 MARKERS_AN_EXPOSURE, CHEST_LAG_S, CHEST_WANDER_MM = 3, 0.15, 0.5
 BREATH_S, LEAST_STROKE_MM = 4.0, 12.0
 
@@ -71,7 +71,7 @@ def _session(
     """The error at each exposure, which is NaN without a position, and the views that it rests on."""
     path, first = next(iter(scenes.values()))[0].path, int(rng.integers(plan.poses))
     times_s = np.arange(plan.poses * plan.a_pose).reshape(plan.poses, -1) / plan.rate_hz
-    amounts = ordinary(plan.a_pose) | {GLOW: np.full(plan.a_pose, BEAM_SCATTER)}
+    amounts = ordinary(plan.a_pose) | {BEAM_SCATTER: np.full(plan.a_pose, SCATTER_LEVEL)}
     day, breathing_s, seen = draw_session(path, rng), rng.uniform(0, BREATH_S), dict[str, Sighting]()
     settings = Settings()
     forecaster = Forecaster(settings.lead_ms / 1000)

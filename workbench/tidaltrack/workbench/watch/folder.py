@@ -18,7 +18,7 @@ from tidaltrack.workbench.watch.pace import TICK_S, Pace
 # Only formats whose readers notice a file that is cut short. DICOM may have no suffix, or end in its UID.
 SUFFIX = re.compile(r"(\.(xim|his|tiff?|png|pgm|npy|dcm|dicom|ima|\d+))?", re.IGNORECASE)
 KINDS = "XIM, HIS, DICOM, TIFF, PNG, PGM or NumPy"
-CROWDED_NS = 15_000_000  # files made closer together than this are no imager's: they are a copy or a backlog
+BURST_NS = 15_000_000  # files made closer together than this are no imager's: they are a copy or a backlog
 TICK_NS = round(TICK_S * 1e9)
 GIVE_UP_NS = 2_000_000_000
 MAX_UNFINISHED = 1000
@@ -57,7 +57,7 @@ class Folder:
         self._moved_open = 0  # the cookie of a rename that did not wait for the writer
         self._unwanted: tuple[int, str] | None = None  # the first other file since a frame's: when it came, and why not
         self._taken_ns = time.time_ns()
-        self._newest_ns = self._crowded_ns = 0
+        self._newest_ns = self._burst_ns = 0
 
     def next_file(self) -> Arrival | None:
         """The newest that has been closed and not yet tried."""
@@ -72,17 +72,17 @@ class Folder:
                     self._on_skip(self._waiting.pop(name).begun_ns, each.problem or "Its writer did not close it.")
             elif each.begun_ns <= self._taken_ns:
                 self.refuse(each, "It is not a new file: it was moved in, or overtaken by a later one.")
-            elif each.begun_ns <= self._crowded_ns:
+            elif each.begun_ns <= self._burst_ns:
                 self.refuse(each, "Files came faster than an imager makes them, as in a copy or a backlog.")
             else:
                 ready.append(each)
         return max(ready, key=lambda each: each.begun_ns, default=None)
 
     def take(self, arrival: Arrival) -> bool:
-        """After reading a file: whether it stayed as it was meanwhile, and was not the first of a crowd."""
-        time.sleep(min(max(arrival.begun_ns + CROWDED_NS + TICK_NS - time.time_ns(), 0), CROWDED_NS + TICK_NS) / 1e9)
+        """After reading a file: whether it stayed as it was meanwhile, and was not the first of a burst."""
+        time.sleep(min(max(arrival.begun_ns + BURST_NS + TICK_NS - time.time_ns(), 0), BURST_NS + TICK_NS) / 1e9)
         self._look()
-        if self._waiting.get(arrival.path.name) is not arrival or arrival.begun_ns <= self._crowded_ns:
+        if self._waiting.get(arrival.path.name) is not arrival or arrival.begun_ns <= self._burst_ns:
             return False
         self._finish(arrival)
         self._taken_ns = arrival.begun_ns
@@ -105,7 +105,7 @@ class Folder:
             if mask & flags.Q_OVERFLOW:  # events were lost, so nothing is known about any file
                 self._waiting.clear()
                 self._writing.clear()
-                self._crowded_ns = time.time_ns()
+                self._burst_ns = time.time_ns()
             elif not mask & flags.ISDIR:
                 self._note(mask, cookie, name)
             elif mask & _NAMED:
@@ -167,8 +167,8 @@ class Folder:
         """How late a file is that has not been seen before. Each counts, whether or not it is ever read."""
         if begun_ns <= self._taken_ns:
             return 0.0
-        if abs(begun_ns - self._newest_ns) < CROWDED_NS:
-            self._crowded_ns = max(self._crowded_ns, begun_ns, self._newest_ns)
+        if abs(begun_ns - self._newest_ns) < BURST_NS:
+            self._burst_ns = max(self._burst_ns, begun_ns, self._newest_ns)
         if begun_ns < self._newest_ns:
             return float("inf")
         self._newest_ns = begun_ns

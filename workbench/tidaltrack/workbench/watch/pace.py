@@ -37,7 +37,7 @@ class Pace:
             return math.inf if self._declared_s and math.isnan(self._period_s) else 0.0
         self._behind_s = max(0.0, self._behind_s + interval_s - self._period_s)
         if (early_s := self._paused_s - self._behind_s) > self._jitter_s:
-            self._paused_s = 0.0  # the grabber is catching up, so what passed for a pause was none
+            self._paused_s = 0.0  # the grabber is catching up, so the earlier gap was a stall and not a pause
         elif early_s > 0:
             self._paused_s -= min(early_s, DRIFT * self._period_s + self._period_error_s)
         if self._behind_s - self._paused_s > self._jitter_s:

@@ -21,7 +21,7 @@ from tidaltrack.workbench.bridges.notices import Notices
 MAX_PEERS = 8  # on each port
 LOOK_S = 0.01  # how often a viewer's scene is checked for what has expired
 STALLED_S = 10.0
-FAREWELL_S = 1.0
+CLOSING_S = 1.0
 
 
 class Bridge:
@@ -70,7 +70,7 @@ class Bridge:
             self._scene.forget_decisions()
             self._stopping = True
         for thread in viewers:
-            thread.join(FAREWELL_S)
+            thread.join(CLOSING_S)
 
     def _show(self, viewers: list[threading.Thread], connection: socket.socket) -> None:
         """Nothing is queued: a viewer that falls behind gets what is true once it can take more."""

@@ -10,7 +10,7 @@ FAULT_MEMORY_S = 1.5  # a fault is named during recovery if it was this close to
 _OTHER_VIEWS_NEEDED = {Scope.BLOCKED: 1, Scope.VIEW: 2}
 
 
-class Ledger:
+class FaultState:
     def __init__(self, recovery_s: float) -> None:
         self._recovery_s = recovery_s
         self.unreported_faults: set[Hold] = set()  # brief ones, which the next decision names
@@ -31,7 +31,7 @@ class Ledger:
         self._frames |= {view: (time_s, sighting.fault) for view, sighting in sightings.items()}
 
     def end_target(self) -> None:
-        """What contradicted one target says nothing against the next."""
+        """What contradicted one target does not count against the next."""
         self._frames = {view: (s, f) for view, (s, f) in self._frames.items() if f and f.rule.lifetime_s < LASTS_S}
 
     def frame_faults(self, now_s: float, seeing: int) -> set[Hold]:

@@ -14,7 +14,7 @@ SETTLE_S = 1.0  # coughs come in bouts
 Sample = tuple[float, Sequence[float]]
 
 
-class Jolts:
+class CoughDetector:
     """Works in the signal's own units, because those of a marker are unknown. No bend under `floor` counts."""
 
     def __init__(self, times_usual: float, floor: float = 0.0, first_limit: float = math.inf) -> None:
@@ -23,10 +23,10 @@ class Jolts:
         self._peaks: deque[float] = deque(maxlen=MEMORY_S)  # the sharpest bend of each past second
         self._peak, self._peak_until_s = 0.0, -math.inf
         self._limit = first_limit
-        self._jolt_s = -math.inf
+        self._cough_s = -math.inf
 
     def unsettled(self, time_s: float) -> bool:
-        return time_s - self._jolt_s < SETTLE_S
+        return time_s - self._cough_s < SETTLE_S
 
     def add(self, time_s: float, values: Sequence[float], error: float = 0.0) -> None:
         """`error` is the standard deviation of each value."""
@@ -35,7 +35,7 @@ class Jolts:
         if bend is None:
             return
         if bend > max(self._limit, NOISE_BENDS * error):
-            self._jolt_s = time_s
+            self._cough_s = time_s
         if time_s >= self._peak_until_s:
             self._start_second(time_s)
         self._peak = max(self._peak, bend)
