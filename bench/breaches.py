@@ -15,7 +15,8 @@ from bench.delays import PAIRS_MS, STEP_S
 from bench.forecast_data import print_header, print_row
 from bench.forecast_start import BREACH_MM, IMAGE_HZ
 from bench.tracking import decisions_of, set_up
-from tidaltrack.runtime.settings import DEFAULT_RADIUS_MM, Settings
+from tidaltrack.protocol.window import DEFAULT_RADIUS_MM
+from tidaltrack.runtime.settings import Settings
 from tidaltrack.workbench.evaluate.beam import beam_of_spans
 from tidaltrack.workbench.evaluate.spans import covers, runs
 

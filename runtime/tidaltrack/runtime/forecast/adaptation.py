@@ -1,7 +1,7 @@
 """Fit the TCN's curves to today's patient: a regression corrects them, and their errors rescale their bounds."""
 
 from collections import deque
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,9 +17,9 @@ BANDS = slice(0, 6), slice(6, None)  # of horizons, so that the near ones are le
 MIN_STEP_S, MAX_STEP_S = 0.06, 0.25  # the time that one example counts for
 FITTED_S, FADE_IN_S = 3.0, 20.0  # of examples, over which a regression's corrections come to be applied
 DOUBT_S = 0.7  # that schedule counts for as much as corrections the size of the bound do over this long
-# The mean square of error ÷ bound for a bound that holds 95% of the time, with each error cut at MAX_RATIO.
-USUAL_SQUARE, MAX_RATIO = 0.265, 1.3
-FIRST_FACTOR, FIRST_S, MEMORY_S, MIN_FACTOR = 1.05, 10.0, 40.0, 0.4
+# The mean square of error ÷ bound for a bound that holds nearly 95% of the time, with each error cut at MAX_RATIO.
+USUAL_SQUARE, MAX_RATIO = 0.278, 1.3
+FIRST_FACTOR, FIRST_S, MEMORY_S, MIN_FACTOR = 1.025, 10.0, 40.0, 0.4
 NOISY_S = 0.3  # nearer horizons share the latest position's noise, so they are neither tested nor fully corrected
 
 
@@ -38,8 +38,7 @@ class BoundFactor:
         self.value = np.sqrt(np.maximum(self._squares.value / USUAL_SQUARE, MIN_FACTOR**2))
 
 
-@dataclass(frozen=True)
-class _Issued:
+class _Issued(NamedTuple):
     time_s: float
     step_s: float
     window: Windows

@@ -50,8 +50,11 @@ def read_windows(at_s: Floats, path: Samples, chest: Samples | None, axes: Float
     if chest:
         _, known_s, no_chest = _around(chest, grid_s)
         last_s = known_s[:, -1:]
-        chest_mm, before_mm, after_mm = chest.at(np.minimum([grid_s, before_s, after_s], last_s))[..., 0]
-        trend_mm = chest_mm[:, -1:] - chest.at(last_s - TREND_S)[..., 0]
+        chest_mm, before_mm, after_mm, earlier_mm = (
+            np.interp(np.minimum(each_s, last_s), chest.times_s, chest.values[0])
+            for each_s in (grid_s, before_s, after_s, last_s - TREND_S)
+        )
+        trend_mm = chest_mm[:, -1:] - earlier_mm
         chest_mm += trend_mm * np.minimum(np.maximum(grid_s - last_s, 0) / TREND_S, 1)
         # Between images, and since the last, the tumour is first taken to have moved as the chest did.
         share = np.maximum(held_s - before_s, 0) / (after_s - before_s + SAME_TIME_S)

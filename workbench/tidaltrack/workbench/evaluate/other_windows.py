@@ -13,7 +13,7 @@ from tidaltrack.protocol.holds import RULES, Hold, Scope
 from tidaltrack.runtime.gate.beam import BeamSchedule
 from tidaltrack.runtime.gate.horizons import Horizons
 from tidaltrack.runtime.gate.machine import Gate
-from tidaltrack.runtime.gate.outlook import WindowCheck, Outlook
+from tidaltrack.runtime.gate.outlook import Outlook, WindowCheck
 from tidaltrack.runtime.settings import Window
 from tidaltrack.runtime.target.couch import EXHALED_S, is_on_plan
 from tidaltrack.workbench.evaluate.history import History
