@@ -146,7 +146,7 @@ def test_markers_fill_the_gaps_between_one_image_a_second():
     forecasts = forecasts_at(time_s, rehearsed(), record(0, 25, rate_hz=1, gain=1.3, offset=30))
     assert all(each.uses_markers for each in forecasts)
     assert np.array([each.position_mm for each in forecasts]) == pytest.approx(tumour_mm(time_s), abs=2.5)
-    assert ratio(rehearsed(), record(0, 25, rate_hz=1), time_s) < 0.35
+    assert ratio(rehearsed(), record(0, 25, rate_hz=1), time_s) < 0.4
 
 
 def test_one_image_a_second_needs_no_rehearsal_but_does_need_markers():

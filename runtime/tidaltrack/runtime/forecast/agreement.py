@@ -19,7 +19,7 @@ _LAST_SECOND = SMOOTHING[:10]
 class Agreement:
     def __init__(self, earlier: "Agreement | None" = None) -> None:
         self._ridge: Ridge = earlier._ridge if earlier else _new_ridge()
-        self._successor = _new_ridge()  # learned while they disagree, in case the chest now moves in another way
+        self._new_successor()
         self._usual_miss: Average[float] = earlier._usual_miss if earlier else Average(0.0, 60.0)
         self.disagree = False
         self._relearn_at_s = np.inf
@@ -48,14 +48,27 @@ class Agreement:
             self._judge(time_s, moved_mm - self._ridge.predict(change), step_s, lasting95_mm)
         if not self.disagree:
             self._ridge.add(change, moved_mm, step_s)
-        elif self._successor.seen_s < FITTED_S:
-            self._successor.add(change, moved_mm, step_s)
         else:
-            self._ridge, self._successor = self._successor, _new_ridge()
-            self._ridge.refit()
+            self._try_successor(change, moved_mm, step_s)
 
     def catch_up(self) -> None:
         self._ridge.refit()
+
+    def _new_successor(self) -> None:
+        """It is learned while they disagree, in case the chest now moves in another way."""
+        self._successor, self._successors_miss = _new_ridge(), Average(0.0, 1.5)
+
+    def _try_successor(self, change: Floats, moved_mm: Floats, step_s: float) -> None:
+        if self._successor.seen_s < FITTED_S:
+            self._successor.add(change, moved_mm, step_s)
+            self._successor.refit()
+            return
+        miss_mm = moved_mm - self._successor.predict(change)
+        self._successors_miss.add(float(miss_mm @ miss_mm), step_s)
+        if self._successors_miss.seen_s >= PROVEN_S:
+            if self._successors_miss.value < self._recent_miss.value / 2:
+                self._ridge = self._successor
+            self._new_successor()
 
     def _judge(self, time_s: float, miss_mm: Floats, step_s: float, lasting95_mm: float) -> None:
         miss_mm2 = float(miss_mm @ miss_mm)
@@ -67,7 +80,8 @@ class Agreement:
             if self._recent_miss.value < limit_mm2 / 2:
                 self.disagree, self._relearn_at_s = False, np.inf
         elif self.proven and self._recent_miss.value > limit_mm2:
-            self.disagree, self._relearn_at_s, self._successor = True, time_s + RELEARN_AFTER_S, _new_ridge()
+            self.disagree, self._relearn_at_s = True, time_s + RELEARN_AFTER_S
+            self._new_successor()
         else:
             self._usual_miss.add(miss_mm2, step_s)
             self._todays_miss.add(miss_mm2, step_s)

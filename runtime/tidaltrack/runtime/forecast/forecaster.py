@@ -22,7 +22,8 @@ MAX_GAP_S = 0.55  # images further apart do not show the breath's shape
 MAX_AGE_S, MAX_CARRIED_S = 0.25, 2.5  # of the last position, for a forecast from it alone, and with the markers
 MAX_AHEAD_S = float(HORIZONS_S[-1]) - MAX_AGE_S
 FIRST_BREATH_S = 3.5  # until this much has been seen, a pause cannot be told from a tumour that hardly moves
-HEAD_START_S = 1.5  # of that, what a rehearsal counts for
+MATURE_S = 6.0  # and until this much, the bound is wider: one breath says little of the next
+HEAD_START_S = 1.5  # of each, what a rehearsal counts for
 FAR_S = 1.0  # a forecast that is further ahead waits for a whole window of breaths
 UNBROKEN_S = 0.7  # of positions, or of markers, before they are forecast from
 REHEARSED_S = 180.0  # only the end of a longer rehearsal is learned, to keep loading quick
@@ -136,7 +137,7 @@ class Forecaster:
             return None
         age_s = max(0.0, time_s - curve.time_s)
         now, later = shares(age_s), shares(age_s + ahead_s)
-        bound_mm = factor * float(later @ curve.bounds95_mm)
+        bound_mm = factor * float(later @ curve.bounds95_mm) * math.sqrt(max(1.0, MATURE_S / self._seen_s))
         return Forecast(now @ curve.points_mm, later @ curve.points_mm, bound_mm, curve.uses_markers)
 
     def breathing(self, time_s: float) -> Breathing | None:
