@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from tidaltrack.runtime.forecast import tcn
+from tidaltrack.trainer.motion.examples import examples
 from tidaltrack.trainer.motion.learn import batches, loss
-from tidaltrack.trainer.motion.lessons import lessons
 from tidaltrack.trainer.motion.made_up import made_up_motion
 from tidaltrack.trainer.motion.pretrain import pretrain
 
@@ -13,7 +13,7 @@ from tidaltrack.trainer.motion.pretrain import pretrain
 def unseen():
     rng = np.random.default_rng(99)
     torch.manual_seed(0)
-    return next(batches(iter(lambda: lessons(rng, made_up_motion(rng)), None), patients=60, size=3000))
+    return next(batches(iter(lambda: examples(rng, made_up_motion(rng)), None), patients=60, size=3000))
 
 
 def tensors(weights):

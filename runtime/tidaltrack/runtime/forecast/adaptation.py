@@ -16,7 +16,7 @@ from tidaltrack.runtime.forecast.window import Windows
 BANDS = slice(0, 6), slice(6, None)  # of horizons, so that the near ones are learned without waiting for the far
 MIN_STEP_S, MAX_STEP_S = 0.06, 0.25  # the time that one example counts for
 FITTED_S, FADE_IN_S = 3.0, 20.0  # of examples, over which a regression's corrections come to be applied
-DOUBT_S = 0.7  # that schedule counts for as much as corrections the size of the bound do over this long
+PRIOR_S = 0.7  # that schedule counts for as much as corrections the size of the bound do over this long
 # The mean square of error ÷ bound for a bound that holds nearly 95% of the time, with each error cut at MAX_RATIO.
 USUAL_SQUARE, MAX_RATIO = 0.278, 1.3
 FIRST_FACTOR, FIRST_S, MEMORY_S, MIN_FACTOR = 1.025, 10.0, 40.0, 0.4
@@ -47,7 +47,7 @@ class _Issued(NamedTuple):
     moves: Floats  # the TCN's own, like the bounds
     bounds: Floats
     correction: Floats
-    trust: float
+    gain: float
 
 
 class _Band:
@@ -69,11 +69,11 @@ class _Band:
         """Its part of the moves and of the bounds. They are kept until its last horizon has passed."""
         moves, bounds = answer.moves[self._horizons], answer.bounds[self._horizons]
         ridge = self._ridges[uses_markers]
-        correction, trust = ridge.predict(values).reshape(-1, 3) * self._shares, self._trust(ridge)
+        correction, gain = ridge.predict(values).reshape(-1, 3) * self._shares, self._gain(ridge)
         if step_s >= MIN_STEP_S:
-            issued = _Issued(time_s, step_s, window, values, uses_markers, moves, bounds, correction, trust)
+            issued = _Issued(time_s, step_s, window, values, uses_markers, moves, bounds, correction, gain)
             self._pending.append(issued)
-        return moves + trust * correction, bounds * self._factor.value[self._tested]
+        return moves + gain * correction, bounds * self._factor.value[self._tested]
 
     def learn(self, path: History) -> None:
         while self._pending and (age_s := path.latest_s - self._pending[0].time_s) >= self._horizons_s[-1]:
@@ -86,18 +86,18 @@ class _Band:
         window, bounds, correction, step_s = issued.window, issued.bounds, issued.correction, issued.step_s
         missed = (went_mm - window.origin_mm) @ window.axes[0] / window.scale_mm - issued.moves
         noise = float(window.noise_mm2[0] / window.scale_mm[0] ** 2)
-        self._factor.add(missed - issued.trust * correction, bounds, noise, step_s)
-        # A sigh teaches little of the next breath, so a miss counts only as far as its bound.
+        self._factor.add(missed - issued.gain * correction, bounds, noise, step_s)
+        # A sigh says little about the next breath, so a miss counts only as far as its bound.
         missed *= (bounds / np.maximum(np.sqrt(np.vecdot(missed, missed)), bounds))[:, None]
         self._ridges[issued.uses_markers].add(issued.features, missed.ravel(), step_s)
         self._helped.add(np.vecdot([missed, correction], correction) @ bounds**-2 / len(bounds), step_s)
 
-    def _trust(self, ridge: Ridge) -> float:
+    def _gain(self, ridge: Ridge) -> float:
         """The least-squares share of the corrections to apply."""
         gained, tried = self._helped.value.tolist()
-        doubt = DOUBT_S / min(self._helped.seen_s + MIN_STEP_S, MEMORY_S)
+        prior_weight = PRIOR_S / min(self._helped.seen_s + MIN_STEP_S, MEMORY_S)
         expected = min(max(ridge.seen_s - FITTED_S, 0) / FADE_IN_S, 1)
-        return float(min(max((gained + doubt * expected) / (tried + doubt), 0), 1))
+        return float(min(max((gained + prior_weight * expected) / (tried + prior_weight), 0), 1))
 
 
 class Adaptation:

@@ -23,7 +23,7 @@ MAX_AGE_S, MAX_CARRIED_S = 0.25, 2.5  # of the last position, for a forecast fro
 MAX_AHEAD_S = float(HORIZONS_S[-1]) - MAX_AGE_S
 FIRST_BREATH_S = 3.5  # until this much has been seen, a pause cannot be told from a tumour that hardly moves
 MATURE_S = 6.0  # and until this much, the bound is wider: one breath says little of the next
-HEAD_START_S = 1.5  # of each, what a rehearsal counts for
+REHEARSAL_CREDIT_S = 1.5  # of each, what a rehearsal counts for
 FAR_S = 1.0  # a forecast that is further ahead waits for a whole window of breaths
 UNBROKEN_S = 0.7  # of positions, or of markers, before they are forecast from
 REHEARSED_S = 180.0  # only the end of a longer rehearsal is learned, to keep loading quick
@@ -52,7 +52,7 @@ class Forecaster:
         if rehearsal:
             # It is learned as a session is, so it serves any lead.
             self.add_recording(rehearsal.between(rehearsal.positions[-1, 0] - REHEARSED_S, math.inf))
-        self._seen_s, self._rehearsed = min(self._seen_s, HEAD_START_S), self._markers.calibrated
+        self._seen_s, self._rehearsed = min(self._seen_s, REHEARSAL_CREDIT_S), self._markers.calibrated
         self.restart()
 
     def restart(self) -> None:

@@ -10,21 +10,21 @@ from torch import Tensor
 from tidaltrack.runtime.forecast import tcn
 from tidaltrack.runtime.forecast.tcn import HORIZONS_S, Weights
 from tidaltrack.runtime.forecast.window import MOVING, SIGNED
-from tidaltrack.trainer.motion.lessons import PER_PATIENT, Lessons
+from tidaltrack.trainer.motion.examples import PER_PATIENT, Examples
 from tidaltrack.trainer.segmenter.muon import Muon
 
 COVERAGE, BOUND_WEIGHT = 0.95, 1.0
 SQUARED_UP_TO = 1.0  # of the error of not predicting; a larger error counts only by its size
 _EMPHASIS = torch.tensor(np.interp(HORIZONS_S, [0, 0.3, 0.5, 0.8, 1.6, 2.75], [0.5, 2.5, 2.5, 0.8, 0.5, 0.2])).float()
 
-Batch = list[Tensor]  # the fields of Lessons
+Batch = list[Tensor]  # the fields of Examples
 
 
-def _as_batch(lessons: Lessons) -> Batch:
-    return [torch.from_numpy(each.astype(np.float32)) for each in vars(lessons).values()]
+def _as_batch(examples: Examples) -> Batch:
+    return [torch.from_numpy(each.astype(np.float32)) for each in vars(examples).values()]
 
 
-def batches(source: Iterator[Lessons], patients: int, size: int) -> Iterator[Batch]:
+def batches(source: Iterator[Examples], patients: int, size: int) -> Iterator[Batch]:
     """Each is drawn from the latest so many patients. After it, the oldest gives way to a new one."""
     pool = [torch.cat(parts) for parts in zip(*map(_as_batch, islice(source, patients)), strict=True)]
     while True:

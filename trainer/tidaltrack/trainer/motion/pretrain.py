@@ -12,8 +12,8 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from tidaltrack.runtime.forecast.tcn import SHIPPED, Weights, save_weights
+from tidaltrack.trainer.motion.examples import examples
 from tidaltrack.trainer.motion.learn import batches, learn, untrained
-from tidaltrack.trainer.motion.lessons import lessons
 from tidaltrack.trainer.motion.made_up import made_up_motion
 
 STEPS, BATCH, RATE = 13_000, 768, 0.016
@@ -23,7 +23,7 @@ PATIENTS = 500  # that a batch is drawn from
 def pretrain(steps: int = STEPS, seed: int = 0) -> Weights:
     torch.manual_seed(seed)
     rng = np.random.default_rng(seed)
-    source = (lessons(rng, made_up_motion(rng)) for _ in count())
+    source = (examples(rng, made_up_motion(rng)) for _ in count())
     with threadpool_limits(1):
         return learn(untrained(), batches(source, min(PATIENTS, steps), BATCH), steps, RATE)
 

@@ -12,8 +12,8 @@ from tidaltrack.runtime.forecast.forecaster import MAX_GAP_S, Forecaster
 from tidaltrack.runtime.forecast.history import Samples
 from tidaltrack.runtime.forecast.rehearsal import Recording
 from tidaltrack.runtime.forecast.tcn import Weights, shipped_weights
+from tidaltrack.trainer.motion.examples import Examples, examples
 from tidaltrack.trainer.motion.learn import batches, learn
-from tidaltrack.trainer.motion.lessons import Lessons, lessons
 from tidaltrack.trainer.motion.made_up import RATE_HZ, TIMES_S, Motion, made_up_motion
 
 STEPS, BATCH, RATE, POOL = 250, 256, 0.003, 60
@@ -28,15 +28,15 @@ def tune(recording: Recording, steps: int = STEPS) -> Weights | None:
     if not (stretches := _stretches(recording)):
         return None
     torch.manual_seed(0)
-    return learn(shipped_weights(), batches(_lessons(stretches), min(POOL, steps), BATCH), steps, RATE)
+    return learn(shipped_weights(), batches(_examples(stretches), min(POOL, steps), BATCH), steps, RATE)
 
 
-def _lessons(stretches: list[Motion]) -> Iterator[Lessons]:
+def _examples(stretches: list[Motion]) -> Iterator[Examples]:
     """Each is measured anew, since the day's images may be noisier or fewer than the rehearsal's."""
     rng, lengths = np.random.default_rng(0), np.array([len(each.tumour.times_s) for each in stretches])
     while True:
         own = stretches[rng.choice(len(stretches), p=lengths / lengths.sum())]
-        yield lessons(rng, made_up_motion(rng) if rng.random() < MADE_UP_SHARE else _another_day(rng, own))
+        yield examples(rng, made_up_motion(rng) if rng.random() < MADE_UP_SHARE else _another_day(rng, own))
 
 
 def _another_day(rng: Generator, motion: Motion) -> Motion:

@@ -20,7 +20,7 @@ MIN_USUAL_MM = 0.3
 
 
 @dataclass(frozen=True)
-class Lessons:
+class Examples:
     patches: Singles
     summaries: Singles
     moves: Floats  # [n, horizon, axis], as the TCN should give them
@@ -33,7 +33,7 @@ class Lessons:
         return cls(windows.patches, windows.summaries, moves_mm / scale_mm[..., None], usual_mm / scale_mm)
 
 
-def lessons(rng: Generator, motion: Motion) -> Lessons:
+def examples(rng: Generator, motion: Motion) -> Examples:
     """One patient's motion, as a made-up room would measure it."""
     kind, last_s = rng.random(), motion.tumour.times_s[-1] - HORIZONS_S[-1] - 0.2
     rate_hz = 15 if kind < 0.5 else between(rng, 2, 30) if kind < 0.86 else between(rng, 0.5, 3)
@@ -51,7 +51,7 @@ def lessons(rng: Generator, motion: Motion) -> Lessons:
     axes[..., 0] *= np.where(motion.inwards @ axes[..., 0].T < 0, -1, 1)[:, None]
     stated_mm = np.full(PER_PATIENT, error_mm * rng.lognormal(0, 0.35))
     later_mm = motion.tumour.at(at_s[:, None] + HORIZONS_S)
-    return Lessons.of(read_windows(at_s, path, chest, axes, stated_mm), later_mm)
+    return Examples.of(read_windows(at_s, path, chest, axes, stated_mm), later_mm)
 
 
 def _sample_times_s(rng: Generator, rate_hz: float, last_s: float) -> Floats:
