@@ -135,3 +135,38 @@ def test_a_chest_that_begins_to_trail_is_learned_again():
     assert s.held_for(Hold.MARKERS_DISAGREE, s.between(decisions, 28, 30))
     assert not any(Hold.MARKERS_DISAGREE in each.reasons for each in s.between(decisions, 48, 57))
     assert s.all_open(s.between(decisions, 55.4, 56))
+
+
+def couch_move(at_s):
+    return [CouchMoved(s.ns(at_s), True), CouchMoved(s.ns(at_s + 0.3), False)]
+
+
+@pytest.mark.parametrize("stroke_mm", [(-0.6, 6, -1.8), (8, 0, 0)], ids=["the other way", "sideways"])
+def test_what_moves_with_the_chest_in_another_direction_is_not_adopted(stroke_mm):
+    other = until(12, lambda time_s: PLANNED_MM + np.array(stroke_mm) * (s.depth(time_s) - 1))
+    decisions = s.play(s.new_tracker(), s.frames(0, 26, other, rate_hz=7), s.markers(0, 26), couch_move(11.9))
+    assert nothing_is_given(s.between(decisions, 12, 26))
+
+
+def test_a_long_rest_without_markers_does_not_erase_how_the_tumour_moves():
+    decisions = s.play(s.new_tracker(), s.frames(0, 46, until(8), rate_hz=5), couch_move(35.9))
+    assert nothing_is_given(s.between(decisions, 36, 46))
+
+
+def test_breaths_that_are_far_shallower_after_a_couch_move_get_beam():
+    def depth(time_s):
+        return s.depth(time_s) * (1 if time_s < 12 else 0.25)
+
+    frames = s.frames(0, 30, lambda time_s: PLANNED_MM + np.array([1.5, -15, 4]) * depth(time_s), rate_hz=7)
+    decisions = s.play(s.new_tracker(), frames, s.markers(0, 30, depth), couch_move(12))
+    assert s.all_open(s.between(decisions, 27.5, 28))
+
+
+@pytest.mark.parametrize(("step_s", "blank_s"), [(3, 0), (8, 2)])
+def test_an_early_step_and_one_behind_a_blank_image_stay_refused(step_s, blank_s):
+    def truth(time_s):
+        return s.shallow(time_s) + np.array([9, 0, 0])
+
+    a = s.frames(0, step_s, truth, "a") + s.faulty(step_s, step_s + blank_s, Hold.BLANK_IMAGE, "a")
+    decisions = s.play(s.new_tracker(), a, s.frames(step_s + blank_s, 18, views="a"), s.frames(0, 18, truth, "b"))
+    assert nothing_is_given(s.between(decisions, step_s + blank_s, 18))

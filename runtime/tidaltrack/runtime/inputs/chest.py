@@ -23,8 +23,8 @@ class Moments:
     def ready(self) -> bool:
         return self.latest_s - self.first_s >= READY_S
 
-    def add(self, time_s: float, value: float) -> bool:
-        """Whether the value is believed."""
+    def add(self, time_s: float, value: float, known_spread: float) -> bool:
+        """Whether the value is believed. `known_spread` is from before it was last moved, or NaN."""
         if not self.variance:  # the values of a coarse channel may be alike for a while
             self._first.append(value)
             if len(self._first) < FIRST_VALUES:
@@ -33,7 +33,7 @@ class Moments:
             self._last = self.mean = statistics.median(self._first)
             self.variance = statistics.median(abs(each - self.mean) for each in self._first) ** 2
         spread, off = math.sqrt(self.variance), value - self.mean
-        if abs(value - self._last) > OUTLIER_SIGMAS * spread or time_s <= self.latest_s:
+        if abs(value - self._last) > OUTLIER_SIGMAS * max(spread, known_spread) or time_s <= self.latest_s:
             return False
         off = math.copysign(min(abs(off), USUAL_SIGMAS * spread), off) if self.ready else off
         share = min(time_s - self.latest_s, MAX_GAP_S) / min(time_s - self.first_s, MEMORY_S)
@@ -45,22 +45,24 @@ class Moments:
 class Chest:
     """It keeps to the channel that moved most in the first breath. The estimator learns what that means in mm."""
 
-    def __init__(self) -> None:
+    def __init__(self, earlier: "Chest | None" = None) -> None:
         self._moments: dict[str, Moments] = {}
-        self._channel: str | None = None
+        self.channel: str | None = earlier.channel if earlier else None
+        self.scale: float = earlier.scale if earlier else math.nan  # its standard deviation, when last known
 
     def add(self, time_s: float, values: Mapping[str, float]) -> tuple[dict[str, float], float | None]:
         """The values that are believed, and the chest's in standard deviations from its mean."""
         believed = {}
         for name, value in values.items():
             moments = self._moments[name] = self._moments.get(name) or Moments(time_s)
-            if moments.add(time_s, value):
+            if moments.add(time_s, value, self.scale if name == self.channel else math.nan):
                 believed[name] = value
             elif time_s - moments.latest_s > MAX_GAP_S:
                 self._moments[name] = Moments(time_s)
-        if self._channel is None and believed and all(each.ready for each in self._moments.values()):
-            self._channel = max(self._moments, key=lambda name: self._moments[name].variance)
-        if self._channel not in believed or not (moments := self._moments[self._channel]).ready:
+        if self.channel is None and believed and all(each.ready for each in self._moments.values()):
+            self.channel = max(self._moments, key=lambda name: self._moments[name].variance)
+        if self.channel not in believed or not (moments := self._moments[self.channel]).ready:
             return believed, None
-        sigmas = (believed[self._channel] - moments.mean) / (math.sqrt(moments.variance) + 1e-9)
+        self.scale = math.sqrt(moments.variance) + 1e-9
+        sigmas = (believed[self.channel] - moments.mean) / self.scale
         return believed, sigmas if abs(sigmas) < USUAL_SIGMAS else None

@@ -17,6 +17,7 @@ TOGETHER_S = 0.15  # views that take turns this quickly show depth as if they we
 GATE_SIGMAS = 3.0  # refuse a ray whose Mahalanobis distance is larger
 NOISE_SIGMAS = 3.5  # of its own error, by which a ray from a poor image may miss
 LONE_REACH_MM = 3.0  # with no second view to confirm it, a ray gets no more than this for a sudden move
+ESTABLISHED_S = 2.0  # a younger track may itself be the look-alike
 ANY_REACH_MM = 1000.0
 MAX_REFUSED_S = 5.0  # a view that is refused for this long may be right, and the state wrong
 PERSISTENT_S, SAME_THING_MM = 0.5, 4.5  # after this long, a growing covariance alone does not admit the same ray
@@ -110,9 +111,13 @@ class Association:
         if not persistent and bank.allows(planes, GATE_SIGMAS, min(reach_mm, LONE_REACH_MM), allowed_mm):
             return None
         apart = len(rays) > 1 and not bank.allows(planes, GATE_SIGMAS, ANY_REACH_MM, allowed_mm)
+        ages_s = {view: time_s - self._believed_s.get(view, -math.inf) for view in latest}
         for view in rays:
-            followed = bank.watched_s > MAX_REFUSED_S and time_s - self._believed_s.get(view, -math.inf) <= life_s
-            if followed and _stepped_alone(prediction, view, latest, allowed_mm):
+            # The other views have followed the tumour throughout, and this one did until it last saw anything.
+            followed = all(
+                age_s <= (self._limits.one_view_s if name == view else life_s) for name, age_s in ages_s.items()
+            )
+            if followed and bank.watched_s > ESTABLISHED_S and _stepped_alone(prediction, view, latest, allowed_mm):
                 self.step = Step(view, _miss_mm(prediction, view, latest), Hold.VIEWS_DISAGREE if apart else Hold.JUMP)
         if apart:
             return Hold.VIEWS_DISAGREE

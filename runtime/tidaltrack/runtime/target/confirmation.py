@@ -52,7 +52,7 @@ class Confirmation:
     def add(self, samples: Mapping[str, Sample], markers: MarkerSignal, life_s: float, believed: bool) -> None:
         """Every sighting of an exposure. They are judged in `catch_up`, so that no decision waits for that."""
         self._unlearned = samples, markers, max(LOST_S, life_s), believed
-        self.unseen_mm = max(self._views[name].unseen_mm(sample) for name, sample in samples.items())
+        self.unseen_mm = max(self._views[name].unseen_mm(sample, markers) for name, sample in samples.items())
         if believed:
             self._proved_s = max(self._proved_s, *(each.time_s for each in samples.values()))
 

@@ -20,18 +20,18 @@ STEP_S, FEWEST = 0.09, 4  # between samples, and of them in a window
 MOTION_S, BREATH_S = 1.5, 6.0  # the windows in which a sighting is judged, and an image
 ONSET_S, ONSET_SHARE = 0.45, 0.12  # in which an inhalation shows, and the least of it that a live sighting shows
 LAG_S = 0.2  # by which the chest may lead or trail
-# A spread is the root mean square about a window's mean. The chest's is in its own standard deviations.
+# A spread is the root mean square about a window's mean. The chest's is over its scale.
 BREATHING = 0.5  # the chest's usual spread in the shorter window
 MIN_USUAL_MM = 1.0  # for each of the chest's standard deviations, which makes a stroke of about 3 mm
-MOVING_SHARE, STILL_SHARE = 0.4, 0.3  # of the usual
-NOISE_TIMES, MIN_CORRELATION = 1.5, 0.6
+STILL_SHARE = 0.3  # of the usual
+NOISE_TIMES, MIN_CORRELATION = 1.5, 0.5
 BLOCKS = (14, 14)
 LIVE_F, FROZEN_F = 24.0, 12.0  # the F ratio that four of an image's blocks reach. Noise alone gives about 6
 
 
 class Sample(NamedTuple):
     time_s: float
-    chest: float  # NaN if it is unknown
+    chest: float  # in its own units; NaN if it is unknown
     offset_mm: Floats  # of the sighting from a fixed point, along the directions that the view always shows
     noise_mm: float  # the root mean square of that offset's error
     sure: bool  # whether the image would be believed alone
@@ -40,16 +40,18 @@ class Sample(NamedTuple):
     @classmethod
     def of(cls, time_s: float, markers: MarkerSignal, offset_mm: Floats, ray: Ray, seen: Sighting, turns: bool) -> Self:
         """Every angle of a view that `turns` shows y."""
-        chest, offset_mm = markers.chest_at(time_s), offset_mm[1:2] if turns else offset_mm
+        offset_mm = offset_mm[1:2] if turns else offset_mm
         noise_mm, image = ray.error_mm * math.sqrt(2 - turns), None if turns else Evidence.in_sighting(seen).image
-        return cls(time_s, math.nan if chest is None else chest, offset_mm, noise_mm, bool(seen.pixel), image)
+        return cls(time_s, markers.reading_at(time_s), offset_mm, noise_mm, bool(seen.pixel), image)
 
 
 class ViewMotion:
     """A verdict stands until the breathing gives another, so neither time nor a new target clears a fault."""
 
     def __init__(self, earlier: "ViewMotion | None" = None) -> None:
-        self._spreads_mm: deque[float] = earlier._spreads_mm if earlier else deque(maxlen=300)
+        # The spreads in a usual breath, each with the chest's scale then, so that shallower breaths expect less.
+        self._spreads: deque[tuple[float, float]] = earlier._spreads if earlier else deque(maxlen=300)
+        self._direction: Floats | None = earlier._direction if earlier else None  # as the chest's reading rises
         self.usual_mm: float = earlier.usual_mm if earlier else 0.0  # 0 if it is too little to test against
         self.fault: Hold | None = earlier.fault if earlier else None
         self.faint = False  # whether the tumour was only weakly seen when it last moved
@@ -60,11 +62,11 @@ class ViewMotion:
         """Whether the latest sightings, with no gap longer than this, move as the tumour has."""
         return self._moving and time_s - self._samples[-1].time_s <= gap_s
 
-    def unseen_mm(self, sample: Sample) -> float:
+    def unseen_mm(self, sample: Sample, markers: MarkerSignal) -> float:
         """How far the chest says that the tumour has just moved, if the sighting has hardly moved with it."""
         before = next((each for each in reversed(self._samples) if sample.time_s - each.time_s >= ONSET_S), sample)
         seen_mm = math.dist(sample.offset_mm.tolist(), before.offset_mm.tolist())
-        return max(0.0, self.usual_mm * abs(sample.chest - before.chest) - seen_mm / ONSET_SHARE)
+        return max(0.0, self.usual_mm * abs(sample.chest - before.chest) / markers.scale - seen_mm / ONSET_SHARE)
 
     def add(self, sample: Sample, markers: MarkerSignal, gap_s: float, believed: bool) -> None:
         """The usual motion is learned only from sightings that are `believed`."""
@@ -84,10 +86,16 @@ class ViewMotion:
 
     def _judge(self, recent: list[Sample], markers: MarkerSignal, believed: bool) -> None:
         """Without markers the chest's figures are NaN, and no comparison with them holds."""
-        spread_mm, breathed, correlation = _motion(recent)
+        spread_mm, breathed, correlations = _motion(recent)
+        breathed, direction = breathed / markers.scale, self._direction
+        correlation = (
+            math.hypot(*correlations) if direction is None else correlations @ direction / math.hypot(*direction)
+        )
         clear = spread_mm >= NOISE_TIMES * recent[-1].noise_mm
-        far = spread_mm >= MOVING_SHARE * (self.usual_mm or MIN_USUAL_MM)
-        self._moving = clear and far and not correlation < MIN_CORRELATION
+        far = spread_mm >= STILL_SHARE * (self.usual_mm or MIN_USUAL_MM)
+        self._moving = (
+            clear and far and (correlation >= MIN_CORRELATION or (direction is None and math.isnan(breathed)))
+        )
         if self._moving:  # by the earlier half, since the later may already be of something else
             self.faint = 4 * sum(each.sure for each in recent[: len(recent) // 2]) < len(recent)
         if self._moving or (not self.usual_mm and recent[-1].image is None):
@@ -96,15 +104,22 @@ class ViewMotion:
             self._judge_image(markers)
         elif breathed >= BREATHING and spread_mm < STILL_SHARE * self.usual_mm * breathed:
             self.fault = Hold.MARKERS_DISAGREE
-        if believed and not self.fault and not breathed < BREATHING:
-            self._spreads_mm.append(clear * spread_mm / (BREATHING if math.isnan(breathed) else breathed))
-            usual_mm = statistics.median(self._spreads_mm) * (len(self._spreads_mm) >= FEWEST)
-            self.usual_mm = usual_mm * (usual_mm >= MIN_USUAL_MM)
+        if believed and not self.fault:
+            if self._moving and breathed >= BREATHING:
+                self._direction = correlations if direction is None else direction + (correlations - direction) / 20
+            if breathed >= BREATHING:
+                self._spreads.append((clear * spread_mm / breathed, markers.scale))
+            elif math.isnan(breathed) and (self._moving or not self.usual_mm):  # a rest is not the usual motion
+                self._spreads.append((clear * spread_mm / BREATHING, math.nan))
+        if len(self._spreads) >= FEWEST:
+            spreads_mm = [mm for mm, _ in self._spreads]
+            scaled_mm = [mm * share for mm, scale in self._spreads if (share := markers.scale / scale) > 0]
+            self.usual_mm = statistics.median(scaled_mm or spreads_mm) * (statistics.median(spreads_mm) >= MIN_USUAL_MM)
 
     def _judge_image(self, markers: MarkerSignal) -> None:
         samples = [each for each in self._samples if each.image is not None and not math.isnan(each.chest)]
-        chest = np.array([each.chest for each in samples])
-        if len(samples) < FEWEST or chest.std() < BREATHING or not markers.smooth:
+        chest = np.array([each.chest for each in samples]) / markers.scale
+        if len(samples) < FEWEST or not chest.std() >= BREATHING or not markers.smooth:
             self.live |= self._samples[-1].time_s - self._first_s >= 2 * BREATH_S
         elif (ratio := _f_ratio(chest - chest.mean(), np.array([each.image for each in samples]))) >= LIVE_F:
             self.fault, self.live = None, True
@@ -112,8 +127,8 @@ class ViewMotion:
             self.fault = Hold.FROZEN_IMAGE
 
 
-def _motion(samples: list[Sample]) -> tuple[float, float, float]:
-    """The sighting's spread, the chest's, and their correlation. The largest step is left out: it may be a swap."""
+def _motion(samples: list[Sample]) -> tuple[float, float, Floats]:
+    """The sighting's spread, the chest's, and their correlation by axis. A swap, the largest step, is left out."""
     rows = np.array([(*each.offset_mm.tolist(), each.chest) for each in samples])
     steps = rows[1:] - rows[:-1]
     largest = np.vecdot(steps[:, :-1], steps[:, :-1]).argmax()
@@ -121,9 +136,9 @@ def _motion(samples: list[Sample]) -> tuple[float, float, float]:
     rows -= rows.mean(axis=0)
     offsets_mm, chest = rows[:, :-1], rows[:, -1]
     square_mm2 = float(np.vdot(offsets_mm, offsets_mm))
-    correlation = math.hypot(*(chest @ offsets_mm).tolist()) / math.sqrt(square_mm2 * (chest @ chest) + 1e-12)
+    correlations = chest @ offsets_mm / math.sqrt(square_mm2 * (chest @ chest) + 1e-30)
     inner = chest[[samples[0].time_s + LAG_S <= each.time_s <= samples[-1].time_s - LAG_S for each in samples]]
-    return math.sqrt(square_mm2 / len(rows)), float((inner if len(inner) >= FEWEST else chest).std()), correlation
+    return math.sqrt(square_mm2 / len(rows)), float((inner if len(inner) >= FEWEST else chest).std()), correlations
 
 
 def _f_ratio(chest: Floats, blocks: Floats) -> float:
