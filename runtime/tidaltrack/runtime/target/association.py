@@ -91,6 +91,11 @@ class Association:
         self._believed_s |= dict.fromkeys(rays, time_s)
         return None
 
+    def follow(self, view: str, ray: Ray) -> None:
+        """A ray that was set aside untested. If it is of what was being refused, that stays the same thing."""
+        if (run := self._refusals.get(view)) and run.include(ray):
+            self._refusals[view] = run._replace(last_mm=run.last_mm + ray.offset_mm(run.last_mm))
+
     def mistaken(self, watched_s: float) -> bool:
         """Whether a view has been refused for so long that the target may be the wrong thing."""
         return any(run.run_s > min(MAX_REFUSED_S, watched_s) for run in self._refusals.values())

@@ -223,6 +223,8 @@ class Target:
         best = min(rays.values(), key=lambda ray: ray.error_mm)
         expected = partial(self._estimator.expects, time_s, best)
         refused, proved = self._confirmation.doubts(time_s, rays, sure, expected, life_s)
+        for name in refused:
+            self._association.follow(name, rays[name])
         if left := {name: ray for name, ray in rays.items() if name not in refused}:
             fault = self._association.refusal(self._estimator.predict(time_s), left, self._views, life_s)
             refused |= dict.fromkeys(left, fault) if fault else {}
