@@ -88,14 +88,13 @@ class ViewMotion:
         """Without markers the chest's figures are NaN, and no comparison with them holds."""
         spread_mm, breathed, correlations = _motion(recent)
         breathed, direction = breathed / markers.scale, self._direction
-        correlation = (
-            math.hypot(*correlations) if direction is None else correlations @ direction / math.hypot(*direction)
-        )
+        if direction is None:
+            with_chest = math.isnan(breathed) or math.hypot(*correlations) >= MIN_CORRELATION
+        else:
+            with_chest = float(correlations @ direction) >= MIN_CORRELATION * math.hypot(*direction)
         clear = spread_mm >= NOISE_TIMES * recent[-1].noise_mm
         far = spread_mm >= STILL_SHARE * (self.usual_mm or MIN_USUAL_MM)
-        self._moving = (
-            clear and far and (correlation >= MIN_CORRELATION or (direction is None and math.isnan(breathed)))
-        )
+        self._moving = clear and far and with_chest
         if self._moving:  # by the earlier half, since the later may already be of something else
             self.faint = 4 * sum(each.sure for each in recent[: len(recent) // 2]) < len(recent)
         if self._moving or (not self.usual_mm and recent[-1].image is None):
