@@ -34,7 +34,7 @@ _COLOURS: tuple[Colour, ...] = ("blue", "orange", "purple", "green", "red", "bla
 _ERRORS = ["Truths", "Mean error (mm)", "95th (mm)", "Within 2\u00a0mm", "Over 2\u00a0mm"]
 _TERMS = (
     "The verdict is training's, from the planning CT alone. A no-go is tracked too. "
-    "An exposure is answered if it has a position, and the duty cycle is the share of the time with the gate open. "
+    "An exposure is answered if it has a position, and the duty cycle is the share of the time with the beam on. "
     "With a gantry, all figures begin when depth was first learned.",
     "Errors are of the answers. The shares within and over 2 mm are of all the truths, so the rest had no answer. "
     "An error along some axes, or in the image at the isocentre's scale, may be larger in 3D. Taking off a marker's "
