@@ -31,7 +31,7 @@ from tidaltrack.trainer.segmenter.learn import RECIPES, Learned, learn_views
 from tidaltrack.trainer.segmenter.scenes import prepare, whole_panels
 from tidaltrack.trainer.segmenter.sector_plot import write_sector_plot
 from tidaltrack.trainer.segmenter.sessions import session_verdict
-from tidaltrack.trainer.segmenter.settings import FIXED_MINUTES, GANTRY_MINUTES, STEPS_A_MINUTE, Training
+from tidaltrack.trainer.segmenter.settings import Training, default_minutes
 from tidaltrack.trainer.segmenter.verdict import answer, judged
 from tidaltrack.trainer.threads import without_library_pools
 
@@ -132,8 +132,7 @@ def _learning_s(training: Training, other_s: float) -> float:
 
 def _too_short(effort: Effort, view: View) -> bool:
     """With under half of the default's steps, a view that fails might yet have been learned."""
-    usual = STEPS_A_MINUTE * (GANTRY_MINUTES if view.on_gantry else FIXED_MINUTES)
-    return effort.steps < usual / 2 and not effort.stopped_early
+    return effort.steps < Training(default_minutes([view])).planned_steps / 2 and not effort.stopped_early
 
 
 def _write_view(
