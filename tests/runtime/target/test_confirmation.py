@@ -170,3 +170,12 @@ def test_an_early_step_and_one_behind_a_blank_image_stay_refused(step_s, blank_s
     a = s.frames(0, step_s, truth, "a") + s.faulty(step_s, step_s + blank_s, Hold.BLANK_IMAGE, "a")
     decisions = s.play(s.new_tracker(), a, s.frames(step_s + blank_s, 18, views="a"), s.frames(0, 18, truth, "b"))
     assert nothing_is_given(s.between(decisions, step_s + blank_s, 18))
+
+
+def test_a_held_picture_is_noticed_when_each_marker_channel_comes_in_its_own_message():
+    side = s.markers(0.001, 20, lambda time_s: 0.1 * s.depth(time_s))
+    side = [replace(each, values={"side": each.values["chest"]}) for each in side]
+    frames = pictured(s.frames(0.01, 20, still, rate_hz=5), 0)
+    decisions = s.play(s.new_tracker(), frames, s.markers(0, 20), side)
+    assert not any(decision.gate for decision in decisions)
+    assert s.held_for(Hold.FROZEN_IMAGE, s.between(decisions, 10, 20))

@@ -15,6 +15,7 @@ from tidaltrack.runtime.inputs.chest import Chest
 MAX_VALUE = 1e12  # some devices send the largest float for "no reading"
 FROZEN_S = 0.25
 CHEST_AGE_S = 0.25
+NO_READING = (-math.inf, math.nan)
 MIN_CHANGES = 25
 MAX_REPEAT_SHARE = 0.02
 MIN_DIGITS_PER_STEP = 20
@@ -31,12 +32,13 @@ class MarkerSignal(NamedTuple):
     moving: bool = False  # only then can they stand in for images
     looping: bool = False  # whether the latest samples repeat earlier ones exactly
     chest: tuple[tuple[float, float], ...] = ()  # recent times and values, the latest first
-    channel: str | None = None  # the chest's
+    reading: tuple[float, float] = NO_READING  # the time and the value of the chest's latest
     scale: float = math.nan  # its standard deviation
 
     def reading_at(self, time_s: float) -> float:
         """The chest in its own units, which a couch move only offsets. NaN if it is unknown."""
-        return self.values.get(self.channel or "", math.nan) if abs(time_s - self.time_s) <= CHEST_AGE_S else math.nan
+        at_s, value = self.reading
+        return value if abs(time_s - at_s) <= CHEST_AGE_S else math.nan
 
     def chest_at(self, time_s: float) -> float | None:
         """In standard deviations from its recent mean, and from no later sample."""
@@ -106,7 +108,7 @@ class MarkerCleaner:
 
     def couch_moved(self) -> None:
         """Every marker has moved with it."""
-        self.signal, self._chest = self.signal._replace(chest=()), Chest(self._chest)
+        self.signal, self._chest = self.signal._replace(chest=(), reading=NO_READING), Chest(self._chest)
 
     def faults(self, time_s: float) -> set[Hold]:
         lost = any(time_s - channel.latest_s > self._max_age_s for channel in self._channels.values())
@@ -131,6 +133,5 @@ class MarkerCleaner:
             del self._runs[next(iter(self._runs))]
         believed, sigmas = self._chest.add(time_s, values)
         chest = self.signal.chest if sigmas is None else ((time_s, sigmas), *self.signal.chest[:127])
-        return MarkerSignal(
-            time_s, True, believed, levels, moving, looping, chest, self._chest.channel, self._chest.scale
-        )
+        reading = (time_s, believed[name]) if (name := self._chest.channel or "") in believed else self.signal.reading
+        return MarkerSignal(time_s, True, believed, levels, moving, looping, chest, reading, self._chest.scale)
