@@ -6,15 +6,6 @@ from tidaltrack.workbench.simulate.demo_room import DEMO_ROOM
 from tidaltrack.workbench.simulate.phantom import breathing_chest
 
 
-@pytest.fixture(scope="module", autouse=True)
-def one_thread():
-    """On a busy machine torch's threads spend their time waiting for each other."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
-
-
 @pytest.fixture(scope="module")
 def chest():
     return breathing_chest(phases=1, voxel_mm=2.5, tumour_mm=16)

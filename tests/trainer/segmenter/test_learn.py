@@ -1,15 +1,15 @@
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.trainer.segmenter import default_recipe, detector, early_stop, learn
+from tidaltrack.trainer.segmenter import default_recipe, detector, learn
+from tidaltrack.trainer.segmenter import fit as fitting
 from tidaltrack.trainer.segmenter.muon import Muon
 from tidaltrack.trainer.segmenter.scenes import prepare
-from tidaltrack.trainer.segmenter.settings import Training
+from tidaltrack.trainer.segmenter.settings import STEPS_A_MINUTE, Training
 from tidaltrack.trainer.segmenter.train import train_model
 from tidaltrack.workbench.simulate.demo_room import DEMO_ROOM
 
@@ -19,26 +19,42 @@ def scenes(chest):
     return prepare(chest, DEMO_ROOM, torch.device("cpu")).scenes
 
 
-def test_a_lone_view_learns_on_one_thread_and_the_callers_threads_are_left_as_they_were(scenes):
+def test_a_view_learns_without_openmp_and_the_callers_threads_are_left_as_they_were(scenes):
     torch.set_num_threads(2)
     seen, training, rng = [], Training(steps=1), np.random.default_rng(0)
-    learn.learn_views({"a": scenes["a"]}, training, 1e6, rng, lambda *_: seen.append(torch.get_num_threads()))
+    learn.learn_views({"a": scenes["a"]}, training, 1e6, rng, lambda *_: seen.append(torch.get_num_threads()), None)
     seen.append(torch.get_num_threads())
     torch.set_num_threads(1)
     assert seen == [1, 2]
 
 
-@pytest.mark.parametrize(("shares", "steps"), [({"a": 1.0, "b": 0.9}, 6), ({"a": 1.0, "b": 0.8}, 8)])
-def test_training_stops_early_only_if_every_view_has_learned(scenes, shares, steps, monkeypatch):
-    monkeypatch.setattr(early_stop, "STEPS_APART", {False: 2})
-    monkeypatch.setattr(early_stop, "_within_1mm", lambda network, view, share, recipe: share)
-    early = early_stop.EarlyStop(
-        {name: SimpleNamespace(geometry=DEMO_ROOM[name]) for name in shares}, shares, "default"
-    )
-    progress, rng = [], np.random.default_rng(0)
-    learned = learn.learn_views(scenes, Training(steps=8), 1e6, rng, lambda _, share: progress.append(share), early)
-    assert {(each.effort.steps, each.effort.stopped_early) for each in learned.values()} == {(steps, steps < 8)}
-    assert sorted(progress)[::2] == pytest.approx([1 / 8, *np.linspace(2 / 8, 1, steps - 1)])
+@pytest.mark.parametrize(
+    ("learned", "training", "rounds", "stopped"),
+    [
+        ("ab", Training(7 / STEPS_A_MINUTE), [2], True),
+        ("a", Training(7 / STEPS_A_MINUTE), [2, 5], False),
+        ("ab", Training(3 / STEPS_A_MINUTE), [3], False),
+        ("ab", Training(steps=7), [7], False),
+    ],
+    ids=["every view learned", "one did not", "too few steps for two rounds", "steps given"],
+)
+def test_a_second_round_follows_unless_every_view_has_learned(scenes, learned, training, rounds, stopped, monkeypatch):
+    monkeypatch.setattr(learn, "FIRST_ROUND", {False: 2})
+    monkeypatch.setattr(fitting, "DRAWS", 1)
+    shares, rng = [], np.random.default_rng(0)
+
+    def on_progress(stage, share):
+        shares.extend([share] * ("view a" in stage))
+
+    views = learn.learn_views(scenes, training, 1e6, rng, on_progress, lambda name, _: name in learned)
+    assert {(each.effort.steps, each.effort.stopped_early) for each in views.values()} == {(sum(rounds), stopped)}
+    assert shares == [(step + 1) / steps for steps in rounds for step in range(steps)]
+
+
+def test_a_first_round_that_takes_all_the_time_gets_no_second_and_is_not_called_an_early_stop(scenes):
+    lone, rng = {"a": scenes["a"]}, np.random.default_rng(0)
+    [(_, effort)] = learn.learn_views(lone, Training(), 0.01, rng, lambda *_: None, lambda *_: True).values()
+    assert (effort.steps, effort.cut_short, effort.stopped_early) == (1, True, False)
 
 
 @pytest.mark.parametrize(("minutes", "spent_s", "least"), [(0.5, 0, 1), (1, 100, 3)])

@@ -59,3 +59,21 @@ def test_replayed_steps_learn_what_ordinary_ones_do(chest, monkeypatch, recipe):
         return torch.cat([each.flatten().float() for each in network.state_dict().values()])
 
     assert torch.allclose(weights(True), weights(False), atol=1e-5)
+
+
+def test_a_step_in_halves_adds_their_gradients_and_only_the_first_moves_the_batch_norms(scene):
+    batch = default_recipe.draw(scene, 16, (48, 48), np.random.default_rng(0))
+    first, second = batch.split(8)
+    threaded, plain, other = (default_recipe.new_network([scene]) for _ in range(3))
+    step = Step(threaded, default_recipe, as_graphs=False, in_halves=True)
+    plain_step = Step(plain, default_recipe, as_graphs=False)
+    for training in (True, True, False):
+        for network in (threaded, plain, other):
+            network.train(training)
+        step(batch, 1.0)
+        other.load_state_dict(plain.state_dict())
+        default_recipe.loss(other, second).backward()
+        for own, others in zip(plain.parameters(), other.parameters(), strict=True):
+            own.grad, others.grad = others.grad, None
+        plain_step(first, 1.0)
+    torch.testing.assert_close(threaded.state_dict(), plain.state_dict(), rtol=0, atol=0)

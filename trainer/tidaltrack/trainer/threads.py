@@ -22,7 +22,8 @@ _POOL = ThreadPoolExecutor(CORES, "trainer")
 
 def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """For work that releases the interpreter's lock. `function` must not itself call this."""
-    return list(_POOL.map(function, items))
+    items = list(items)
+    return list(_POOL.map(function, items) if len(items) > 1 else map(function, items))
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tidaltrack.protocol.geometry import Floats
-from tidaltrack.runtime.forecast.adaptation import Adaptation, BoundFactor
+from tidaltrack.runtime.forecast.adaptation import MIN_STEP_S, Adaptation, BoundFactor
 from tidaltrack.runtime.forecast.agreement import Agreement
 from tidaltrack.runtime.forecast.curves import Curve, shares
 from tidaltrack.runtime.forecast.history import History
@@ -48,11 +48,13 @@ class Forecaster:
         self._shape, self._adaptation, self._agreement = Shape(), Adaptation(), Agreement()
         self._unlearned_s: float | None = None  # the time from the position before, until the latest is learned from
         self._seen_s, self._rehearsed = 0.0, frozenset[str]()
+        self._curve_step_s = MIN_STEP_S  # a rehearsal needs only the curves that are learned from
         self.restart()
         if rehearsal:
             # It is learned as a session is, so it serves any lead.
             self.add_recording(rehearsal.between(rehearsal.positions[-1, 0] - REHEARSED_S, math.inf))
         self._seen_s, self._rehearsed = min(self._seen_s, REHEARSAL_CREDIT_S), self._markers.calibrated
+        self._curve_step_s = FAST_STEP_S
         self.restart()
 
     def restart(self) -> None:
@@ -96,7 +98,7 @@ class Forecaster:
             self._agreement.check(self._path, self._shape.axes[:, 0], self._markers, step_s, lasting95_mm)
         if time_s - self._path.unbroken_since_s < UNBROKEN_S:
             self._latest = None
-        elif not (self._latest and 0 < time_s - self._latest.time_s < FAST_STEP_S):
+        elif not (self._latest and 0 < time_s - self._latest.time_s < self._curve_step_s):
             window = self._window(time_s, breathing := self.breathing(time_s))
             given = answer(self._weights, window, hedged=True)
             self._latest = self._adaptation.adapted(time_s, window, given, bool(breathing))

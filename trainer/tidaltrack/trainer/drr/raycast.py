@@ -14,6 +14,8 @@ WATER_PER_MM = 0.02  # at about 60 keV, the mean energy of a 110 kV beam
 EVERY_DEPTH_MM = np.array([0, 1e6])
 MIN_RAYS = 2000  # that are worth waking a thread for
 
+_Singles = tuple[np.float32, np.float32, np.float32]
+
 
 def attenuation(hu: Volume) -> Volume:
     """Linear attenuation, per millimetre."""
@@ -54,18 +56,37 @@ def _march(
             continue
         count = int((leave - enter) / step_mm) + 1
         length = (leave - enter) / count
-        for sample in range(count):
-            distance = enter + (sample + 0.5) * length
-            x = start[0] + distance * per_mm[ray, 0]
-            y = start[1] + distance * per_mm[ray, 1]
-            z = start[2] + distance * per_mm[ray, 2]
-            i, j = min(int(x), values.shape[2] - 2), min(int(y), values.shape[1] - 2)
-            k = min(int(z), values.shape[0] - 2)
-            x, y, z = x - i, y - j, z - k
-            below = (1 - y) * ((1 - x) * values[k, j, i] + x * values[k, j, i + 1])
-            below += y * ((1 - x) * values[k, j + 1, i] + x * values[k, j + 1, i + 1])
-            above = (1 - y) * ((1 - x) * values[k + 1, j, i] + x * values[k + 1, j, i + 1])
-            above += y * ((1 - x) * values[k + 1, j + 1, i] + x * values[k + 1, j + 1, i + 1])
-            slab = min(int((distance - near) / (far - near) * slabs), slabs - 1)
-            sums[ray, slab] += length * ((1 - z) * below + z * above)
+        at = enter + length / 2
+        x, y, z = start[0] + at * per_mm[ray, 0], start[1] + at * per_mm[ray, 1], start[2] + at * per_mm[ray, 2]
+        origin = np.float32(x), np.float32(y), np.float32(z)
+        x, y, z = length * per_mm[ray, 0], length * per_mm[ray, 1], length * per_mm[ray, 2]
+        step, end = (np.float32(x), np.float32(y), np.float32(z)), 0
+        for slab in range(slabs):
+            edge = near + (far - near) * (slab + 1) / slabs
+            begin, end = end, max(0, min(count, int(np.ceil((edge - at) / length))))
+            sums[ray, slab] = length * _sum_samples(values, origin, step, begin, end)
     return sums
+
+
+@numba.njit(inline="always")  # type: ignore[untyped-decorator]
+def _sum_samples(values: NDArray[np.float32], origin: _Singles, step: _Singles, begin: int, end: int) -> np.float32:
+    """In single precision, and with unsigned indices, which numba need not check."""
+    (planes, rows, columns), flat, total = values.shape, values.ravel(), np.float32(0)
+    column, row, plane = np.uint64(1), np.uint64(columns), np.uint64(rows * columns)
+    for sample in range(np.int32(begin), np.int32(end)):
+        steps = np.float32(sample)
+        x, y, z = origin[0] + steps * step[0], origin[1] + steps * step[1], origin[2] + steps * step[2]
+        i, j = np.uint32(min(x, np.float32(columns - 2))), np.uint32(min(y, np.float32(rows - 2)))
+        k = np.uint32(min(z, np.float32(planes - 2)))
+        x, y, z = x - np.float32(i), y - np.float32(j), z - np.float32(k)
+        a = k * plane + j * row + i
+        b, c, d = a + row, a + plane, a + row + plane
+        below = _between(_between(flat[a], flat[a + column], x), _between(flat[b], flat[b + column], x), y)
+        above = _between(_between(flat[c], flat[c + column], x), _between(flat[d], flat[d + column], x), y)
+        total += _between(below, above, z)
+    return total
+
+
+@numba.njit(inline="always")  # type: ignore[untyped-decorator]
+def _between(first: np.float32, second: np.float32, share: np.float32) -> np.float32:
+    return first + share * (second - first)

@@ -105,7 +105,7 @@ def text(dataset: Dataset, keyword: str) -> str:
     value = dataset.get(keyword)
     parts = value if isinstance(value, Sequence) and not isinstance(value, str) else [value]
     joined = " ".join(str(part) for part in parts if part is not None)
-    return "".join(letter if letter.isprintable() else " " for letter in joined).strip()
+    return (joined if joined.isprintable() else "".join(c if c.isprintable() else " " for c in joined)).strip()
 
 
 def number(dataset: Dataset, keyword: str) -> float | None:

@@ -29,6 +29,7 @@ from tidaltrack.trainer.segmenter.radiographs import (
 )
 from tidaltrack.trainer.segmenter.recipe import Batch
 from tidaltrack.trainer.segmenter.scene import Scene
+from tidaltrack.trainer.segmenter.weights import pretrained
 
 # Shares of the training images.
 ABSENT = 0.12
@@ -46,7 +47,7 @@ CUTS, WHOLE_FROM = 4, 0.5  # from this progress on, a batch of the whole search 
 
 
 def new_network(scenes: Sequence[Scene]) -> Segmenter:
-    return Segmenter(scenes)
+    return pretrained(Segmenter(scenes))
 
 
 def batch_shapes(scene: Scene, progress: float, rng: np.random.Generator) -> list[tuple[int, int]]:

@@ -1,5 +1,6 @@
 """Look for the tumour everywhere in an image: a small fully convolutional network with a pixel-shuffle output."""
 
+import math
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ FILTER_ORDERS = sorted(np.ndindex(4, 4), key=sum)[:12]  # of the derivative, dow
 PLACES, PLACE_LOGITS = 12, 6.0  # along each side of the search area, and the most that a place can count against a peak
 ANGLES, ANGLE_FOCUS = 24, 12.0  # how many a gantry's network is tuned at, and how narrowly each is blended in
 SIZE_STEP = 0.3  # sizes differ less than errors do, so they are learned in finer steps
+USUAL_RADIUS_CELLS = 11.0  # the weights measure a tumour against this, so that they suit any
 TUNING_RATE = 3.0  # each angle is in few images, so it learns this much faster than the other weights
 
 
@@ -92,10 +94,15 @@ class Finder(nn.Module):
     """
 
     def __init__(
-        self, prior_logits: tuple[float, float], area_shape: tuple[int, int] | None = None, turns: bool = False
+        self,
+        prior_logits: tuple[float, float],
+        area_shape: tuple[int, int] | None = None,
+        turns: bool = False,
+        radius_cells: float = USUAL_RADIUS_CELLS,
     ) -> None:
         super().__init__()
         self.area_shape, self.turns = area_shape, turns
+        self.planned_size = math.log(radius_cells / USUAL_RADIUS_CELLS)
         self.places = nn.Parameter(torch.full((1, 1, PLACES, PLACES), -0.5))
         self.first = _Filters()
         self.detail = nn.ModuleList([_Layer(2 * len(FILTER_ORDERS), 32, stride=2), _Layer(32, 32)])
@@ -132,7 +139,7 @@ class Finder(nn.Module):
         if image.shape[2:] == self.area_shape:
             unlikely = PLACE_LOGITS * torch.sigmoid(4.0 * self.places)  # with an int, torch 2.9 cannot export it
             peak = peak - nn.functional.interpolate(unlikely, self.area_shape, mode="bilinear")
-        return Heads(peak, outline, torch.cat([error, SIZE_STEP * size], dim=1))
+        return Heads(peak, outline, torch.cat([error, SIZE_STEP * size - self.planned_size], dim=1))
 
 
 def write_onnx(network: Finder, shape: tuple[int, int], path: Path) -> None:

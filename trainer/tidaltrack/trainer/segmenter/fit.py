@@ -30,7 +30,13 @@ class Effort:
     seconds: float
     rendering_share: float  # of those seconds, with augmentation
     cut_short: bool  # the clock set the schedule, so the seed alone does not reproduce the result
-    stopped_early: bool  # because more steps would have gained little
+    stopped_early: bool = False  # because more steps would have gained little
+
+    def then(self, later: "Effort") -> "Effort":
+        seconds = self.seconds + later.seconds
+        rendering_s = self.seconds * self.rendering_share + later.seconds * later.rendering_share
+        steps, images, cut_short = self.steps + later.steps, self.images + later.images, self.cut_short or later.cut_short
+        return Effort(steps, images, round(seconds, 1), round(rendering_s / seconds, 3), cut_short)
 
 
 def fit(
@@ -41,22 +47,22 @@ def fit(
     seconds: float,
     rng: np.random.Generator,
     on_progress: Callable[[float], None],
-    last_step: Callable[[int, int], int] = lambda step, planned: planned,
+    double: bool = False,
 ) -> Effort:
-    """Take `steps` steps. The rest of the schedule is fitted into fewer if `seconds` or `last_step` calls for that."""
+    """Take `steps` steps. The rest of the schedule is fitted into fewer if `seconds` calls for that.
+
+    `double` makes each batch twice as large, which takes a CPU little longer, since it uses two cores.
+    """
     device = scenes[0].device
     a_draw = min(BATCHES_A_DRAW[device.type], max(BATCHES_A_DRAW["cpu"], steps // (MIN_ROUNDS * DRAWS)))
-    take_step = Step(moved(network, device, torch.channels_last).train(), recipe, as_graphs=device.type == "cuda")
+    moved(network, device, torch.channels_last).train()
+    take_step = Step(network, recipe, as_graphs=device.type == "cuda", in_halves=double and device.type == "cpu")
     began, rendering_s, step, images, progress, cut_short = time.monotonic(), 0.0, 0, 0, 0.0, False
-    planned, knee = steps, (0, 0.0)  # the step and the progress from which the schedule runs evenly to its end
-
-    def by_steps(step: int) -> float:
-        return knee[1] + (1 - knee[1]) * ((step - knee[0]) / (steps - knee[0])) if step < steps else 1.0
 
     def render(progress: float) -> tuple[list[Batch], float]:
         began_s = time.thread_time()
         with own_stream(device):
-            return _batches(recipe, scenes, progress, a_draw, rng), time.thread_time() - began_s
+            return _batches(recipe, scenes, progress, a_draw, double, rng), time.thread_time() - began_s
 
     with ThreadPoolExecutor(1, "render", torch.set_num_threads, (1,)) as renderer:
         coming = renderer.submit(render, 0)
@@ -64,23 +70,21 @@ def fit(
             batches, took_s = coming.result()
             rendering_s += took_s
             if step + len(batches) < steps:
-                coming = renderer.submit(render, progress + by_steps(step + len(batches)) - by_steps(step))
+                coming = renderer.submit(render, progress + len(batches) / steps)
             with own_stream(device):
                 for batch in batches:
                     if progress >= SETTLED and network.training:
                         network.eval()
                     take_step(batch, recipe.learning_rate(progress))
                     step, images = step + 1, images + len(batch.images)
-                    if (last := last_step(step, steps)) < steps:
-                        knee, steps = (step, by_steps(step)), last
                     by_clock = ((time.monotonic() - began) / seconds - GRACE_SHARE) / (1 - GRACE_SHARE)
-                    progress, cut_short = max(by_steps(step), by_clock), cut_short or by_clock > by_steps(step)
+                    progress, cut_short = max(step / steps, by_clock), cut_short or by_clock > step / steps
                     on_progress(min(progress, 1))
                     if progress >= 1:
                         break
     network.eval()
     spent_s = time.monotonic() - began
-    return Effort(step, images, round(spent_s, 1), round(rendering_s / spent_s, 3), cut_short, step == steps < planned)
+    return Effort(step, images, round(spent_s, 1), round(rendering_s / spent_s, 3), cut_short)
 
 
 def moved(network: Finder, device: torch.device, layout: torch.memory_format) -> Finder:
@@ -90,12 +94,16 @@ def moved(network: Finder, device: torch.device, layout: torch.memory_format) ->
     return network
 
 
+def batch_size(shape: tuple[int, int]) -> int:
+    return max(4, CELLS_IN_BATCH // (shape[0] * shape[1]))
+
+
 def _batches(
-    recipe: Recipe, scenes: Sequence[Scene], progress: float, a_draw: int, rng: np.random.Generator
+    recipe: Recipe, scenes: Sequence[Scene], progress: float, a_draw: int, double: bool, rng: np.random.Generator
 ) -> list[Batch]:
     batches = []
     for rows, columns in recipe.batch_shapes(scenes[0], progress, rng):
-        size = max(4, CELLS_IN_BATCH // (rows * columns))
+        size = batch_size((rows, columns)) * (2 if double else 1)
         batches += draw_all_round(recipe, scenes, DRAWS, size * a_draw, (rows, columns), rng).split(size)
     # A run of batches of one shape would pull the weights towards it.
     return [batches[index] for index in rng.permutation(len(batches))]

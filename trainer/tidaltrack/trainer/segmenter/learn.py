@@ -1,7 +1,9 @@
-"""Learn all of a room's views at once, each on a thread of its own."""
+"""Learn all of a room's views at once: in one short round if that is enough, and else in a second, long one."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from threading import Event
 from typing import NamedTuple
 
@@ -9,7 +11,6 @@ import numpy as np
 import torch
 
 from tidaltrack.trainer.segmenter import default_recipe, paper_recipe
-from tidaltrack.trainer.segmenter.early_stop import EarlyStop
 from tidaltrack.trainer.segmenter.finder import Finder
 from tidaltrack.trainer.segmenter.fit import Effort, fit
 from tidaltrack.trainer.segmenter.recipe import Recipe
@@ -17,6 +18,8 @@ from tidaltrack.trainer.segmenter.scene import Scene
 from tidaltrack.trainer.segmenter.settings import Training
 
 RECIPES: dict[str, Recipe] = {"default": default_recipe, "paper": paper_recipe}
+FIRST_ROUND = {False: 2500, True: 5500}  # steps, by whether a view is on a gantry
+LEAST_SECOND_ROUND = 0.4  # of the time; a shorter one would end little better than the first did
 
 
 class Learned(NamedTuple):
@@ -30,33 +33,53 @@ def learn_views(
     seconds: float,
     rng: np.random.Generator,
     on_progress: Callable[[str, float], None],
-    early: EarlyStop | None = None,
+    is_learned: Callable[[str, Finder], bool],
 ) -> dict[str, Learned]:
-    """Each network gets one thread.
-
-    So small a one gains little from more, and runs at half the speed once OpenMP has more threads than cores.
-    """
-    recipe, stop, threads = RECIPES[training.recipe], Event(), torch.get_num_threads()
+    """Each round lowers its learning rate to nothing, so the network that is judged is the one that would be kept."""
+    began, recipe, planned = time.monotonic(), RECIPES[training.recipe], training.planned_steps
     torch.manual_seed(training.seed)
     networks = {name: recipe.new_network(poses) for name, poses in scenes.items()}
+    short = FIRST_ROUND[any(poses[0].gantry_deg is not None for poses in scenes.values())]
+    first = planned if training.steps or planned < 2 * short else short
+    efforts = _round(networks, recipe, scenes, first, seconds, rng, on_progress)
+    left_s = seconds - (time.monotonic() - began)
+    if first < planned and all(is_learned(name, network) for name, network in networks.items()):
+        efforts = {name: replace(effort, stopped_early=not effort.cut_short) for name, effort in efforts.items()}
+    elif first < planned and left_s > LEAST_SECOND_ROUND * seconds:
 
-    def learn(name: str, own_rng: np.random.Generator) -> Learned:
+        def on_further(stage: str, share: float) -> None:
+            on_progress(f"{stage} further", share)
+
+        left_s = seconds - (time.monotonic() - began)
+        later = _round(networks, recipe, scenes, planned - first, left_s, rng, on_further)
+        efforts = {name: effort.then(later[name]) for name, effort in efforts.items()}
+    return {name: Learned(networks[name], effort) for name, effort in efforts.items()}
+
+
+def _round(
+    networks: Mapping[str, Finder],
+    recipe: Recipe,
+    scenes: Mapping[str, Sequence[Scene]],
+    steps: int,
+    seconds: float,
+    rng: np.random.Generator,
+    on_progress: Callable[[str, float], None],
+) -> dict[str, Effort]:
+    """Each network gets one thread, and a lone one two, each with half of a batch.
+
+    So small a network gains little from OpenMP, and runs at half the speed once that has more threads than cores.
+    """
+    stop, threads = Event(), torch.get_num_threads()
+
+    def learn(name: str, own_rng: np.random.Generator) -> Effort:
         def report(share: float) -> None:
             if stop.is_set():
                 raise InterruptedError
             on_progress(f"Learning view {name}", share)
 
-        def last_step(step: int, planned: int) -> int:
-            return early.last_step(name, network, step, planned) if early else planned
-
         torch.set_num_threads(1)
-        network, steps = networks[name], training.planned_steps
-        try:
-            with torch.autograd.set_multithreading_enabled(False):  # or all views would queue for the GPU's one thread
-                return Learned(network, fit(network, recipe, scenes[name], steps, seconds, own_rng, report, last_step))
-        finally:
-            if early:
-                early.leave()
+        with torch.autograd.set_multithreading_enabled(False):  # or all views would queue for the GPU's one thread
+            return fit(networks[name], recipe, scenes[name], steps, seconds, own_rng, report, double=len(scenes) == 1)
 
     with ThreadPoolExecutor(len(scenes)) as pool:
         try:

@@ -18,7 +18,8 @@ MIN_OTHER_ODDS = 1e-4
 
 class Segmenter(Finder):
     def __init__(self, scenes: Sequence[Scene]) -> None:
-        super().__init__(PRIOR_LOGITS, scenes[0].view.shape, turns=scenes[0].gantry_deg is not None)
+        view, turns = scenes[0].view, scenes[0].gantry_deg is not None
+        super().__init__(PRIOR_LOGITS, view.shape, turns, scenes[0].path.radius_mm / view.mm_per_px)
         self.refiner = Refiner(scenes, ANGLES if self.turns else 1)
 
     def forward(self, image: Tensor) -> Tensor:

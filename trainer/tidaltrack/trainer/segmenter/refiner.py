@@ -6,10 +6,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from tidaltrack.trainer.segmenter.rings import SECTORS, Rings
+from tidaltrack.trainer.segmenter.rings import COMPARED, FILTERS, SECTORS, Rings
 from tidaltrack.trainer.segmenter.scene import Scene
 
 WIDTH, LAYERS = 48, 3
+FROM_RIM = range(-24, 8)  # the rings that have weights of their own, in cells; those beyond share the last ones
 SIZE_STEP = 0.1  # how far a size usually has to be corrected
 PLACE_RATE = 3.0  # each sector and angle is in few of the numbers, so they learn this much faster
 
@@ -28,12 +29,16 @@ class Refiner(nn.Module):
     """
 
     neighbours: Tensor
+    columns: Tensor  # of the first layer, which has room for the rings of any tumour
 
     def __init__(self, scenes: Sequence[Scene], angles: int) -> None:
         super().__init__()
         self.rings = Rings(scenes)
-        self.compared = nn.BatchNorm1d(self.rings.compared_width, affine=False)
-        widths = [self.rings.seen_width + self.rings.compared_width] + [3 * WIDTH] * (LAYERS - 1)
+        self.compared = nn.BatchNorm1d(COMPARED, affine=False)
+        widths = [COMPARED + FILTERS * len(FROM_RIM)] + [3 * WIDTH] * (LAYERS - 1)
+        rings = self.rings.from_rim.clamp(FROM_RIM[0], FROM_RIM[-1]) - FROM_RIM[0]
+        seen = COMPARED + len(FROM_RIM) * torch.arange(FILTERS)[:, None] + rings
+        self.register_buffer("columns", torch.cat([seen.flatten(), torch.arange(COMPARED)]))
         self.layers = nn.ModuleList(nn.Linear(width, WIDTH, bias=False) for width in widths)
         self.norms = nn.ModuleList(nn.BatchNorm1d(WIDTH) for _ in widths)
         self.by_place = nn.Parameter(torch.zeros(angles, LAYERS * SECTORS * WIDTH))
@@ -56,7 +61,9 @@ class Refiner(nn.Module):
         offsets = (PLACE_RATE * by_place + self.by_guess(measures).view(count, LAYERS, 1, WIDTH)).unbind(dim=1)
 
         def layer(number: int, inputs: Tensor) -> Tensor:
-            outputs: Tensor = self.norms[number](self.layers[number](inputs.reshape(count * SECTORS, -1)))
+            weights = self.layers[number].get_parameter("weight")
+            weights = weights if number else weights.index_select(1, self.columns)
+            outputs: Tensor = self.norms[number](nn.functional.linear(inputs.reshape(count * SECTORS, -1), weights))
             return torch.add(outputs.view(count, SECTORS, WIDTH), offsets[number])
 
         features = layer(0, torch.cat([seen.flatten(0, 1), self.compared(compared.flatten(0, 1))], dim=1)).relu()

@@ -24,6 +24,8 @@ HARMONICS = 2  # of the outline that the rings follow, which makes them ovals
 ROUND_ORDERS, OUTWARD_ORDERS, OUTWARD_TAPS = 3, 4, 6  # of the derivatives
 FILTERS = ROUND_ORDERS * OUTWARD_ORDERS
 BANDS = 4  # of rings, over each of which a comparison with the plan is summed
+PATTERNS = 6  # the tumour and the lung: as planned, moved outwards and moved round
+COMPARED = 2 * PATTERNS * BANDS  # numbers for each sector
 PLAN_CELLS = 129  # the side of the plan's images
 
 
@@ -47,7 +49,8 @@ class Rings(nn.Module):
         directions = _directions(torch.arange(SPOKES))
         radii = _outline_radii(plans[:, :1], directions)
         radius = float(radii.mean())
-        shares = torch.arange(INNERMOST * radius, OUTERMOST * radius + BEYOND_CELLS) / radius
+        from_rim = torch.arange(round((INNERMOST - 1) * radius), round((OUTERMOST - 1) * radius + BEYOND_CELLS + 0.5))
+        shares = 1 + from_rim / radius
         normals = _directions(SPOKES_A_SECTOR * (torch.arange(SECTORS) + 0.5) - 0.5)
         rings = len(shares) - OUTWARD_TAPS + 1
         fixed = {
@@ -65,7 +68,7 @@ class Rings(nn.Module):
         self.register_buffer("planned", self._patterns(plans[:, 1:]))
         self.register_buffer("strengths", self.planned.square().flatten(3) @ self.bands)
         self.norm = nn.BatchNorm1d(FILTERS, affine=False)
-        self.seen_width, self.compared_width = FILTERS * rings, 2 * self.strengths[0, 0].numel()
+        self.from_rim = from_rim[:rings]  # in cells, the first ring that each filter's answer rests on
 
     def forward(self, images: Tensor, cells: Tensor, sizes: Tensor, angles: Tensor) -> tuple[Tensor, Tensor]:
         """For each sector around each of the cells: what the filters saw, and how that compares with the plan."""

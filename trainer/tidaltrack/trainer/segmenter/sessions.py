@@ -24,6 +24,7 @@ from tidaltrack.trainer.segmenter.held_out import prepared
 from tidaltrack.trainer.segmenter.radiographs import radiographs
 from tidaltrack.trainer.segmenter.scene import Scene
 from tidaltrack.trainer.segmenter.verdict import WRONG_MM, scores_of
+from tidaltrack.trainer.threads import in_parallel
 
 SCATTER_LEVEL = 0.3
 MARKERS_AN_EXPOSURE, CHEST_LAG_S, CHEST_WANDER_MM = 3, 0.15, 0.5
@@ -50,7 +51,7 @@ def session_verdict(
 ) -> SessionVerdict:
     """`short` says that training had too few steps for a failure to mean much. Hidden angles are not scored."""
     plan = GANTRY if any(view.geometry.on_gantry for view in tracking.views.values()) else FIXED
-    days = [list(_session(tracking, scenes, networks, plan, rng)) for _ in range(plan.days)]
+    days = in_parallel(lambda own: list(_session(tracking, scenes, networks, plan, own)), rng.spawn(plan.days))
     errors_mm = np.array([error_mm for day in days for error_mm, _ in day] or [np.nan])
     used = [views for day in days for _, views in day]
     return SessionVerdict(

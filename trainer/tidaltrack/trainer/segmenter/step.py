@@ -1,18 +1,26 @@
 """One step of learning. A GPU replays it as a CUDA graph, since launching its operations takes longer than they do."""
 
+from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
 from threading import Lock
 
 import torch
 
 from tidaltrack.trainer.segmenter.finder import Finder
 from tidaltrack.trainer.segmenter.recipe import Batch, Recipe
+from tidaltrack.trainer.segmenter.weights import sharing_weights
 
 _GRAPHS = Lock()  # all graphs share torch's random state, so none may run or be captured beside a capture
 
 
+Input = tuple[Finder, Batch]
+
+
 class Step:
-    def __init__(self, network: Finder, recipe: Recipe, as_graphs: bool) -> None:
-        self._as_graphs = as_graphs
+    def __init__(self, network: Finder, recipe: Recipe, as_graphs: bool, in_halves: bool = False) -> None:
+        """`in_halves` gives half of each batch to a second thread."""
+        self._as_graphs, self._copy = as_graphs, sharing_weights(deepcopy(network), network) if in_halves else None
+        self._second_thread = ThreadPoolExecutor(1, "learn", torch.set_num_threads, (1,))
         self._network, self._recipe, self._optimisers = network, recipe, recipe.optimisers(network)
         self._groups = groups = [group for optimiser in self._optimisers for group in optimiser.param_groups]
         # A graph keeps a number as it was at the capture, but reads a tensor afresh.
@@ -36,8 +44,31 @@ class Step:
         if self._as_graphs:
             self._graphs[kind] = self._captured(Batch(*(each.clone() for each in batch)))
 
+    def on_both(self, first: Input, second: Input, rate: float) -> None:
+        """Each of the two networks shares this one's weights."""
+        torch.mul(self._full_rates, rate, out=self._rates)
+        self._learn_both(first, second)
+
     def _learn(self, batch: Batch) -> None:
-        self._recipe.loss(self._network, batch).backward()
+        if self._copy is None:
+            self._add_gradients(self._network, batch)
+            self._update()
+        else:
+            first, second = batch.split(len(batch.images) // 2)
+            # Two threads must not both update the batch norms' statistics.
+            self._learn_both((self._network, first), (self._copy if self._network.training else self._network, second))
+
+    def _learn_both(self, first: Input, second: Input) -> None:
+        """The sum of two gradients is the same whichever comes first, so the seed still decides the result."""
+        other = self._second_thread.submit(self._add_gradients, *second)
+        self._add_gradients(*first)
+        other.result()
+        self._update()
+
+    def _add_gradients(self, network: Finder, batch: Batch) -> None:
+        self._recipe.loss(network, batch).backward()
+
+    def _update(self) -> None:
         for optimiser in self._optimisers:
             optimiser.step()
         self._network.zero_grad()

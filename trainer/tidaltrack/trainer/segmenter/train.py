@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import asdict
 from functools import partial
 from importlib.metadata import version
@@ -23,8 +24,7 @@ from tidaltrack.trainer.device import chosen_device, device_name, refusing_a_ful
 from tidaltrack.trainer.planning.patient import Patient
 from tidaltrack.trainer.segmenter.cautions import cautions
 from tidaltrack.trainer.segmenter.contact_sheet import write_contact_sheet
-from tidaltrack.trainer.segmenter.early_stop import EarlyStop
-from tidaltrack.trainer.segmenter.finder import write_onnx
+from tidaltrack.trainer.segmenter.finder import Finder, write_onnx
 from tidaltrack.trainer.segmenter.fit import Effort, draw_all_round, moved
 from tidaltrack.trainer.segmenter.held_out import Examples, held_out
 from tidaltrack.trainer.segmenter.learn import RECIPES, Learned, learn_views
@@ -32,13 +32,14 @@ from tidaltrack.trainer.segmenter.scenes import prepare, whole_panels
 from tidaltrack.trainer.segmenter.sector_plot import write_sector_plot
 from tidaltrack.trainer.segmenter.sessions import session_verdict
 from tidaltrack.trainer.segmenter.settings import Training, default_minutes
-from tidaltrack.trainer.segmenter.verdict import answer, judged
+from tidaltrack.trainer.segmenter.verdict import answer, judged, share_placed
 from tidaltrack.trainer.threads import without_library_pools
 
 PREPARING = 0.25  # the share of the time after which no further phase is prepared
 # Judging and writing take this long for each view, and so many times as long as the held-out images took to render.
 FINISHING_S, FINISHING_TIMES = 4.0, 3.0
 LEAST_LEARNING = 0.2  # a training that could give learning less of its time than this is refused
+LEARNED = 0.85  # the share of ordinary images within 1 mm, in every view, beyond which more steps gain little
 ENDS_AT = 0.97
 CALIBRATION_DRAWS, CALIBRATION_IMAGES = 16, 64
 KEPT_IMAGES = 240  # of those held out, for the check on an export
@@ -60,7 +61,7 @@ def train_model(
     training.check_minutes(room.values())
     machine = patient.machine_in(Room.of(room))
     device, rng = chosen_device(training.device), np.random.default_rng(training.seed)
-    with without_library_pools(), refusing_a_full_gpu(), whole_folder(out) as folder:
+    with without_library_pools(), refusing_a_full_gpu(), whole_folder(out) as folder, ExitStack() as judging:
         on_progress("Preparing the CT", 0)
         ready = prepare(patient, room, device, began + PREPARING * allowed_s, partial(on_progress, "Preparing the CT"))
         warnings = cautions(patient, ready.planned, ready.views)
@@ -71,10 +72,13 @@ def train_model(
             files.view_folder(folder, name).mkdir(parents=True)
             np.save(files.view_folder(folder, name) / files.ANATOMY, whole_panels(patient, ready.planned, view))
 
-        left_s = _learning_s(training, time.monotonic() - began + finishing_s)
-        early = None if training.steps else EarlyStop(ready.views, examples, training.recipe)
-        learned = learn_views(ready.scenes, training, left_s, rng, on_progress, early)
+        def is_learned(name: str, network: Finder) -> bool:
+            return share_placed(network, examples[name], ready.views[name], training.recipe) >= LEARNED
 
+        left_s = _learning_s(training, time.monotonic() - began + finishing_s)
+        learned = learn_views(ready.scenes, training, left_s, rng, on_progress, is_learned)
+
+        judging.enter_context(torch.backends.cudnn.flags(enabled=True, allow_tf32=False))  # an export is held to these
         views: dict[str, TrainedView] = {}
         for name, view in ready.views.items():
             place, count = files.view_folder(folder, name), CALIBRATION_IMAGES // CALIBRATION_DRAWS

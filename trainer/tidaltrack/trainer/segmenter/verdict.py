@@ -2,25 +2,28 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import torch
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from tidaltrack.protocol.geometry import Floats
+from tidaltrack.protocol.geometry import Floats, Pixel
 from tidaltrack.protocol.manifest import Recipe, TrainedView
 from tidaltrack.protocol.verdict import HardDay, Verdict
 from tidaltrack.runtime.imaging.scores import outline_cells, read_scores
 from tidaltrack.trainer.segmenter.finder import Finder
 from tidaltrack.trainer.segmenter.hardships import HARDSHIPS
 from tidaltrack.trainer.segmenter.held_out import SECTORS, Examples
+from tidaltrack.trainer.threads import in_parallel
 
 MAX_FALSE_SIGHTINGS = 0.05
 MIN_TRACKABLE_SECTORS = SECTORS // 4  # a quarter of a turn shows what was depth
 WRONG_MM = 2.0
 CIRCLE_95 = 2.448  # the radius that holds 95% of a round normal spread, in standard deviations
-AT_ONCE = {"cpu": 16, "cuda": 256}  # images
+AT_ONCE = {"cpu": 16, "cuda": 128}  # images
+IMAGES_A_THREAD = 128
 NOWHERE = (np.nan, np.nan)
 
 
@@ -35,20 +38,29 @@ class Answers:
 def scores_of(network: Finder, images: NDArray[np.floating]) -> Iterator[NDArray[np.float32]]:
     device = next(network.parameters()).device
     for part in torch.from_numpy(images).split(AT_ONCE[device.type]):
-        with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # an export is held to these
+        with torch.no_grad():
             batch = network.eval()(part.to(device).float()[:, None]).cpu().numpy()
         yield from batch
 
 
 def answer(network: Finder, images: NDArray[np.float16], view: TrainedView, recipe: Recipe) -> Answers:
-    peaks, cells, errors_mm, outlines = [], [], [], []
-    for scores in scores_of(network, images):
+    def read(scores: NDArray[np.float32]) -> tuple[Pixel, Pixel, float, Floats]:
         reading = read_scores(scores, recipe)
-        peaks.append(reading.cell or NOWHERE)
-        cells.append(NOWHERE if reading.fault(view) else peaks[-1])
-        errors_mm.append((reading.peaks and reading.peaks[0].error_mm(view)) or np.nan)
-        outlines.append(outline_cells(scores, recipe, reading.cell) if reading.cell else np.empty((0, 2)))
-    return Answers(np.array(peaks), np.array(cells), np.array(errors_mm), outlines)
+        peak, error_mm = reading.cell or NOWHERE, (reading.peaks and reading.peaks[0].error_mm(view)) or np.nan
+        outline = outline_cells(scores, recipe, reading.cell) if reading.cell else np.empty((0, 2))
+        return peak, NOWHERE if reading.fault(view) else peak, error_mm, outline
+
+    parts = np.split(images, range(IMAGES_A_THREAD, len(images), IMAGES_A_THREAD))
+    found = chain(*in_parallel(lambda part: [read(scores) for scores in scores_of(network, part)], parts))
+    peaks, cells, errors_mm, outlines = zip(*found, strict=True)
+    return Answers(np.array(peaks), np.array(cells), np.array(errors_mm), list(outlines))
+
+
+def share_placed(network: Finder, examples: Examples, view: TrainedView, recipe: Recipe) -> float:
+    """Within 1 mm, of the ordinary images that have the tumour."""
+    shown = examples.ordinary & np.isfinite(examples.cells[:, 0])
+    misses = answer(network, examples.images[shown], view, recipe).cells - examples.cells[shown]
+    return float(np.mean(np.hypot(*misses.T) * view.geometry.mm_per_px * view.area.binning < 1))
 
 
 def judge(true_cells: Floats, found_cells: Floats, foreseen_mm: Floats, cell_mm: float) -> Verdict:

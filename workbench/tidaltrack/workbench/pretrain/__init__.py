@@ -1,0 +1,1 @@
+"""Make the weights that every patient's segmenter starts from."""
