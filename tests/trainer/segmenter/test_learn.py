@@ -3,9 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from msgspec import structs
 
+from tests.spot import GOOD, write_spot_model
 from tidaltrack.protocol.errors import InputError
-from tidaltrack.trainer.segmenter import default_recipe, detector, learn
+from tidaltrack.protocol.store import open_model
+from tidaltrack.protocol.verdict import SessionVerdict, Verdict
+from tidaltrack.trainer.segmenter import default_recipe, detector, learn, train
 from tidaltrack.trainer.segmenter import fit as fitting
 from tidaltrack.trainer.segmenter.muon import Muon
 from tidaltrack.trainer.segmenter.scenes import prepare
@@ -22,39 +26,48 @@ def scenes(chest):
 def test_a_view_learns_without_openmp_and_the_callers_threads_are_left_as_they_were(scenes):
     torch.set_num_threads(2)
     seen, training, rng = [], Training(steps=1), np.random.default_rng(0)
-    learn.learn_views({"a": scenes["a"]}, training, 1e6, rng, lambda *_: seen.append(torch.get_num_threads()), None)
+    next(learn.learn_in_rounds(scenes, training, 1e6, rng, lambda *_: seen.append(torch.get_num_threads())))
     seen.append(torch.get_num_threads())
     torch.set_num_threads(1)
-    assert seen == [1, 2]
+    assert seen == [1, 1, 2]
 
 
 @pytest.mark.parametrize(
-    ("learned", "training", "rounds", "stopped"),
+    ("training", "seconds", "rounds"),
     [
-        ("ab", Training(7 / STEPS_A_MINUTE), [2], True),
-        ("a", Training(7 / STEPS_A_MINUTE), [2, 5], False),
-        ("ab", Training(3 / STEPS_A_MINUTE), [3], False),
-        ("ab", Training(steps=7), [7], False),
+        (Training(7 / STEPS_A_MINUTE), 1e6, [(2, True), (7, False)]),
+        (Training(3 / STEPS_A_MINUTE), 1e6, [(3, False)]),
+        (Training(steps=7), 1e6, [(7, False)]),
+        (Training(7 / STEPS_A_MINUTE), 1e-3, [(1, False)]),
     ],
-    ids=["every view learned", "one did not", "too few steps for two rounds", "steps given"],
+    ids=["usual", "too few steps for two", "steps given", "out of time"],
 )
-def test_a_second_round_follows_unless_every_view_has_learned(scenes, learned, training, rounds, stopped, monkeypatch):
+def test_a_short_round_comes_first_if_a_long_one_can_follow(scenes, training, seconds, rounds, monkeypatch):
     monkeypatch.setattr(learn, "FIRST_ROUND", {False: 2})
     monkeypatch.setattr(fitting, "DRAWS", 1)
-    shares, rng = [], np.random.default_rng(0)
-
-    def on_progress(stage, share):
-        shares.extend([share] * ("view a" in stage))
-
-    views = learn.learn_views(scenes, training, 1e6, rng, on_progress, lambda name, _: name in learned)
-    assert {(each.effort.steps, each.effort.stopped_early) for each in views.values()} == {(sum(rounds), stopped)}
-    assert shares == [(step + 1) / steps for steps in rounds for step in range(steps)]
+    learned = learn.learn_in_rounds({"a": scenes["a"]}, training, seconds, np.random.default_rng(0), lambda *_: None)
+    assert [(each["a"].effort.steps, each["a"].effort.stopped_early) for each in learned] == rounds
 
 
-def test_a_first_round_that_takes_all_the_time_gets_no_second_and_is_not_called_an_early_stop(scenes):
-    lone, rng = {"a": scenes["a"]}, np.random.default_rng(0)
-    [(_, effort)] = learn.learn_views(lone, Training(), 0.01, rng, lambda *_: None, lambda *_: True).values()
-    assert (effort.steps, effort.cut_short, effort.stopped_early) == (1, True, False)
+GO, BLIND = SessionVerdict(0.95, 0.0, {}), Verdict(False, 0.1, 0.4, 0.9, 0.0, held=0.9)
+
+
+@pytest.mark.parametrize(
+    ("changes", "sessions", "stops"),
+    [
+        ({}, GO, True),
+        ({}, SessionVerdict(0.8, 0.0, {}), False),
+        ({"verdict": structs.replace(GOOD, within_1mm=0.8)}, GO, False),
+        ({"verdict": structs.replace(GOOD, trackable=False)}, GO, False),
+        ({"sectors": (GOOD, None)}, GO, True),
+        ({"sectors": (GOOD, BLIND)}, GO, False),
+    ],
+    ids=["learned", "no-go", "weak view", "failed view", "off the panel", "blind sector"],
+)
+def test_training_stops_early_only_at_a_go_with_every_view_learned(tmp_path, changes, sessions, stops):
+    tracking = open_model(write_spot_model(tmp_path / "model")).tracking
+    views = tracking.views | {"b": structs.replace(tracking.views["b"], **changes)}
+    assert train._is_learned(structs.replace(tracking, views=views, sessions=sessions)) == stops
 
 
 @pytest.mark.parametrize(("minutes", "spent_s", "least"), [(0.5, 0, 1), (1, 100, 3)])

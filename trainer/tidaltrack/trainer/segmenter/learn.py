@@ -1,7 +1,7 @@
 """Learn all of a room's views at once: in one short round if that is enough, and else in a second, long one."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from threading import Event
@@ -18,7 +18,7 @@ from tidaltrack.trainer.segmenter.scene import Scene
 from tidaltrack.trainer.segmenter.settings import Training
 
 RECIPES: dict[str, Recipe] = {"default": default_recipe, "paper": paper_recipe}
-FIRST_ROUND = {False: 2500, True: 5500}  # steps, by whether a view is on a gantry
+FIRST_ROUND = {False: 2200, True: 5500}  # steps, by whether a view is on a gantry
 LEAST_SECOND_ROUND = 0.4  # of the time; a shorter one would end little better than the first did
 
 
@@ -27,33 +27,26 @@ class Learned(NamedTuple):
     effort: Effort
 
 
-def learn_views(
+def learn_in_rounds(
     scenes: Mapping[str, Sequence[Scene]],
     training: Training,
     seconds: float,
     rng: np.random.Generator,
     on_progress: Callable[[str, float], None],
-    is_learned: Callable[[str, Finder], bool],
-) -> dict[str, Learned]:
-    """Each round lowers its learning rate to nothing, so the network that is judged is the one that would be kept."""
+) -> Iterator[dict[str, Learned]]:
+    """Yield the networks after each round, which the caller may keep. A round lowers its learning rate to nothing."""
     began, recipe, planned = time.monotonic(), RECIPES[training.recipe], training.planned_steps
     torch.manual_seed(training.seed)
     networks = {name: recipe.new_network(poses) for name, poses in scenes.items()}
     short = FIRST_ROUND[any(poses[0].gantry_deg is not None for poses in scenes.values())]
     first = planned if training.steps or planned < 2 * short else short
     efforts = _round(networks, recipe, scenes, first, seconds, rng, on_progress)
-    left_s = seconds - (time.monotonic() - began)
-    if first < planned and all(is_learned(name, network) for name, network in networks.items()):
-        efforts = {name: replace(effort, stopped_early=not effort.cut_short) for name, effort in efforts.items()}
-    elif first < planned and left_s > LEAST_SECOND_ROUND * seconds:
-
-        def on_further(stage: str, share: float) -> None:
-            on_progress(f"{stage} further", share)
-
-        left_s = seconds - (time.monotonic() - began)
-        later = _round(networks, recipe, scenes, planned - first, left_s, rng, on_further)
-        efforts = {name: effort.then(later[name]) for name, effort in efforts.items()}
-    return {name: Learned(networks[name], effort) for name, effort in efforts.items()}
+    more = first < planned and time.monotonic() - began < (1 - LEAST_SECOND_ROUND) * seconds
+    yield {name: Learned(networks[name], replace(effort, stopped_early=more)) for name, effort in efforts.items()}
+    if more:
+        left_s = max(seconds - (time.monotonic() - began), 1.0)
+        later = _round(networks, recipe, scenes, planned - first, left_s, rng, on_progress, " further")
+        yield {name: Learned(networks[name], effort.then(later[name])) for name, effort in efforts.items()}
 
 
 def _round(
@@ -64,6 +57,7 @@ def _round(
     seconds: float,
     rng: np.random.Generator,
     on_progress: Callable[[str, float], None],
+    stage_ending: str = "",
 ) -> dict[str, Effort]:
     """Each network gets one thread, and a lone one two, each with half of a batch.
 
@@ -75,7 +69,7 @@ def _round(
         def report(share: float) -> None:
             if stop.is_set():
                 raise InterruptedError
-            on_progress(f"Learning view {name}", share)
+            on_progress(f"Learning view {name}{stage_ending}", share)
 
         torch.set_num_threads(1)
         with torch.autograd.set_multithreading_enabled(False):  # or all views would queue for the GPU's one thread

@@ -2,8 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from importlib.metadata import version
@@ -25,21 +24,22 @@ from tidaltrack.trainer.planning.patient import Patient
 from tidaltrack.trainer.segmenter.cautions import cautions
 from tidaltrack.trainer.segmenter.contact_sheet import write_contact_sheet
 from tidaltrack.trainer.segmenter.finder import Finder, write_onnx
-from tidaltrack.trainer.segmenter.fit import Effort, draw_all_round, moved
+from tidaltrack.trainer.segmenter.fit import draw_all_round, moved
 from tidaltrack.trainer.segmenter.held_out import Examples, held_out
-from tidaltrack.trainer.segmenter.learn import RECIPES, Learned, learn_views
+from tidaltrack.trainer.segmenter.learn import RECIPES, Learned, learn_in_rounds
+from tidaltrack.trainer.segmenter.scene import Scene
 from tidaltrack.trainer.segmenter.scenes import prepare, whole_panels
 from tidaltrack.trainer.segmenter.sector_plot import write_sector_plot
 from tidaltrack.trainer.segmenter.sessions import session_verdict
 from tidaltrack.trainer.segmenter.settings import Training, default_minutes
-from tidaltrack.trainer.segmenter.verdict import answer, judged, share_placed
+from tidaltrack.trainer.segmenter.verdict import Answers, answer, judged
 from tidaltrack.trainer.threads import without_library_pools
 
 PREPARING = 0.25  # the share of the time after which no further phase is prepared
 # Judging and writing take this long for each view, and so many times as long as the held-out images took to render.
 FINISHING_S, FINISHING_TIMES = 4.0, 3.0
 LEAST_LEARNING = 0.2  # a training that could give learning less of its time than this is refused
-LEARNED = 0.85  # the share of ordinary images within 1 mm, in every view, beyond which more steps gain little
+LEARNED = 0.85  # the share of a view's ordinary images within 1 mm
 ENDS_AT = 0.97
 CALIBRATION_DRAWS, CALIBRATION_IMAGES = 16, 64
 KEPT_IMAGES = 240  # of those held out, for the check on an export
@@ -61,7 +61,7 @@ def train_model(
     training.check_minutes(room.values())
     machine = patient.machine_in(Room.of(room))
     device, rng = chosen_device(training.device), np.random.default_rng(training.seed)
-    with without_library_pools(), refusing_a_full_gpu(), whole_folder(out) as folder, ExitStack() as judging:
+    with without_library_pools(), refusing_a_full_gpu(), whole_folder(out) as folder:
         on_progress("Preparing the CT", 0)
         ready = prepare(patient, room, device, began + PREPARING * allowed_s, partial(on_progress, "Preparing the CT"))
         warnings = cautions(patient, ready.planned, ready.views)
@@ -72,24 +72,31 @@ def train_model(
             files.view_folder(folder, name).mkdir(parents=True)
             np.save(files.view_folder(folder, name) / files.ANATOMY, whole_panels(patient, ready.planned, view))
 
-        def is_learned(name: str, network: Finder) -> bool:
-            return share_placed(network, examples[name], ready.views[name], training.recipe) >= LEARNED
-
+        unjudged = Tracking(
+            patient.identity,
+            as_point(ready.path.planned_mm),
+            training.recipe,
+            ready.views,
+            as_point(patient.room_axes @ EXHALE_IN_PATIENT),
+            tuple(map(as_point, ready.path.phases_mm)),
+            patient.planned_breath,
+            machine=machine,
+            ct_uids=patient.ct_uids,
+        )
         left_s = _learning_s(training, time.monotonic() - began + finishing_s)
-        learned = learn_views(ready.scenes, training, left_s, rng, on_progress, is_learned)
+        for learned in learn_in_rounds(ready.scenes, training, left_s, rng, on_progress):
+            on_progress("Judging", 0)
+            tracking, answers = _judged(unjudged, ready.scenes, examples, learned, rng)
+            if _is_learned(tracking):
+                break
 
-        judging.enter_context(torch.backends.cudnn.flags(enabled=True, allow_tf32=False))  # an export is held to these
-        views: dict[str, TrainedView] = {}
-        for name, view in ready.views.items():
+        for name, view in tracking.views.items():
+            on_progress("Judging", 0.5)
             place, count = files.view_folder(folder, name), CALIBRATION_IMAGES // CALIBRATION_DRAWS
             recipe, scenes = RECIPES[training.recipe], ready.scenes[name]
             calibration = draw_all_round(recipe, scenes, CALIBRATION_DRAWS, count, view.area.shape, rng).images
             np.save(place / files.CALIBRATION_IMAGES, calibration.cpu().half().numpy())
-            views[name] = _write_view(place, learned[name], examples[name], view, training)
-            on_progress("Judging", len(views) / (len(room) + 1))
-
-        planned_mm, exhale = as_point(ready.path.planned_mm), as_point(patient.room_axes @ EXHALE_IN_PATIENT)
-        path_mm = tuple(map(as_point, ready.path.phases_mm))
+            _write_view(place, learned[name].network, examples[name], answers[name], view)
         record = asdict(training) | {
             "device": device_name(device),
             "steps": training.planned_steps,
@@ -97,27 +104,9 @@ def train_model(
             "phases_in_ct": len(patient.phases),
             "isocentre_mm": as_point(patient.isocentre_mm),
             "warnings": warnings,
-            "effort": {name: asdict(learned[name].effort) for name in views},
+            "effort": {name: asdict(learned[name].effort) for name in room},
             "versions": {"tidaltrack": version("tidaltrack"), "torch": str(torch.__version__)},
         }
-        breath = patient.planned_breath
-        tracking = Tracking(
-            patient.identity,
-            planned_mm,
-            training.recipe,
-            views,
-            exhale,
-            path_mm,
-            breath,
-            machine=machine,
-            ct_uids=patient.ct_uids,
-        )
-        networks = {name: each.network for name, each in learned.items()}
-        short = any(_too_short(learned[name].effort, view) for name, view in room.items())
-        tracking = replace(tracking, sessions=session_verdict(tracking, ready.scenes, networks, short, rng))
-        for name, view in views.items():
-            network = moved(networks[name], torch.device("cpu"), torch.contiguous_format)
-            write_onnx(network, view.area.shape, files.view_folder(folder, name) / files.SEGMENTER)
         on_progress("Judging", 1)
         manifest = ModelManifest(tracking=tracking, training=record)
         seal(folder, manifest)
@@ -134,22 +123,39 @@ def _learning_s(training: Training, other_s: float) -> float:
     return 60 * ENDS_AT * training.minutes - other_s
 
 
-def _too_short(effort: Effort, view: View) -> bool:
-    """With under half of the default's steps, a view that fails might yet have been learned."""
-    return effort.steps < Training(default_minutes([view])).planned_steps / 2 and not effort.stopped_early
+def _judged(
+    tracking: Tracking,
+    scenes: Mapping[str, Sequence[Scene]],
+    examples: Mapping[str, Examples],
+    learned: Mapping[str, Learned],
+    rng: np.random.Generator,
+) -> tuple[Tracking, dict[str, Answers]]:
+    """With its verdicts, and each view's answers to its examples."""
+    usual_steps = Training(default_minutes(view.geometry for view in tracking.views.values())).planned_steps
+    short = any(each.effort.steps < usual_steps / 2 for each in learned.values())  # so a failure means little
+    networks, views, answers = {name: each.network for name, each in learned.items()}, {}, {}
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # an export is held to these answers
+        for name, view in tracking.views.items():
+            answers[name] = answer(networks[name], examples[name].images, view, tracking.recipe)
+            views[name] = judged(view, examples[name], answers[name], short)
+        tracking = replace(tracking, views=views)
+        return replace(tracking, sessions=session_verdict(tracking, scenes, networks, short, rng)), answers
 
 
-def _write_view(
-    place: Path, learned: Learned, examples: Examples, view: TrainedView, training: Training
-) -> TrainedView:
-    network, effort = learned
-    answers, area = answer(network, examples.images, view, training.recipe), view.area
+def _is_learned(tracking: Tracking) -> bool:
+    """Whether more steps would gain little."""
+    views = tracking.views.values()
+    blind = any(sector and sector.blind for view in views for sector in view.sectors)
+    placed = all(view.verdict.trackable and view.verdict.within_1mm >= LEARNED for view in views)
+    return placed and not (blind or tracking.why_no_go)
+
+
+def _write_view(place: Path, network: Finder, examples: Examples, answers: Answers, view: TrainedView) -> None:
+    area = view.area
     kept = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(examples.ordinary))[:KEPT_IMAGES])
     np.save(place / files.HELD_OUT_IMAGES, examples.images[kept])
     np.save(place / files.HELD_OUT_PIXELS, area.pixel_from_cell(answers.peaks[kept]))
-    cell_mm = view.geometry.mm_per_px * area.binning
-    write_contact_sheet(place / files.CONTACT_SHEET, examples, answers, cell_mm)
-    view = judged(view, examples, answers, _too_short(effort, view.geometry))
+    write_contact_sheet(place / files.CONTACT_SHEET, examples, answers, view.geometry.mm_per_px * area.binning)
     if view.sectors:
         write_sector_plot(place / files.SECTOR_PLOT, place.name, view)
-    return view
+    write_onnx(moved(network, torch.device("cpu"), torch.contiguous_format), area.shape, place / files.SEGMENTER)

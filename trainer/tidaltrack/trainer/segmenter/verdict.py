@@ -56,13 +56,6 @@ def answer(network: Finder, images: NDArray[np.float16], view: TrainedView, reci
     return Answers(np.array(peaks), np.array(cells), np.array(errors_mm), list(outlines))
 
 
-def share_placed(network: Finder, examples: Examples, view: TrainedView, recipe: Recipe) -> float:
-    """Within 1 mm, of the ordinary images that have the tumour."""
-    shown = examples.ordinary & np.isfinite(examples.cells[:, 0])
-    misses = answer(network, examples.images[shown], view, recipe).cells - examples.cells[shown]
-    return float(np.mean(np.hypot(*misses.T) * view.geometry.mm_per_px * view.area.binning < 1))
-
-
 def judge(true_cells: Floats, found_cells: Floats, foreseen_mm: Floats, cell_mm: float) -> Verdict:
     present, found = np.isfinite(true_cells[:, 0]), np.isfinite(found_cells[:, 0])
     errors_mm = cell_mm * np.linalg.norm(found_cells - true_cells, axis=1)[present & found]
