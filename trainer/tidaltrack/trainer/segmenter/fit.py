@@ -35,12 +35,8 @@ class Effort:
     def then(self, later: "Effort") -> "Effort":
         seconds = self.seconds + later.seconds
         rendering_s = self.seconds * self.rendering_share + later.seconds * later.rendering_share
-        steps, images, cut_short = (
-            self.steps + later.steps,
-            self.images + later.images,
-            self.cut_short or later.cut_short,
-        )
-        return Effort(steps, images, round(seconds, 1), round(rendering_s / seconds, 3), cut_short)
+        counts, cut_short = (self.steps + later.steps, self.images + later.images), self.cut_short or later.cut_short
+        return Effort(*counts, round(seconds, 1), round(rendering_s / seconds, 3), cut_short)
 
 
 def fit(
