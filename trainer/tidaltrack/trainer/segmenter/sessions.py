@@ -39,7 +39,7 @@ class _Plan(NamedTuple):
     learning: int  # poses that are not scored
 
 
-FIXED, GANTRY = _Plan(20, 12.0, 1, 48, 0), _Plan(3, 6.0, GANTRY_POSES, 4, GANTRY_POSES // 3)
+FIXED, GANTRY = _Plan(40, 12.0, 1, 48, 0), _Plan(3, 6.0, GANTRY_POSES, 4, GANTRY_POSES // 3)
 
 
 def session_verdict(

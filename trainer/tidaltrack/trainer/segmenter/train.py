@@ -37,7 +37,7 @@ from tidaltrack.trainer.threads import without_library_pools
 
 PREPARING = 0.25  # the share of the time after which no further phase is prepared
 # Judging and writing take this long for each view, and so many times as long as the held-out images took to render.
-FINISHING_S, FINISHING_TIMES = 4.0, 3.0
+FINISHING_S, FINISHING_TIMES = 3.0, 8.0
 LEAST_LEARNING = 0.2  # a training that could give learning less of its time than this is refused
 LEARNED = 0.85  # the share of a view's ordinary images within 1 mm
 ENDS_AT = 0.97
@@ -65,12 +65,15 @@ def train_model(
         on_progress("Preparing the CT", 0)
         ready = prepare(patient, room, device, began + PREPARING * allowed_s, partial(on_progress, "Preparing the CT"))
         warnings = cautions(patient, ready.planned, ready.views)
-        rendering = time.monotonic()
+        for name, view in ready.views.items():
+            (place := files.view_folder(folder, name)).mkdir(parents=True)
+            np.save(place / files.ANATOMY, whole_panels(patient, ready.planned, view))
+            recipe, count = RECIPES[training.recipe], CALIBRATION_IMAGES // CALIBRATION_DRAWS
+            drawn = draw_all_round(recipe, ready.scenes[name], CALIBRATION_DRAWS, count, view.area.shape, rng)
+            np.save(place / files.CALIBRATION_IMAGES, drawn.images.cpu().half().numpy())
+        rendering = time.monotonic()  # after the first images, which may have had to compile the renderer
         examples = {name: held_out(scenes, training.recipe, rng) for name, scenes in ready.scenes.items()}
         finishing_s = FINISHING_S * len(room) + FINISHING_TIMES * (time.monotonic() - rendering)
-        for name, view in ready.views.items():
-            files.view_folder(folder, name).mkdir(parents=True)
-            np.save(files.view_folder(folder, name) / files.ANATOMY, whole_panels(patient, ready.planned, view))
 
         unjudged = Tracking(
             patient.identity,
@@ -91,12 +94,7 @@ def train_model(
                 break
 
         for name, view in tracking.views.items():
-            on_progress("Judging", 0.5)
-            place, count = files.view_folder(folder, name), CALIBRATION_IMAGES // CALIBRATION_DRAWS
-            recipe, scenes = RECIPES[training.recipe], ready.scenes[name]
-            calibration = draw_all_round(recipe, scenes, CALIBRATION_DRAWS, count, view.area.shape, rng).images
-            np.save(place / files.CALIBRATION_IMAGES, calibration.cpu().half().numpy())
-            _write_view(place, learned[name].network, examples[name], answers[name], view)
+            _write_view(files.view_folder(folder, name), learned[name].network, examples[name], answers[name], view)
         record = asdict(training) | {
             "device": device_name(device),
             "steps": training.planned_steps,
