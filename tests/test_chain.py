@@ -87,7 +87,7 @@ def clinic(tmp_path_factory):
         true_room = calibrate("nominal.toml", AS_BUILT, "room.toml")
         write_planning_set(breathing_chest(voxel_mm=2.5, phases=2, tumour_mm=18), Path("planning"))
         # Steps, not minutes, end the training, so that a slow machine learns as much as a fast one.
-        run("train", *PATIENT, "--room", "room.toml", "--steps", 700, "--minutes", 120, "--out", "model")
+        run("train", *PATIENT, "--room", "room.toml", "--steps", 250, "--minutes", 120, "--out", "model")
         run("export", "model", "--out", "bundle")
         files = simulate("session", true_room, seed=0, size_ratio=1)
         with running_daemon(Path("bundle").resolve(), recordings=Path("recordings").resolve()) as daemon:

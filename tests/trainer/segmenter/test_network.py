@@ -32,7 +32,7 @@ def fitted(scene, recipe, steps, seed=0, seconds=1e6):
 
 @pytest.fixture(scope="module")
 def network(scene):
-    return fitted(scene, default_recipe, 700)[0]
+    return fitted(scene, default_recipe, 250)[0]
 
 
 def readings(network, attenuations):

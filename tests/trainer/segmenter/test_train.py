@@ -40,7 +40,7 @@ def test_a_gantry_is_learned_and_judged_by_sector_except_where_its_offset_panel_
     kv = View.from_vectors([-1000, 0, 0], [500, 0, 45], [0, 0, 1], [0, -1, 0], 1.5, (100, 101))
     off_centre = replace(chest, isocentre_mm=chest.isocentre_mm - [40, 0, 0])
     room = {"kv": msgspec.structs.replace(kv, on_gantry=True)}
-    train_model(off_centre, room, tmp_path / "model", Training(minutes=60, steps=700, device="cpu"))
+    train_model(off_centre, room, tmp_path / "model", Training(minutes=60, steps=200, device="cpu"))
     model = open_model(tmp_path / "model")
     view = model.tracking.views["kv"]
     unseen = {15 * number for number, verdict in enumerate(view.sectors) if not verdict}

@@ -65,8 +65,7 @@ class Imager:
         """[n, 2] along u and v."""
         if not self.start.on_gantry:
             return np.zeros((len(gantry_deg), 2))
-        waves = np.exp(1j * np.outer(np.radians(gantry_deg), 1 + np.arange(len(_FLEX_MM)))).view(float)
-        return np.asarray(waves @ (self.changes[len(_IMAGER_DOUBTS) :] * _FLEX_DOUBTS).reshape(-1, 2))
+        return np.asarray(_waves(gantry_deg) @ (self.changes[len(_IMAGER_DOUBTS) :] * _FLEX_DOUBTS).reshape(-1, 2))
 
     def pixels(self, places: Places) -> Floats:
         flex_px = self.flex_mm(places.gantry_deg) / self.view.mm_per_px
@@ -74,9 +73,19 @@ class Imager:
 
     def slopes_mm(self, places: Places) -> Floats:
         """[n, 2, changes]: how each pixel moves with each change, at the isocentre's scale."""
-        step = 1e-4
-        moved = [Imager(self.start, self.changes + each).pixels(places) for each in step * np.eye(len(self.changes))]
-        return np.asarray(np.moveaxis(moved - self.pixels(places), 0, -1) * self.start.mm_per_px / step)
+        step, scale = 1e-4, self.start.mm_per_px
+        steps = step * np.eye(len(_IMAGER_DOUBTS), len(self.changes))
+        moved = [Imager(self.start, self.changes + each).pixels(places) for each in steps]
+        slopes = np.asarray(np.moveaxis(moved - self.pixels(places), 0, -1) * scale / step)
+        if not self.start.on_gantry:
+            return slopes
+        by_flex = np.kron(_waves(places.gantry_deg)[:, None], np.eye(2)) * _FLEX_DOUBTS
+        return np.concatenate([slopes, by_flex * scale / self.view.mm_per_px], axis=2)
+
+
+def _waves(gantry_deg: Floats) -> Floats:
+    """[n, (wave, cosine or sine)]"""
+    return np.asarray(np.exp(1j * np.outer(np.radians(gantry_deg), 1 + np.arange(len(_FLEX_MM)))).view(float))
 
 
 @dataclass(frozen=True)
