@@ -32,6 +32,7 @@ from tidaltrack.workbench.simulate.session import SessionFiles
 
 TIDALTRACK = [sys.executable, "-m", "tidaltrack.workbench"]
 PATIENT = ["planning", "--target", "GTV", "--room", "room.toml"]
+STORESCU = shutil.which("storescu", path=os.defpath)  # dcmtk's, and not pynetdicom's of the same name
 NO_DELAY = os.environ | {"TCP_NODELAY": "1"}  # or storescu waits 40 ms after each file
 USUAL = {"Mvoxel": 300, "s": 300, "s simulated": 60, "s a run": 30, "images": 1000, "shots": 2, "fractions": 5, "": 0}
 spent: dict[tuple[str, str], dict[float, float]] = defaultdict(dict)
@@ -96,9 +97,7 @@ def planning(demo: Path) -> None:
         command("inspect", folder, size=size, unit="Mvoxel")
         with running("receive", f"from-{folder}", "--port", 0, size=size, unit="Mvoxel") as line:
             port = line.partition("127.0.0.1:")[2][:5]
-            subprocess.run(
-                ["storescu", "-aec", "TIDALTRACK", "+sd", "127.0.0.1", port, folder], check=True, env=NO_DELAY
-            )
+            subprocess.run([STORESCU, "-aec", "TIDALTRACK", "+sd", "127.0.0.1", port, folder], check=True, env=NO_DELAY)
     for count in (10, 10, 500):  # the first may have to compile the ray caster
         shutil.rmtree("drr", ignore_errors=True)
         command("drr", *PATIENT, "--count", count, "--out", "drr", size=count, unit="images")

@@ -58,11 +58,12 @@ GO, BLIND = SessionVerdict(0.95, 0.0, {}), Verdict(False, 0.1, 0.4, 0.9, 0.0, he
         ({}, GO, True),
         ({}, SessionVerdict(0.8, 0.0, {}), False),
         ({"verdict": structs.replace(GOOD, within_1mm=0.8)}, GO, False),
+        ({"verdict": structs.replace(GOOD, mean_error_mm=0.45)}, GO, False),
         ({"verdict": structs.replace(GOOD, trackable=False)}, GO, False),
         ({"sectors": (GOOD, None)}, GO, True),
         ({"sectors": (GOOD, BLIND)}, GO, False),
     ],
-    ids=["learned", "no-go", "weak view", "failed view", "off the panel", "blind sector"],
+    ids=["learned", "no-go", "weak view", "rough view", "failed view", "off the panel", "blind sector"],
 )
 def test_training_stops_early_only_at_a_go_with_every_view_learned(tmp_path, changes, sessions, stops):
     tracking = open_model(write_spot_model(tmp_path / "model")).tracking

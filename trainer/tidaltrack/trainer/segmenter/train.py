@@ -39,7 +39,8 @@ PREPARING = 0.25  # the share of the time after which no further phase is prepar
 # Judging and writing take this long for each view, and so many times as long as the held-out images took to render.
 FINISHING_S, FINISHING_TIMES = 3.0, 8.0
 LEAST_LEARNING = 0.2  # a training that could give learning less of its time than this is refused
-LEARNED = 0.85  # the share of a view's ordinary images within 1 mm
+# The share of a view's ordinary images within 1 mm, and their mean error. A long round can take a quarter off it.
+LEARNED_SHARE, LEARNED_MM = 0.85, 0.35
 ENDS_AT = 0.97
 CALIBRATION_DRAWS, CALIBRATION_IMAGES = 16, 64
 KEPT_IMAGES = 240  # of those held out, for the check on an export
@@ -142,10 +143,13 @@ def _judged(
 
 def _is_learned(tracking: Tracking) -> bool:
     """Whether more steps would gain little."""
-    views = tracking.views.values()
-    blind = any(sector and sector.blind for view in views for sector in view.sectors)
-    placed = all(view.verdict.trackable and view.verdict.within_1mm >= LEARNED for view in views)
-    return placed and not (blind or tracking.why_no_go)
+    return not tracking.why_no_go and all(
+        view.verdict.trackable
+        and view.verdict.within_1mm >= LEARNED_SHARE
+        and (view.verdict.mean_error_mm or 0) <= LEARNED_MM
+        and not any(sector and sector.blind for sector in view.sectors)
+        for view in tracking.views.values()
+    )
 
 
 def _write_view(place: Path, network: Finder, examples: Examples, answers: Answers, view: TrainedView) -> None:

@@ -1,4 +1,4 @@
-"""Train the segmenter's weights that ship in the package, on made-up patients alone. It takes 20 minutes on two cores.
+"""Train the segmenter's weights that ship in the package, on made-up patients alone. It takes 25 minutes on two cores.
 
 python -m tidaltrack.workbench.pretrain
 """
