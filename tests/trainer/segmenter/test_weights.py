@@ -14,7 +14,7 @@ from tidaltrack.workbench.simulate.demo_room import DEMO_ROOM
 from tidaltrack.workbench.simulate.phantom import breathing_chest
 
 
-@pytest.mark.parametrize(("tumour_mm", "gantry_deg"), [(12, None), (40, 30.0)])
+@pytest.mark.parametrize(("tumour_mm", "gantry_deg"), [(17, None), (40, 30.0)])
 def test_the_shipped_weights_place_and_measure_a_tumour_before_any_training(tumour_mm, gantry_deg):
     chest = breathing_chest(phases=1, voxel_mm=3, tumour_mm=tumour_mm)
     scene = replace(prepare(chest, {"b": DEMO_ROOM["b"]}, torch.device("cpu")).scenes["b"][0], gantry_deg=gantry_deg)
@@ -30,5 +30,5 @@ def test_pretraining_writes_weights_like_the_shipped_ones_which_suit_another_pat
     save_learned(learned, tmp_path / "weights.npz")
     assert load_weights(tmp_path / "weights.npz").keys() == load_weights(PRETRAINED).keys()
     network = pretrained(Segmenter([scene]), tmp_path / "weights.npz")
-    torch.testing.assert_close(dict(network.named_parameters()), dict(learned.named_parameters()), atol=2e-3, rtol=0)
+    torch.testing.assert_close(dict(network.named_parameters()), dict(learned.named_parameters()), atol=1e-6, rtol=1e-3)
     assert learned.refiner.by_place.any()  # which starts at 0

@@ -61,7 +61,7 @@ class Refiner(nn.Module):
         offsets = (PLACE_RATE * by_place + self.by_guess(measures).view(count, LAYERS, 1, WIDTH)).unbind(dim=1)
 
         def layer(number: int, inputs: Tensor) -> Tensor:
-            weights = self.layers[number].get_parameter("weight")
+            weights: Tensor = self.layers[number].get_parameter("weight")
             weights = weights if number else weights.index_select(1, self.columns)
             outputs: Tensor = self.norms[number](nn.functional.linear(inputs.reshape(count * SECTORS, -1), weights))
             return torch.add(outputs.view(count, SECTORS, WIDTH), offsets[number])
