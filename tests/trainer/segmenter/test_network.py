@@ -32,7 +32,7 @@ def fitted(scene, recipe, steps, seed=0, seconds=1e6):
 
 @pytest.fixture(scope="module")
 def network(scene):
-    return fitted(scene, default_recipe, 250)[0]
+    return fitted(scene, default_recipe, 400)[0]
 
 
 def readings(network, attenuations):
@@ -114,7 +114,7 @@ def test_a_noisier_image_is_given_a_larger_error(network, scene):
 
 
 def test_the_refiner_places_a_swollen_tumour_better_than_the_finder(network, scene):
-    images, true_mm = drawn(scene, hardships.SWOLLEN, 1.3, 24, 3)
+    images, true_mm = drawn(scene, hardships.SWOLLEN, 1.3, 96, 3)
     true = scene.view.pixel_from_room(true_mm)
     with torch.no_grad():
         stages = network.stages(torch.from_numpy(normalise(images))[:, None], torch.from_numpy(true).float())[1:3]
