@@ -7,13 +7,18 @@ Finished steps are kept in --work, so a run that was stopped goes on where it wa
 import argparse
 import json
 import shlex
+import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 from bench.template_matching import write_template_track
+from tidaltrack.protocol.manifest import MOTION
 from tidaltrack.protocol.room import read_room
+from tidaltrack.protocol.store import open_model, seal
+from tidaltrack.runtime.forecast.rehearsal import Recording, Rehearsal, write_rehearsal
+from tidaltrack.workbench.files.traces import read_markers, read_positions
 
 # Each case, and the case whose planning set and model serve it.
 CASES = {case: case for case in ("sphere-10", "ovoid", "real", "sphere-20", "sphere-30", "faint")}
@@ -58,17 +63,25 @@ def trained(case: Path, work: Path, recipe: str, minutes: float | None = None) -
     return model
 
 
+def add_untuned_rehearsal(model: Path, folder: Path) -> None:
+    """Every case keeps the shipped forecast, so that no figure rests on how one tuning went."""
+    manifest = open_model(model)
+    chest, tumour = read_markers([folder / "markers.csv"]), read_positions(folder / "target.csv")
+    recording = Recording.of(chest.channels, chest.time_s, chest.values, tumour.time_s, tumour.values)
+    shutil.rmtree(model / MOTION, ignore_errors=True)
+    write_rehearsal(model / MOTION, Rehearsal(recording, lead_s=0.4))
+    seal(model, manifest)
+
+
 def tracked(case: Path, work: Path, recipe: str, minutes: float | None) -> Path:
     """Two cases breathe otherwise than the one whose model they borrow, so they have their own rehearsals."""
     source = case.with_name(CASES[case.name])
     rehearsed = case if case.name in ("faults", "arc-irregular") else source
     track, bundle = work / case.name / f"{recipe}.csv", work / rehearsed.name / f"{recipe}.bundle"
     if not bundle.exists():
-        model, rehearsal = trained(source, work, recipe, minutes), rehearsed / "rehearsal"
+        model = trained(source, work, recipe, minutes)
         if recipe == "default":
-            tidaltrack(
-                "train-motion", model, "--markers", rehearsal / "markers.csv", "--positions", rehearsal / "target.csv"
-            )
+            add_untuned_rehearsal(model, rehearsed / "rehearsal")
         tidaltrack("export", model, "--out", bundle, "--allow-untrackable")
     if not track.exists():
         frames = [f"--frames={view}={case / view}.tif" for view in read_room(case / "room.toml")]
@@ -91,9 +104,10 @@ def scored(scorer: str, case: Path, track: Path) -> dict:
 def position_row(case: str, method: str, score: dict) -> str:
     views = ", ".join(f"{figures['within_1mm_pct']:g}%" for name, figures in score.items() if name.startswith("view_"))
     space = score["3d"]
-    shares = f"{space['within_1mm_pct']:g}% | {space['within_2mm_pct']:g}%"
+    shares = " | ".join(f"{space[f'{key}_pct']:g}%" for key in ("within_1mm", "within_2mm", "wrong_by_2mm"))
     errors = " | ".join(f"{space[key]:.2f}" if key in space else "none" for key in ("mean_mm", "max_mm"))
-    return f"| `{case}` | {method} | {views} | {space['answered_pct']:g}% | {shares} | {errors} |"
+    bound = f"{space['bound_holds_pct']:g}%" if "bound_holds_pct" in space else "none"
+    return f"| `{case}` | {method} | {views} | {space['answered_pct']:g}% | {shares} | {errors} | {bound} |"
 
 
 def gate_row(case: str, score: dict) -> str:
@@ -126,8 +140,9 @@ def main() -> None:
             print(positions[-1], file=sys.stderr, flush=True)
             if method == "default":
                 gates.append(gate_row(name, score))
-    print("| Case | Method | Each view within 1 mm | Answered | 3D within 1 mm | Within 2 mm | Mean, mm | Worst, mm |")
-    print("|---" * 8 + "|", *positions, "", sep="\n")
+    print("| Case | Method | Each view within 1 mm | Answered | 3D within 1 mm | Within 2 mm | Over 2 mm ", end="")
+    print("| Mean, mm | Worst, mm | In the bound |")
+    print("|---" * 10 + "|", *positions, "", sep="\n")
     print(
         "| Case | Forecast ratio | Bound held | Beam on | Usable time used | Outside window | Breaches | In a failure |"
     )
