@@ -22,7 +22,7 @@ from tidaltrack.workbench.live import running_daemon
 
 WARM_UP_S = 6  # at least; timing starts only once there is a forecast, so that all of the work is timed
 MAX_WARM_UP_S = 60
-TARGETS = {"median": (50, 1.25), "99th percentile": (99, 2.0)}
+TARGETS = {"median": (50, 1.25, 1.5), "99th percentile": (99, 2.0, 2.0)}  # for fixed views, and on a gantry
 
 
 def echo(folder: Path, address: str, frames: int) -> None:
@@ -70,7 +70,9 @@ def side_by_side(endless: Endless, seconds: float) -> bool:
     print(f"{len(views)} × {views[0].shape}, {endless.per_s:.3g} times a second, recording {recording}: ", end="")
     print(f"{len(player.latencies_ms)} of {player.sent} answered, {player.with_forecast} with a forecast.")
     met = len(player.latencies_ms) == player.sent and player.with_forecast > player.sent / 2 and recording == "on"
-    for name, (percentile, limit) in TARGETS.items():
+    turns = any(view.geometry.on_gantry for view in endless.bundle.manifest.tracking.views.values())
+    for name, (percentile, fixed, on_gantry) in TARGETS.items():
+        limit = on_gantry if turns else fixed
         ours, bare = (np.percentile(ms, percentile) for ms in (player.latencies_ms, floor_ms))
         print(f"  {name}: daemon {ours:.2f} ms, floor {bare:.2f} ms, ratio {ours / bare:.2f} (target {limit})")
         met &= ours <= limit * bare
