@@ -32,8 +32,7 @@ def packed(records: Iterable[McapRecord]) -> bytes:
     builder = RecordBuilder()
     for record in records:
         record.write(builder)
-    data: bytes = builder.end()  # type: ignore[no-untyped-call]
-    return data
+    return bytes(builder.end())
 
 
 class Index:
