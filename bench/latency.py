@@ -19,6 +19,7 @@ from tidaltrack.protocol.connection import Feed, Sender
 from tidaltrack.protocol.store import open_bundle
 from tidaltrack.runtime.backends import open_backend
 from tidaltrack.workbench.live import running_daemon
+from tidaltrack.workbench.simulate.conditions import turns
 
 WARM_UP_S = 6  # at least; timing starts only once there is a forecast, so that all of the work is timed
 MAX_WARM_UP_S = 60
@@ -70,9 +71,9 @@ def side_by_side(endless: Endless, seconds: float) -> bool:
     print(f"{len(views)} × {views[0].shape}, {endless.per_s:.3g} times a second, recording {recording}: ", end="")
     print(f"{len(player.latencies_ms)} of {player.sent} answered, {player.with_forecast} with a forecast.")
     met = len(player.latencies_ms) == player.sent and player.with_forecast > player.sent / 2 and recording == "on"
-    turns = any(view.geometry.on_gantry for view in endless.bundle.manifest.tracking.views.values())
+    room = {name: view.geometry for name, view in endless.bundle.manifest.tracking.views.items()}
     for name, (percentile, fixed, on_gantry) in TARGETS.items():
-        limit = on_gantry if turns else fixed
+        limit = on_gantry if turns(room) else fixed
         ours, bare = (np.percentile(ms, percentile) for ms in (player.latencies_ms, floor_ms))
         print(f"  {name}: daemon {ours:.2f} ms, floor {bare:.2f} ms, ratio {ours / bare:.2f} (target {limit})")
         met &= ours <= limit * bare
